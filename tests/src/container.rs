@@ -1,0 +1,125 @@
+//! Containers of the test image, made with the `docker` command and labelled with the run.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use crate::Cmd;
+use crate::run::{RUN, source, unique};
+
+pub fn docker<'a>(args: impl IntoIterator<Item = &'a str>) -> Cmd {
+    Cmd::new("docker").args(args)
+}
+
+/// The engine's address, as the `docker` command resolves it.
+pub(crate) fn engine_host() -> &'static str {
+    static HOST: LazyLock<String> = LazyLock::new(|| {
+        docker([
+            "context",
+            "inspect",
+            "--format",
+            "{{.Endpoints.docker.Host}}",
+        ])
+        .run()
+        .ok()
+    });
+    &HOST
+}
+
+fn image() -> &'static str {
+    static IMAGE: LazyLock<Result<String, String>> = LazyLock::new(|| {
+        let engine = Cmd::new("sh").args(["-c", "docker version"]).run();
+        if engine.code != Some(0) {
+            return Err(format!(
+                "this test needs a Docker engine, and none answers. Start one, or run \
+                 `scripts/test.sh --no-docker`.\n{}",
+                engine.stderr
+            ));
+        }
+        let build = Cmd::new(source("image/build.sh"))
+            .deadline(Duration::from_secs(1200))
+            .run();
+        match build.code {
+            Some(0) => Ok(build.text()),
+            _ => Err(format!("cannot build the test image: {build:?}")),
+        }
+    });
+    IMAGE
+        .as_deref()
+        .unwrap_or_else(|problem| panic!("{problem}"))
+}
+
+/// A container whose user is `dev`, removed with the value.
+pub struct Container {
+    pub name: String,
+}
+
+impl Container {
+    /// The one container for all tests that leave it running and keep to their own files.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Container> = LazyLock::new(Container::start);
+        image();
+        &SHARED
+    }
+
+    /// Starts a container with no network.
+    pub fn start() -> Self {
+        Self::start_with(&["--network", "none"])
+    }
+
+    /// Starts a container with these options of `docker run`.
+    pub fn start_with(options: &[&str]) -> Self {
+        let container = Self::absent();
+        container.create(options);
+        container
+    }
+
+    /// Only a name, until [`Self::create`].
+    pub fn absent() -> Self {
+        image();
+        Self {
+            name: format!("arq-test-{}-{}", RUN.id, unique()),
+        }
+    }
+
+    pub fn create(&self, options: &[&str]) {
+        docker([
+            "run",
+            "--detach",
+            "--init",
+            "--label",
+            &RUN.label(),
+            "--name",
+            &self.name,
+        ])
+        .args(options)
+        .arg(image())
+        .run()
+        .ok();
+    }
+
+    /// Runs `docker VERB` on it: `stop`, `start`, `pause`...
+    #[track_caller]
+    pub fn control(&self, verb: &str) {
+        docker([verb, &self.name]).run().ok();
+    }
+
+    /// A shell script, run as root by the engine and not through SSH.
+    pub fn exec(&self, script: &str) -> Cmd {
+        docker([
+            "exec",
+            "--interactive",
+            "--user",
+            "root",
+            &self.name,
+            "sh",
+            "-c",
+            script,
+        ])
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        docker(["rm", "--force", "--volumes", &self.name]).run();
+    }
+}

@@ -1,0 +1,174 @@
+//! A running `arq-gateway serve`, seen from outside: its port, its log and its memory.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use serde_json::Value;
+
+use crate::run::{RUN, built};
+use crate::{Client, Cmd, Output, Process, Setup, Signal};
+
+/// The binary under test, with a home that is not the user's.
+pub fn arq_gateway<'a>(args: impl IntoIterator<Item = &'a str>) -> Cmd {
+    let binary =
+        env::var_os("ARQ_GATEWAY").map_or_else(|| built("debug/arq-gateway"), PathBuf::from);
+    Cmd::new(binary)
+        .args(args)
+        .env("HOME", &RUN.dir)
+        .env("ARQ_LOG", "info")
+}
+
+/// Killed with the value. A test that fails shows the end of its log.
+pub struct Gateway {
+    server: Server,
+    pub setup: Setup,
+    pub address: SocketAddr,
+    /// Logs in as `dev` with the setup's key.
+    pub client: Client,
+}
+
+struct Server(Process);
+
+impl Gateway {
+    /// Serves the `gateway.toml` that is in the setup's folder, whoever wrote it.
+    #[track_caller]
+    pub fn serve(setup: Setup) -> Self {
+        let config = setup.dir.path("gateway.toml");
+        let process = arq_gateway(["serve", "--config", &config, "--log-format", "json"])
+            .env("ARQ_LOG", setup.log_level)
+            .deadline(Duration::from_secs(3600))
+            .spawn();
+        let address_in = |log: &str| -> Option<SocketAddr> {
+            let event = events(log).find(|event| event["message"] == "listening")?;
+            event["address"].as_str()?.parse().ok()
+        };
+        process.stderr.wait_until(|log| address_in(log).is_some());
+        let log = process.stderr.text();
+        let Some(address) = address_in(&log) else {
+            panic!("the gateway did not start:\n{log}")
+        };
+        let host_key = setup.dir.path("state/host_key");
+        let host_key = Cmd::new("ssh-keygen")
+            .args(["-y", "-f", &host_key])
+            .run()
+            .ok();
+        let client = Client::new(address.port(), &host_key, &setup.key);
+        Self {
+            server: Server(process),
+            setup,
+            address,
+            client,
+        }
+    }
+
+    /// Replaces `keys/USER`.
+    pub fn authorize(&self, user: &str, keys: impl AsRef<[u8]>) {
+        self.setup.dir.write(&format!("keys/{user}"), keys);
+    }
+
+    pub fn log(&self) -> String {
+        self.server.0.stderr.text()
+    }
+
+    /// The log's lines, parsed.
+    pub fn events(&self) -> Vec<Value> {
+        events(&self.log()).collect()
+    }
+
+    /// Waits for a warning that holds `text`.
+    #[track_caller]
+    pub fn expect_warning(&self, text: &str) {
+        let warned = |log: &str| {
+            events(log).any(|event| event["level"] == "WARN" && event.to_string().contains(text))
+        };
+        assert!(
+            self.server.0.stderr.wait_until(warned),
+            "no warning holds {text:?}"
+        );
+    }
+
+    /// Sends SIGHUP, and returns whether the gateway took the config that is on disk.
+    #[track_caller]
+    pub fn hang_up(&self) -> bool {
+        let count = |log: &str| {
+            (
+                log.matches("config reloaded").count(),
+                log.matches("config not reloaded").count(),
+            )
+        };
+        let before = count(&self.log());
+        self.server.0.signal(Signal::HUP);
+        assert!(
+            self.server.0.stderr.wait_until(|log| count(log) != before),
+            "SIGHUP was ignored"
+        );
+        count(&self.log()).0 > before.0
+    }
+
+    /// Changes the config and has the gateway reload it.
+    #[track_caller]
+    pub fn reconfigure(mut self, change: impl FnOnce(Setup) -> Setup) -> Self {
+        self.setup = change(self.setup);
+        self.setup.save();
+        assert!(self.hang_up(), "the new config was refused");
+        self
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    #[track_caller]
+    pub fn terminate(&mut self) -> Output {
+        self.server.0.signal(Signal::TERM);
+        self.server.0.wait()
+    }
+
+    /// Kills the gateway and starts another in the same folder, on a new port.
+    #[track_caller]
+    pub fn restart(self) -> Self {
+        drop(self.server);
+        Self::serve(self.setup)
+    }
+
+    /// The most memory that it has ever held, in MiB.
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.server.0.id())).unwrap();
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .unwrap();
+        line.trim_end_matches("kB")
+            .trim()
+            .parse::<u64>()
+            .unwrap()
+            .div_ceil(1024)
+    }
+
+    pub(crate) fn show_log(&self) {
+        self.server.show_log();
+    }
+}
+
+fn events(log: &str) -> impl Iterator<Item = Value> {
+    log.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+}
+
+impl Server {
+    fn show_log(&self) {
+        let log = self.0.stderr.text();
+        let lines: Vec<_> = log.lines().collect();
+        println!(
+            "the gateway's log ends:\n{}",
+            lines[lines.len().saturating_sub(20)..].join("\n")
+        );
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.show_log();
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The harness of the black-box suite: it starts gateways, containers and stock clients, and ends them.
+
+mod capture;
+mod client;
+mod container;
+mod engine_proxy;
+mod gateway;
+mod keys;
+mod process;
+mod run;
+mod scratch;
+mod setup;
+mod target;
+mod terminal;
+mod wait;
+
+pub use client::{Client, Login, SharedConnection};
+pub use container::{Container, docker};
+pub use engine_proxy::EngineProxy;
+pub use gateway::{Gateway, arq_gateway};
+pub use keys::Key;
+pub use process::{Cmd, Output, Process};
+pub use run::{peer, python, unique};
+pub use rustix::process::Signal;
+pub use scratch::Scratch;
+pub use setup::Setup;
+pub use target::{Kind, Target};
+pub use terminal::Terminal;
+pub use wait::{PATIENCE, at_once, eventually};
+
+/// Asserts that `text` holds `part`, showing both if it does not.
+#[track_caller]
+pub fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+/// Returns `len` bytes that do not compress or repeat, the same on every run.
+pub fn noise(len: usize) -> Vec<u8> {
+    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
+    let mut bytes = Vec::with_capacity(len + 8);
+    while bytes.len() < len {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        bytes.extend_from_slice(&state.to_le_bytes());
+    }
+    bytes.truncate(len);
+    bytes
+}

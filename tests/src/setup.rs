@@ -1,0 +1,108 @@
+//! A gateway's folder: its config, built line by line, and its key files.
+
+use std::collections::BTreeMap;
+
+use crate::container::engine_host;
+use crate::{Cmd, Container, Gateway, Key, Scratch, arq_gateway};
+
+/// To begin with: the user `alice`, whose `keys/alice` lists [`Self::key`], and a profile `dev`.
+pub struct Setup {
+    pub dir: Scratch,
+    pub key: Key,
+    pub(crate) log_level: &'static str,
+    /// Table name to key to whole line. The top level is the table "", which sorts first.
+    tables: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Setup {
+    /// A gateway whose engine does not exist: enough for all that comes before a session.
+    pub fn standalone() -> Self {
+        let (dir, key) = (Scratch::default(), Key::ed25519());
+        let engine = format!("host = 'unix://{}'", dir.path("no-engine.sock"));
+        let public = key.public() + "\n";
+        Self {
+            dir,
+            key,
+            log_level: "info",
+            tables: BTreeMap::new(),
+        }
+        .set("", "listen = '127.0.0.1:0'")
+        .set("", "state_dir = 'state'")
+        .set("engine", &engine)
+        .user("alice", &public)
+        .profile("dev", "absent")
+    }
+
+    /// A gateway whose profile `dev` leads to `container`.
+    pub fn on(container: &Container) -> Self {
+        Self::standalone()
+            .set("engine", &format!("host = '{}'", engine_host()))
+            .profile("dev", &container.name)
+    }
+
+    /// Puts `KEY = VALUE` into a table ("" is the top level), in place of that key's earlier line.
+    pub fn set(mut self, table: &str, line: &str) -> Self {
+        let (key, _) = line.split_once('=').expect("a setting is KEY = VALUE");
+        self.tables
+            .entry(table.into())
+            .or_default()
+            .insert(key.trim().into(), line.into());
+        self
+    }
+
+    /// Removes a table.
+    pub fn without(mut self, table: &str) -> Self {
+        self.tables.remove(table).expect("no such table");
+        self
+    }
+
+    /// Adds a user, with `keys` as the content of `keys/NAME`.
+    pub fn user(self, name: &str, keys: &str) -> Self {
+        self.dir.write(&format!("keys/{name}"), keys);
+        self.set(
+            &format!("users.{name}"),
+            &format!("authorized_keys = 'keys/{name}'"),
+        )
+    }
+
+    /// Adds a profile that reaches `container` by the direct transport.
+    pub fn profile(self, name: &str, container: &str) -> Self {
+        let table = format!("profiles.{name}");
+        self.set(&table, &format!("container = '{container}'"))
+            .set(&table, "transport = 'direct'")
+    }
+
+    /// Trusts `ca` to sign users' certificates.
+    pub fn trust(self, ca: &Key) -> Self {
+        self.dir.write("cas.pub", ca.public() + "\n");
+        self.set("", "trusted_user_cas = 'cas.pub'")
+    }
+
+    pub fn log_level(mut self, level: &'static str) -> Self {
+        self.log_level = level;
+        self
+    }
+
+    /// Writes `gateway.toml` and returns its path.
+    pub fn save(&self) -> String {
+        let mut text = String::new();
+        for (table, lines) in &self.tables {
+            if !table.is_empty() {
+                text += &format!("\n[{table}]\n");
+            }
+            text.extend(lines.values().map(|line| format!("{line}\n")));
+        }
+        self.dir.write("gateway.toml", text)
+    }
+
+    /// `arq-gateway SUBCOMMAND --config FILE`, with the config saved.
+    pub fn command(&self, subcommand: &str) -> Cmd {
+        arq_gateway([subcommand, "--config", &self.save()])
+    }
+
+    #[track_caller]
+    pub fn start(self) -> Gateway {
+        self.save();
+        Gateway::serve(self)
+    }
+}

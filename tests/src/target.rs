@@ -1,0 +1,106 @@
+//! The servers that the conformance suite runs against, each started once and shared.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use crate::{Client, Container, Gateway, Key, Login, Setup, docker, eventually, unique};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// OpenSSH's own server in the test image: the reference.
+    Sshd,
+    /// The gateway, with `transport = "direct"`.
+    Direct,
+}
+
+/// A server that leads to the same container on every connection. It derefs to its client.
+pub struct Target(Server);
+
+enum Server {
+    Sshd {
+        client: Client,
+        _key: Key,
+        _container: Container,
+    },
+    Gateway(Box<Gateway>),
+}
+
+impl Target {
+    pub fn of(kind: Kind) -> &'static Self {
+        static SSHD: LazyLock<Target> = LazyLock::new(Target::sshd);
+        static DIRECT: LazyLock<Target> =
+            LazyLock::new(|| Target::gateway(Setup::on(Container::shared())));
+        // Outside the locks, so that each test reports a missing engine, not a poisoned lock.
+        Container::shared();
+        match kind {
+            Kind::Sshd => &SSHD,
+            Kind::Direct => &DIRECT,
+        }
+    }
+
+    fn gateway(setup: Setup) -> Self {
+        Self(Server::Gateway(Box::new(setup.start())))
+    }
+
+    fn sshd() -> Self {
+        let key = Key::ed25519();
+        let container = Container::start_with(&["--publish", "127.0.0.1::22"]);
+        let host_key = container
+            .exec("/usr/local/sbin/start-sshd")
+            .feed(key.public())
+            .ok();
+        let address: SocketAddr = docker(["port", &container.name, "22"])
+            .run()
+            .ok()
+            .parse()
+            .unwrap();
+        let client = Client::new(address.port(), &host_key, &key);
+        eventually("sshd listens", || client.try_login() == Login::Admitted);
+        Self(Server::Sshd {
+            client,
+            _key: key,
+            _container: container,
+        })
+    }
+
+    /// Prints the end of the server's log, if it is a gateway.
+    pub fn show_log(&self) {
+        if let Server::Gateway(gateway) = &self.0 {
+            gateway.show_log();
+        }
+    }
+}
+
+impl Deref for Target {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        match &self.0 {
+            Server::Sshd { client, .. } => client,
+            Server::Gateway(gateway) => &gateway.client,
+        }
+    }
+}
+
+/// Ways for tests that share a container to keep apart.
+impl Client {
+    /// Makes an empty folder in the container.
+    #[track_caller]
+    pub fn remote_dir(&self) -> String {
+        self.run("mktemp -d").ok()
+    }
+
+    /// A command line that sleeps for long and that no other test runs.
+    pub fn marked_sleep(&self) -> String {
+        format!("sleep 600.{}", unique())
+    }
+
+    /// Whether a process in the container has exactly this command line.
+    #[track_caller]
+    pub fn is_running(&self, command_line: &str) -> bool {
+        let output = self.run(&format!("pgrep -xf '{command_line}'"));
+        assert!(matches!(output.code, Some(0 | 1)), "{output:?}");
+        output.code == Some(0)
+    }
+}

@@ -1,0 +1,31 @@
+//! Waiting for conditions and for parallel work.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// How long anything may take. It is generous, as it only decides how soon a broken test fails.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `holds` is true, and fails the test if it never is.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(5);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+}
+
+/// Runs `job(0)` to `job(count - 1)`, each on its own thread, and returns their results in order.
+pub fn at_once<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let job = &job;
+        let threads: Vec<_> = (0..count).map(|i| scope.spawn(move || job(i))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a parallel job failed"))
+            .collect()
+    })
+}

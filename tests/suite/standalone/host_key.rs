@@ -1,0 +1,57 @@
+//! The host key.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use arq_tests::{Cmd, Login, Setup, arq_gateway, assert_holds, at_once};
+
+#[test]
+fn host_key_is_ed25519_and_private() {
+    let gateway = Setup::standalone().start();
+    let path = gateway.setup.dir.path("state/host_key");
+    assert_holds(
+        &Cmd::new("ssh-keygen").args(["-y", "-f", &path]).run().ok(),
+        "ssh-ed25519 ",
+    );
+    assert_eq!(
+        fs::metadata(path).unwrap().permissions().mode() & 0o7777,
+        0o600
+    );
+}
+
+#[test]
+fn host_key_survives_a_restart() {
+    let gateway = Setup::standalone().start();
+    let before = gateway.setup.dir.read("state/host_key");
+    let gateway = gateway.restart();
+    assert!(
+        gateway.setup.dir.read("state/host_key") == before,
+        "the host key changed"
+    );
+    assert_eq!(gateway.client.try_login(), Login::Admitted);
+}
+
+#[test]
+fn commands_that_race_to_make_the_host_key_agree_on_it() {
+    let setup = Setup::standalone();
+    let config = setup.save();
+    let ask = [
+        "ssh-config",
+        "--config",
+        &config,
+        "--port",
+        "2222",
+        "--only",
+        "known-hosts",
+    ];
+    let lines = at_once(8, |_| arq_gateway(ask).run().ok());
+    assert!(lines.iter().all(|line| *line == lines[0]), "{lines:#?}");
+}
+
+#[test]
+fn damaged_host_key_stops_the_start_and_is_not_replaced() {
+    let setup = Setup::standalone();
+    setup.dir.write("state/host_key", "damaged");
+    assert_holds(&setup.command("serve").run().exits(1).stderr, "host_key");
+    assert_eq!(setup.dir.read("state/host_key"), "damaged");
+}

@@ -1,0 +1,100 @@
+//! A connection's life: keepalives, the cap on channels, and shutdown.
+
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use arq_tests::{Signal, assert_holds, eventually};
+
+use super::setup;
+
+#[test]
+fn keepalives_drop_a_dead_peer() {
+    let setup = setup().set("limits", "keepalive_interval = '1s'");
+    let gateway = setup.set("limits", "keepalive_count = 3").start();
+    let (ssh, sleep) = (&gateway.client, gateway.client.marked_sleep());
+    let session = ssh.tty().exec(&sleep).spawn();
+    eventually("the command runs", || ssh.is_running(&sleep));
+    session.signal(Signal::STOP);
+    eventually("its terminal is hung up", || !ssh.is_running(&sleep));
+}
+
+#[test]
+fn quiet_session_outlives_every_deadline() {
+    let gateway = setup()
+        .set("limits", "keepalive_interval = '1s'")
+        .set("limits", "keepalive_count = 3")
+        .set("limits", "login_timeout = '5s'")
+        .set("limits", "engine_timeout = '6s'")
+        .start();
+    assert_eq!(gateway.client.run("sleep 8; echo awake").ok(), "awake");
+}
+
+#[test]
+fn channels_are_capped_for_each_connection() {
+    let gateway = setup().set("limits", "max_channels = 2").start();
+    let shared = gateway.client.share();
+    let mut open = [(); 2].map(|()| shared.client.exec("echo up; cat").spawn());
+    open.iter().for_each(|channel| channel.expect("up"));
+    shared.client.run("true").exits(255);
+    gateway.client.run("true").ok();
+
+    drop(open[0].take_stdin());
+    open[0].wait().ok();
+    eventually("there is room again", || {
+        shared.client.run("true").code == Some(0)
+    });
+}
+
+#[test]
+fn finished_channels_do_not_count_against_the_cap() {
+    let gateway = setup().set("limits", "max_channels = 2").start();
+    let shared = gateway.client.share();
+    for _ in 0..8 {
+        shared.client.run("true").ok();
+    }
+}
+
+#[test]
+fn sigterm_tells_clients_why_and_exits_cleanly() {
+    let mut gateway = setup().start();
+    let mut idle = gateway.client.stay_connected();
+    let mut busy = gateway
+        .client
+        .with(&["-o", "LogLevel=INFO"])
+        .exec("echo up; cat")
+        .spawn();
+    busy.expect("up");
+    gateway.terminate().exits(0);
+    for client in [&mut idle, &mut busy] {
+        let output = client.wait();
+        assert_holds(&output.stderr, "shutting down");
+        assert_ne!(output.code, Some(0), "{output:?}");
+    }
+}
+
+#[test]
+fn sigterm_hangs_up_terminals() {
+    let (mut gateway, observer) = (setup().start(), setup().start());
+    let sleep = gateway.client.marked_sleep();
+    let _session = gateway.client.tty().exec(&sleep).spawn();
+    eventually("the command runs", || observer.client.is_running(&sleep));
+    gateway.terminate().exits(0);
+    eventually("its terminal is hung up", || {
+        !observer.client.is_running(&sleep)
+    });
+}
+
+#[test]
+fn sigterm_does_not_wait_past_its_deadline_for_a_frozen_client() {
+    let mut gateway = setup().set("limits", "shutdown_timeout = '1s'").start();
+    let (frozen, mut stdout) = gateway.client.exec("head -c 64M /dev/zero").spawn_unread();
+    stdout.read_exact(&mut [0]).unwrap();
+    frozen.signal(Signal::STOP);
+    let began = Instant::now();
+    gateway.terminate().exits(0);
+    assert!(
+        began.elapsed() < Duration::from_secs(10),
+        "took {:?}",
+        began.elapsed()
+    );
+}

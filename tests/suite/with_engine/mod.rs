@@ -1,0 +1,18 @@
+//! Claims about the gateway that need an engine and have no counterpart in sshd.
+
+mod commands;
+mod connections;
+mod direct;
+mod failures;
+mod logs;
+mod memory;
+mod profiles;
+mod reload;
+mod restrictions;
+
+use arq_tests::{Container, Setup};
+
+/// A gateway of the test's own, in front of the shared container.
+fn setup() -> Setup {
+    Setup::on(Container::shared())
+}
