@@ -7,10 +7,6 @@ const DIRECT: &[(&str, &str)] = &[
         "death_by_signal_arrives_as_a_signal",
         "the engine reports it as status 128+N",
     ),
-    (
-        "background_writer_holds_the_output_open",
-        "the engine ends the output with the command",
-    ),
     ("scp_copies_a_file_both_ways", "no subsystems"),
     ("tunnel_reaches_the_containers_loopback", "no forwarding"),
 ];

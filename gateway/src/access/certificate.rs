@@ -1,0 +1,49 @@
+//! What an OpenSSH user certificate allows, once its authority is known to be trusted.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use russh::keys::{Certificate, HashAlg};
+
+use super::key_line::{check_signature, check_strength};
+use super::restrictions::Restrictions;
+use super::source::Sources;
+
+pub fn restrictions(
+    certificate: &Certificate,
+    address: IpAddr,
+    now: Timestamp,
+) -> Result<Restrictions, String> {
+    if !certificate.cert_type().is_user() {
+        return Err("it is not a user certificate".into());
+    }
+    check_strength(certificate.public_key())?;
+    check_signature(&certificate.signature().algorithm())?;
+    let signer = certificate.signature_key().fingerprint(HashAlg::Sha256);
+    certificate
+        .validate_at(now.as_second().unsigned_abs(), [&signer])
+        .map_err(|_| "the certificate is expired, not yet valid or badly signed")?;
+
+    let permits = |name: &str| certificate.extensions().contains_key(name);
+    let mut restrictions = Restrictions {
+        pty: permits("permit-pty"),
+        port_forwarding: permits("permit-port-forwarding"),
+        agent_forwarding: permits("permit-agent-forwarding"),
+        ..Restrictions::default()
+    };
+    for (name, value) in certificate.critical_options().iter() {
+        match name.as_str() {
+            "force-command" => restrictions.command = Some(value.clone()),
+            "source-address" if Sources::parse(value)?.allow(address) => {}
+            "source-address" => {
+                return Err("the certificate's source-address does not allow this address".into());
+            }
+            _ => {
+                return Err(format!(
+                    "the gateway cannot enforce the critical option {name:?}"
+                ));
+            }
+        }
+    }
+    Ok(restrictions)
+}

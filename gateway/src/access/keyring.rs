@@ -1,0 +1,314 @@
+//! Decides whose key or certificate this is, from the key files as they stood at one moment.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::{Algorithm, Certificate, HashAlg};
+
+use super::certificate;
+use super::files::{Contents, KeyFile};
+use super::key_line::{self, KeyLine, check_signature, check_strength};
+use super::options::Options;
+use super::restrictions::Restrictions;
+use super::revoked::Revoked;
+use crate::names::UserName;
+use crate::text;
+
+/// Proof that a login was accepted. Only a [`Keyring`] can make one.
+#[derive(Debug, Clone)]
+pub struct Permit {
+    user: UserName,
+    restrictions: Restrictions,
+}
+
+impl Permit {
+    pub fn user(&self) -> &UserName {
+        &self.user
+    }
+
+    pub fn restrictions(&self) -> &Restrictions {
+        &self.restrictions
+    }
+}
+
+/// Why a login was refused: for the log, never for the client.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
+impl<T: Into<String>> From<T> for Refusal {
+    fn from(why: T) -> Self {
+        Self(why.into())
+    }
+}
+
+pub fn fingerprint(key: &KeyData) -> String {
+    key.fingerprint(HashAlg::Sha256).to_string()
+}
+
+#[derive(Debug)]
+struct Listing {
+    user: UserName,
+    place: String,
+    /// `None` when the line cannot be enforced, which bars the key on every other line too.
+    options: Option<Options>,
+}
+
+#[derive(Debug)]
+pub struct Keyring {
+    users: BTreeSet<UserName>,
+    listings: HashMap<KeyData, Vec<Listing>>,
+    authorities: Vec<KeyData>,
+    /// `None` when the file cannot be read, which lets nobody in.
+    revoked: Option<Revoked>,
+    warnings: Vec<String>,
+}
+
+impl Keyring {
+    pub(super) fn new(contents: &Contents) -> Self {
+        let mut ring = Self {
+            users: contents
+                .users
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            listings: HashMap::new(),
+            authorities: Vec::new(),
+            revoked: None,
+            warnings: Vec::new(),
+        };
+        for (user, file) in &contents.users {
+            if let Some(file) = file {
+                ring.each_line(file, |ring, place, line| ring.list(user, place, line));
+            }
+        }
+        if let Some(file) = &contents.authorities {
+            ring.each_line(file, Self::trust);
+        }
+        match contents.revoked.as_ref().map(Revoked::parse).transpose() {
+            Ok(revoked) => ring.revoked = Some(revoked.unwrap_or_default()),
+            Err(why) => ring.warn(format!(
+                "{why}; nobody can log in until revoked_keys can be read whole"
+            )),
+        }
+        ring
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(text::printable(&warning));
+    }
+
+    fn each_line(&mut self, file: &KeyFile, mut take: impl FnMut(&mut Self, String, KeyLine<'_>)) {
+        let path = file.path.display();
+        let source = match &file.content {
+            Ok(bytes) => text::decode(bytes),
+            Err(why) => return self.warn(format!("{path}: {why}; it lets nobody in")),
+        };
+        if text::entries(&source).next().is_none() {
+            self.warn(format!("{path}: there is no key in it; it lets nobody in"));
+        }
+        for (number, line) in text::entries(&source) {
+            match key_line::parse(line).and_then(|line| check_strength(&line.key).map(|()| line)) {
+                Ok(line) => take(self, format!("{path}:{number}"), line),
+                Err(why) => self.warn(format!("{path}:{number}: {why}; the line is skipped")),
+            }
+        }
+    }
+
+    fn list(&mut self, user: &UserName, place: String, line: KeyLine<'_>) {
+        let options = Options::parse(line.options)
+            .map_err(|why| self.warn(format!("{place}: {why}; the key is refused")))
+            .ok();
+        let mut earlier = self.listings.get(&line.key).into_iter().flatten();
+        if let Some(other) = earlier.find(|other| other.user != *user) {
+            self.warn(format!(
+                "{place}: this key of {user} is also listed for {} at {}; it is refused for both",
+                other.user, other.place
+            ));
+        }
+        self.listings.entry(line.key).or_default().push(Listing {
+            user: user.clone(),
+            place,
+            options,
+        });
+    }
+
+    fn trust(&mut self, place: String, line: KeyLine<'_>) {
+        match line.options {
+            "" | "cert-authority" => self.authorities.push(line.key),
+            _ => self.warn(format!(
+                "{place}: the gateway cannot enforce options on an authority; the line is skipped"
+            )),
+        }
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// How many lines let `user` in, from some address at some time.
+    pub fn usable_keys(&self, user: &UserName) -> usize {
+        let usable = self
+            .listings
+            .keys()
+            .filter_map(|key| self.listings_of(key).ok());
+        usable
+            .flatten()
+            .filter(|listing| listing.user == *user)
+            .count()
+    }
+
+    pub fn trusts_certificates(&self) -> bool {
+        self.revoked.is_some() && !self.authorities.is_empty()
+    }
+
+    fn revoked(&self) -> Result<&Revoked, Refusal> {
+        self.revoked
+            .as_ref()
+            .ok_or("revoked_keys cannot be read".into())
+    }
+
+    fn listings_of(&self, key: &KeyData) -> Result<&[Listing], Refusal> {
+        if self.revoked()?.holds_key(key) {
+            return Err("the key is revoked".into());
+        }
+        let listings = self.listings.get(key).ok_or("the key is not listed")?;
+        if listings.windows(2).any(|pair| pair[0].user != pair[1].user) {
+            return Err("the key is listed under two users".into());
+        }
+        match listings.iter().find(|listing| listing.options.is_none()) {
+            Some(listing) => Err(format!(
+                "the key has an option at {} that cannot be enforced",
+                listing.place
+            )
+            .into()),
+            None => Ok(listings),
+        }
+    }
+
+    /// Whether to ask for a signature. An offer hides whether the key comes in a certificate.
+    pub fn consider(
+        &self,
+        key: &KeyData,
+        signature: &Algorithm,
+        address: IpAddr,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        check_strength(key)?;
+        check_signature(signature)?;
+        if self.trusts_certificates() {
+            return Ok(());
+        }
+        self.admit_key(key, address, now).map(drop)
+    }
+
+    /// As with sshd, the first line whose conditions hold decides.
+    pub fn admit_key(
+        &self,
+        key: &KeyData,
+        address: IpAddr,
+        now: Timestamp,
+    ) -> Result<Permit, Refusal> {
+        let mut why = String::new();
+        for Listing {
+            user,
+            place,
+            options,
+        } in self.listings_of(key)?
+        {
+            let Some(options) = options else { continue };
+            if options.expiry.is_some_and(|expiry| expiry < now) {
+                why = format!("the key at {place} has expired");
+            } else if options
+                .from
+                .as_ref()
+                .is_some_and(|from| !from.allow(address))
+            {
+                why = format!("the key at {place} is not allowed from this address");
+            } else {
+                return Ok(Permit {
+                    user: user.clone(),
+                    restrictions: options.restrictions.clone(),
+                });
+            }
+        }
+        Err(why.into())
+    }
+
+    /// The first principal that is a configured user names the user.
+    pub fn admit_certificate(
+        &self,
+        certificate: &Certificate,
+        address: IpAddr,
+        now: Timestamp,
+    ) -> Result<Permit, Refusal> {
+        if !self.authorities.contains(certificate.signature_key()) {
+            return Err("the certificate's authority is not trusted".into());
+        }
+        if self.revoked()?.holds_certificate(certificate) {
+            return Err("the certificate, its key or its authority is revoked".into());
+        }
+        let restrictions = certificate::restrictions(certificate, address, now)?;
+        let user = certificate
+            .valid_principals()
+            .iter()
+            .find_map(|principal| self.users.get(principal.as_str()))
+            .ok_or("no principal of the certificate is a user")?;
+        Ok(Permit {
+            user: user.clone(),
+            restrictions,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::access::key_line::tests::sample;
+
+    fn file(text: &str) -> Option<KeyFile> {
+        Some(KeyFile {
+            path: "keys".into(),
+            content: Ok(text.into()),
+        })
+    }
+
+    fn admit(users: &[(&str, &str)], revoked: Option<KeyFile>) -> Result<Permit, Refusal> {
+        let users = users.iter().map(|(name, keys)| {
+            (
+                name.parse().unwrap(),
+                file(&keys.replace("KEY", &sample(1).1)),
+            )
+        });
+        let ring = Keyring::new(&Contents {
+            users: users.collect(),
+            authorities: None,
+            revoked,
+        });
+        ring.admit_key(&sample(1).0, [192, 0, 2, 1].into(), Timestamp::now())
+    }
+
+    #[test]
+    fn the_first_line_whose_conditions_hold_decides() {
+        let permit = admit(&[("a", "from=\"192.0.2.9\" KEY\nno-pty KEY\nKEY")], None).unwrap();
+        assert!(!permit.restrictions().pty);
+    }
+
+    #[test]
+    fn a_plain_line_does_not_undo_an_unenforceable_one() {
+        assert!(admit(&[("a", "KEY\nverify-required KEY")], None).is_err());
+    }
+
+    #[test]
+    fn a_key_of_two_users_is_neithers() {
+        assert!(admit(&[("a", "KEY"), ("b", "expiry-time=\"20000101\" KEY")], None).is_err());
+    }
+
+    #[test]
+    fn a_damaged_revocation_lets_nobody_in() {
+        assert!(admit(&[("a", "KEY")], file("")).is_ok());
+        assert!(admit(&[("a", "KEY")], file("ssh-ed25519 AAAAC3")).is_err());
+    }
+}

@@ -1,0 +1,114 @@
+//! `arq-gateway check`: tries what a session would need, and gives each failure with its remedy.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::ensure;
+use tokio_util::task::TaskTracker;
+
+use crate::access::{KeyFiles, fingerprint};
+use crate::config::{Config, Transport};
+use crate::daemon;
+use crate::session::Sessions;
+use crate::state::StateDir;
+
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn warn(&self, words: impl Display) {
+        println!("warn  {words}");
+    }
+
+    fn add(&mut self, subject: impl Display, outcome: Result<impl Display, impl Display>) {
+        match outcome {
+            Ok(words) => println!("ok    {subject}: {words}"),
+            Err(words) => {
+                self.failures += 1;
+                println!("FAIL  {subject}: {words:#}");
+            }
+        }
+    }
+}
+
+pub async fn run(path: &Path) -> anyhow::Result<()> {
+    let mut report = Report::default();
+    let loaded = Config::load(path);
+    report.add("config", loaded.as_ref().map(|_| path.display()));
+    if let Ok(config) = loaded {
+        let host_key = StateDir::open(&config.state_dir).and_then(|state| state.host_key());
+        report.add(
+            "host key",
+            host_key.map(|key| fingerprint(key.public_key().key_data())),
+        );
+        check_users(&config, &mut report);
+        check_profiles(&config, &mut report).await;
+    }
+    ensure!(
+        report.failures == 0,
+        "{} of the checks failed",
+        report.failures
+    );
+    Ok(())
+}
+
+fn check_users(config: &Config, report: &mut Report) {
+    let keyring = KeyFiles::default().read(config);
+    keyring
+        .warnings()
+        .iter()
+        .for_each(|warning| report.warn(warning));
+    if config.users.is_empty() {
+        report.add(
+            "users",
+            Err::<&str, _>("there are none, so nobody can log in; add a [users.NAME] table"),
+        );
+    }
+    for (name, user) in &config.users {
+        let role = if user.admin { "admin" } else { "user" };
+        let outcome = match (keyring.usable_keys(name), &user.authorized_keys) {
+            (1, _) => Ok("1 key".to_owned()),
+            (keys @ 2.., _) => Ok(format!("{keys} keys")),
+            _ if keyring.trusts_certificates() => Ok("certificates only".to_owned()),
+            (_, Some(file)) => Err(format!(
+                "no usable key; add a public key to {}, and mend any warning above",
+                file.display()
+            )),
+            (_, None) => {
+                Err("no usable authority; add its public key to `trusted_user_cas`".to_owned())
+            }
+        };
+        report.add(format!("{role} {name}"), outcome);
+    }
+}
+
+async fn check_profiles(config: &Config, report: &mut Report) {
+    if config.profiles.is_empty() {
+        report.add(
+            "profiles",
+            Err::<&str, _>("there are none; add a [profiles.NAME] table"),
+        );
+    }
+    let engine = daemon::engine(config);
+    let found = engine.describe().await;
+    report.add("engine", found.as_ref());
+    if found.is_err() {
+        return;
+    }
+    let sessions = Sessions::new(engine, config.limits.engine_timeout.0, TaskTracker::new());
+    for (name, profile) in &config.profiles {
+        let outcome = sessions.rehearse(profile).await;
+        report.add(
+            format!("profile {name}"),
+            outcome.map(|()| format!("sessions start in {}", profile.container)),
+        );
+        if profile.transport == Transport::Auto && (profile.forwarding || profile.agent_forwarding)
+        {
+            report.warn(format!(
+                "profile {name}: the direct transport has no SFTP and no forwarding"
+            ));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `arq-gateway init`: writes a working config, and overwrites nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+
+use crate::config::Address;
+use crate::names::ContainerName;
+use crate::{access, state, text};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The folder for the config, the keys and the state
+    dir: PathBuf,
+    /// An existing container for sessions to run in
+    #[arg(long, value_name = "NAME")]
+    container: ContainerName,
+    /// The admin's public key
+    #[arg(long, value_name = "FILE.pub")]
+    key: Option<PathBuf>,
+    /// The address and port to listen on
+    #[arg(long, default_value = "127.0.0.1:2222", value_name = "ADDR")]
+    listen: Address,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let (config, keys) = (
+        options.dir.join("gateway.toml"),
+        options.dir.join("keys/admin"),
+    );
+    let key_lines = options.key.as_deref().map(public_keys).transpose()?;
+    // A key file that is already there is used as it is, unless --key would have to replace it.
+    for file in [Some(&config), key_lines.as_ref().map(|_| &keys)]
+        .into_iter()
+        .flatten()
+    {
+        ensure!(
+            file.symlink_metadata().is_err(),
+            "{} already exists; init overwrites nothing",
+            file.display()
+        );
+    }
+    let write = |file: &Path, content: &str| {
+        fs::create_dir_all(state::folder_of(file))
+            .and_then(|()| state::create(file, content.as_bytes()))
+            .with_context(|| format!("cannot write {}", file.display()))
+    };
+    if !keys.exists() {
+        write(&keys, key_lines.as_deref().unwrap_or_default())?;
+    }
+    write(&config, &config_text(options))?;
+
+    let config = config.display();
+    println!("Wrote {config}. Next:");
+    if key_lines.is_none() {
+        println!("  add your public key to {}", keys.display());
+    }
+    for command in ["check", "ssh-config", "serve"] {
+        println!("  arq-gateway {command} --config {config}");
+    }
+    Ok(())
+}
+
+fn public_keys(file: &Path) -> anyhow::Result<String> {
+    let source = text::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let mut lines = String::new();
+    for (number, line) in text::entries(&source) {
+        access::check_key_line(line)
+            .map_err(|why| anyhow!("{}:{number}: {why}", file.display()))?;
+        lines += &format!("{line}\n");
+    }
+    ensure!(
+        !lines.is_empty(),
+        "there is no public key in {}",
+        file.display()
+    );
+    Ok(lines)
+}
+
+fn config_text(options: &Options) -> String {
+    format!(
+        r#"# Relative paths start at this file's folder. SIGHUP reloads users and profiles.
+listen = "{}"
+state_dir = "state"
+
+[users.admin]
+authorized_keys = "keys/admin"
+admin = true
+
+[profiles.dev]
+container = "{}"
+"#,
+        options.listen.0, options.container
+    )
+}

@@ -1,0 +1,99 @@
+//! The command line.
+
+mod check;
+mod health;
+mod init;
+mod ssh_config;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::{daemon, logging};
+
+/// An SSH server that bridges each channel into a container
+#[derive(Debug, Parser)]
+#[command(name = "arq-gateway", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Write a working config with one admin user and a profile `dev`
+    Init(init::Options),
+    /// Run the gateway
+    Serve {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// How to write the log, which goes to stderr
+        #[arg(
+            long,
+            env = "ARQ_LOG_FORMAT",
+            default_value = "text",
+            value_name = "FORMAT"
+        )]
+        log_format: logging::Format,
+        /// error, warn, info, debug or trace
+        #[arg(long, env = "ARQ_LOG", default_value = "info", value_name = "LEVEL")]
+        log_level: LevelFilter,
+    },
+    /// Check the config, the keys, the engine and each profile
+    Check(ConfigFile),
+    /// Print the client's Host block and known_hosts line
+    SshConfig(ssh_config::Options),
+    /// Exit with 0 if the gateway answers on its port
+    Health(ConfigFile),
+}
+
+#[derive(Debug, Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(
+        long,
+        short,
+        env = "ARQ_CONFIG",
+        default_value = "gateway.toml",
+        value_name = "FILE"
+    )]
+    config: PathBuf,
+}
+
+/// Runs `arq-gateway` with the process's arguments.
+pub fn run() -> ExitCode {
+    match dispatch(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("arq-gateway: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Init(options) => init::run(&options),
+        Command::Serve {
+            file,
+            log_format,
+            log_level,
+        } => {
+            logging::start(log_format, log_level);
+            block_on(daemon::serve(&file.config))
+        }
+        Command::Check(file) => block_on(check::run(&file.config)),
+        Command::SshConfig(options) => ssh_config::run(&options),
+        Command::Health(file) => health::run(&file.config),
+    }
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    // A read from a hung disk must not hold the exit past its deadline.
+    runtime.shutdown_background();
+    result
+}

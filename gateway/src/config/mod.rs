@@ -1,0 +1,253 @@
+//! The config file: its top level, and loading it.
+
+mod error;
+mod limits;
+mod profile;
+mod units;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub use error::ConfigError;
+use error::Problem;
+pub use limits::Limits;
+pub use profile::{Profile, Transport};
+pub use units::Address;
+
+use crate::lock::Lock;
+use crate::names::{Instance, ProfileName, UserName};
+use crate::{state, text};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    pub listen: Address,
+    pub state_dir: PathBuf,
+    pub instance: Option<Instance>,
+    pub trusted_user_cas: Option<PathBuf>,
+    pub revoked_keys: Option<PathBuf>,
+    pub engine: EngineSettings,
+    pub limits: Limits,
+    pub users: BTreeMap<UserName, User>,
+    pub profiles: BTreeMap<ProfileName, Profile>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: Address(SocketAddr::from(([127, 0, 0, 1], 2222))),
+            state_dir: "state".into(),
+            instance: None,
+            trusted_user_cas: None,
+            revoked_keys: None,
+            engine: EngineSettings::default(),
+            limits: Limits::default(),
+            users: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct EngineSettings {
+    pub kind: EngineKind,
+    pub host: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    #[default]
+    Docker,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct User {
+    pub authorized_keys: Option<PathBuf>,
+    pub profiles: Option<Vec<ProfileName>>,
+    pub admin: bool,
+}
+
+impl User {
+    pub fn may_use(&self, profile: &ProfileName) -> bool {
+        self.profiles
+            .as_ref()
+            .is_none_or(|own| own.contains(profile))
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let unreadable = |error| ConfigError::unreadable(path, &error);
+        let source = text::read(path).map_err(unreadable)?;
+        let folder = std::path::absolute(state::folder_of(path)).map_err(unreadable)?;
+        Self::parse(&source, &folder).map_err(|problem| problem.locate(path, &source))
+    }
+
+    fn parse(source: &str, folder: &Path) -> Result<Self, Problem> {
+        let document = toml::Deserializer::parse(source).map_err(Problem::syntax)?;
+        let mut config: Self =
+            serde_path_to_error::deserialize(document).map_err(Problem::shape)?;
+        config.validate()?;
+        let keys = config
+            .users
+            .values_mut()
+            .map(|user| &mut user.authorized_keys);
+        let optional = keys.chain([&mut config.trusted_user_cas, &mut config.revoked_keys]);
+        for path in optional.flatten().chain([&mut config.state_dir]) {
+            *path = folder.join(&*path);
+        }
+        Ok(config)
+    }
+
+    fn validate(&self) -> Result<(), Problem> {
+        for (name, user) in &self.users {
+            if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
+                let words = "needs `authorized_keys`, unless `trusted_user_cas` is set";
+                return Err(Problem::at(&["users", name], words));
+            }
+            for wanted in user.profiles.iter().flatten() {
+                if !self.profiles.contains_key(wanted) {
+                    let problem = Problem::at(
+                        &["users", name, "profiles"],
+                        format!("there is no profile `{wanted}`"),
+                    );
+                    return Err(
+                        problem.suggesting(wanted, self.profiles.keys().map(|name| &**name))
+                    );
+                }
+            }
+        }
+        for (name, profile) in &self.profiles {
+            profile
+                .validate()
+                .map_err(|problem| problem.under(&["profiles", name]))?;
+        }
+        Ok(())
+    }
+}
+
+/// The config in force, which a reload replaces whole.
+#[derive(Debug, Clone)]
+pub struct LiveConfig(Arc<Lock<Arc<Config>>>);
+
+impl LiveConfig {
+    pub fn new(config: Config) -> Self {
+        Self(Arc::new(Lock::new(Arc::new(config))))
+    }
+
+    pub fn get(&self) -> Arc<Config> {
+        self.0.lock().clone()
+    }
+
+    pub fn replace(&self, config: Config) {
+        *self.0.lock() = Arc::new(config);
+    }
+}
+
+#[cfg(test)]
+impl Config {
+    pub fn from_text(source: &str) -> Result<Self, String> {
+        Self::parse(source, Path::new("/etc/arq"))
+            .map_err(|problem| problem.locate(Path::new("g.toml"), source).to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn errors_name_the_file_line_and_key() {
+        for (source, expected) in [
+            (
+                "\nlisen = 1",
+                "g.toml:2: lisen: unknown key; did you mean `listen`?",
+            ),
+            (
+                "[profiles.a]\ncontainer = 'c'\nwork_dir = '/'",
+                "g.toml:3: profiles.a.work_dir: unknown key; did you mean `workdir`?",
+            ),
+            (
+                "[profiles.a]\ntransport = 'drect'",
+                "g.toml:2: profiles.a.transport: unknown value `drect`; did you mean `direct`?",
+            ),
+            (
+                "[limits]\nlogin_timeout = 'soon'",
+                "g.toml:2: limits.login_timeout: \"soon\" is not a duration",
+            ),
+            (
+                "[limits]\nmax_channels = 0",
+                "g.toml:2: limits.max_channels: ",
+            ),
+            (
+                "\n[users.a]\nadmin = true",
+                "g.toml:2: users.a: needs `authorized_keys`",
+            ),
+            (
+                "[users.a]\nauthorized_keys = 'k'\nprofiles = ['deb']\n[profiles.dev]\ncontainer = 'c'",
+                "g.toml:3: users.a.profiles: there is no profile `deb`; did you mean `dev`?",
+            ),
+            (
+                "[profiles.arq]\ncontainer = 'c'",
+                "g.toml:1: profiles.arq: \"arq\" is not a profile name",
+            ),
+            (
+                "[profiles.a]\ncontainer = 'c'\nworkdir = 'rel'",
+                "g.toml:3: profiles.a.workdir: ",
+            ),
+            ("a = 1\nb = ", "g.toml:2: "),
+        ] {
+            let error = Config::from_text(source).unwrap_err();
+            assert!(error.starts_with(expected), "{source:?} gave {error:?}");
+        }
+    }
+
+    #[test]
+    fn an_error_never_quotes_a_variables_value() {
+        for env in [
+            "env = { A = 73519 }",
+            "env = 'A=73519'",
+            "env = { A = \"73519\\u0000\" }",
+            "env = ['A=73519']",
+        ] {
+            let error =
+                Config::from_text(&format!("[profiles.a]\ncontainer = 'c'\n{env}")).unwrap_err();
+            assert!(
+                error.starts_with("g.toml:3: profiles.a.env") && !error.contains("73519"),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn relative_paths_start_at_the_files_folder() {
+        let config =
+            Config::from_text("revoked_keys = '/r'\n[users.a]\nauthorized_keys = 'keys/a'")
+                .unwrap();
+        assert_eq!(config.state_dir, Path::new("/etc/arq/state"));
+        assert_eq!(config.revoked_keys.as_deref(), Some(Path::new("/r")));
+        assert_eq!(
+            config.users["a"].authorized_keys.as_deref(),
+            Some(Path::new("/etc/arq/keys/a"))
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_text_loads_or_gets_a_located_error(source in r#"(\[(users|profiles|limits)(\.[aé])?\]\n|(listen|admin|container|env|é) ?= ?(1|'x'|\{\}|\[|é)\n|\PC){0,8}"#) {
+            if let Err(error) = Config::from_text(&source) {
+                prop_assert!(error.starts_with("g.toml:"), "{}", error);
+            }
+        }
+    }
+}

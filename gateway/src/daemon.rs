@@ -1,0 +1,118 @@
+//! The running gateway: start, reload on SIGHUP, stop on SIGTERM. The only place that picks an engine.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::access::fingerprint;
+use crate::config::{Config, EngineKind, LiveConfig};
+use crate::engine::Engine;
+use crate::engine::docker::Docker;
+use crate::session::Sessions;
+use crate::ssh;
+use crate::state::StateDir;
+
+pub fn engine(config: &Config) -> Arc<dyn Engine> {
+    match config.engine.kind {
+        EngineKind::Docker => Arc::new(Docker::new(
+            config.engine.host.clone(),
+            config.limits.engine_timeout.0,
+        )),
+    }
+}
+
+pub async fn serve(path: &Path) -> anyhow::Result<()> {
+    let (mut hangup, mut terminate, mut interrupt) = (
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let live = LiveConfig::new(Config::load(path)?);
+    let config = live.get();
+    raise_descriptor_limit();
+    let state = StateDir::open(&config.state_dir)?;
+    let host_key = state.host_key()?;
+    let listener = ssh::bind(config.listen.0).with_context(|| {
+        format!(
+            "cannot listen on {}; free that port or change `listen`",
+            config.listen.0
+        )
+    })?;
+
+    let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
+    let engine = engine(&config);
+    let sessions = Sessions::new(
+        engine.clone(),
+        config.limits.engine_timeout.0,
+        tasks.clone(),
+    );
+    let key = fingerprint(host_key.public_key().key_data());
+    let server = ssh::Server::new(
+        live.clone(),
+        &state,
+        host_key,
+        sessions,
+        tasks.clone(),
+        stopping.clone(),
+    );
+    tracing::info!(address = %listener.local_addr()?, host_key = key, version = env!("CARGO_PKG_VERSION"), "listening");
+    tasks.spawn(server.accept(listener));
+    tasks.spawn(stopping.clone().run_until_cancelled_owned(async move {
+        match engine.describe().await {
+            Ok(engine) => tracing::info!(engine, "engine found"),
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }));
+
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => reload(path, &live, &config),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    tracing::info!("shutting down");
+    stopping.cancel();
+    tasks.close();
+    if tokio::time::timeout(config.limits.shutdown_timeout.0, tasks.wait())
+        .await
+        .is_err()
+    {
+        tracing::warn!(unfinished = tasks.len(), "stopped at shutdown_timeout");
+    }
+    Ok(())
+}
+
+fn reload(path: &Path, live: &LiveConfig, started: &Config) {
+    let new = match Config::load(path) {
+        Ok(new) => new,
+        Err(error) => return tracing::error!(%error, "config not reloaded"),
+    };
+    let fixed = [
+        ("listen", new.listen != started.listen),
+        ("state_dir", new.state_dir != started.state_dir),
+        ("instance", new.instance != started.instance),
+        ("engine", new.engine != started.engine),
+        ("limits", new.limits != started.limits),
+    ];
+    for (key, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
+        tracing::warn!(key, "this change takes effect at the next restart");
+    }
+    let (users, profiles) = (new.users.len(), new.profiles.len());
+    live.replace(new);
+    tracing::info!(users, profiles, "config reloaded");
+}
+
+/// The usual soft limit of 1024 would cap connections long before `max_connections` does.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

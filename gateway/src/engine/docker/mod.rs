@@ -1,0 +1,154 @@
+//! The Docker engine, through bollard.
+
+mod exec;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::errors::Error;
+use bollard::exec::ResizeExecOptions;
+
+use super::{Container, Engine, EngineError, Exec, ExecSpec};
+use crate::names::ContainerName;
+
+pub struct Docker {
+    host: Option<String>,
+    timeout: Duration,
+}
+
+impl Docker {
+    pub fn new(host: Option<String>, timeout: Duration) -> Self {
+        let host = host.or_else(|| env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()));
+        let host = host.map(|host| {
+            if host.starts_with('/') {
+                format!("unix://{host}")
+            } else {
+                host
+            }
+        });
+        Self { host, timeout }
+    }
+
+    /// Looked for at each call, so that an engine that starts after the gateway is found.
+    fn host(&self) -> String {
+        self.host.clone().unwrap_or_else(|| {
+            let usual = Path::new("/var/run/docker.sock");
+            let under = |variable, rest| {
+                env::var_os(variable).map(|folder| PathBuf::from(folder).join(rest))
+            };
+            let sockets = [
+                Some(usual.to_owned()),
+                under("XDG_RUNTIME_DIR", "docker.sock"),
+                under("HOME", ".docker/run/docker.sock"),
+                under("XDG_RUNTIME_DIR", "podman/podman.sock"),
+            ];
+            let found = sockets.into_iter().flatten().find(|socket| socket.exists());
+            format!("unix://{}", found.as_deref().unwrap_or(usual).display())
+        })
+    }
+
+    /// bollard keeps no connection between calls, and cannot make a client while the socket is absent.
+    fn client(&self) -> Result<bollard::Docker, EngineError> {
+        let client = bollard::Docker::connect_with_host(&self.host())
+            .map_err(|error| self.explain(error))?;
+        Ok(client.with_timeout(self.timeout))
+    }
+
+    /// bollard's own timeout does not cover reading the body.
+    async fn in_time<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        tokio::time::timeout(self.timeout, call)
+            .await
+            .unwrap_or(Err(Error::RequestTimeoutError))
+    }
+
+    fn explain(&self, error: Error) -> EngineError {
+        explain(self.host(), error)
+    }
+
+    fn explain_for(&self, container: &ContainerName, error: Error) -> EngineError {
+        match status(&error) {
+            Some(404) => EngineError::Missing(container.clone()),
+            Some(409) => EngineError::Stopped(container.clone()),
+            _ => self.explain(error),
+        }
+    }
+}
+
+fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+fn explain(host: String, error: Error) -> EngineError {
+    let cause = match error {
+        Error::DockerResponseServerError { message, .. } => return EngineError::Refused(message),
+        Error::SocketNotFoundError(_) => "there is no such socket".to_owned(),
+        Error::RequestTimeoutError => "it did not answer in time".to_owned(),
+        error => anyhow::Error::new(error).root_cause().to_string(),
+    };
+    EngineError::Unreachable { host, cause }
+}
+
+#[async_trait]
+impl Engine for Docker {
+    async fn describe(&self) -> Result<String, EngineError> {
+        let version = self
+            .in_time(self.client()?.version())
+            .await
+            .map_err(|error| self.explain(error))?;
+        Ok(format!(
+            "Docker {} at {}",
+            version.version.unwrap_or_default(),
+            self.host()
+        ))
+    }
+
+    async fn running(&self, name: &ContainerName) -> Result<Container, EngineError> {
+        let found = self
+            .in_time(self.client()?.inspect_container(name, None))
+            .await;
+        let found = found.map_err(|error| self.explain_for(name, error))?;
+        let state = found.state.unwrap_or_default();
+        if state.paused == Some(true) {
+            return Err(EngineError::Paused(name.clone()));
+        }
+        if state.running != Some(true) || state.restarting == Some(true) {
+            return Err(EngineError::Stopped(name.clone()));
+        }
+        let env = found
+            .config
+            .and_then(|config| config.env)
+            .unwrap_or_default();
+        let set = env
+            .iter()
+            .filter_map(|pair| pair.split_once('='))
+            .filter(|(_, value)| !value.is_empty());
+        Ok(Container {
+            id: found
+                .id
+                .unwrap_or_default()
+                .parse()
+                .map_err(EngineError::Refused)?,
+            name: name.clone(),
+            variables: set.map(|(name, _)| name.to_owned()).collect(),
+        })
+    }
+
+    async fn exec(&self, container: &ContainerName, spec: ExecSpec) -> Result<Exec, EngineError> {
+        self.start_exec(container, spec).await
+    }
+
+    async fn resize(&self, exec: &str, columns: u16, rows: u16) -> Result<(), EngineError> {
+        let size = ResizeExecOptions {
+            height: rows,
+            width: columns,
+        };
+        self.in_time(self.client()?.resize_exec(exec, size))
+            .await
+            .map_err(|error| self.explain(error))
+    }
+}

@@ -1,0 +1,87 @@
+//! What the gateway needs of a container engine.
+
+pub mod docker;
+
+use std::pin::Pin;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use tokio::io::AsyncWrite;
+
+use crate::failure::Failure;
+use crate::names::{ContainerName, RunAs};
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum EngineError {
+    #[error(
+        "cannot reach the container engine at {host} ({cause}); start it, or correct `[engine] host`, and try again"
+    )]
+    Unreachable { host: String, cause: String },
+    #[error("the container {0} does not exist; create it, or correct the profile's `container`")]
+    Missing(ContainerName),
+    #[error("the container {0} is stopped; start it with `docker start {0}`")]
+    Stopped(ContainerName),
+    #[error("the container {0} is paused; resume it with `docker unpause {0}`")]
+    Paused(ContainerName),
+    #[error(
+        "the container engine refused: {0}; ask the gateway's operator to run `arq-gateway check`"
+    )]
+    Refused(String),
+}
+
+impl From<EngineError> for Failure {
+    fn from(error: EngineError) -> Self {
+        Self::new(error)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// A container that was running when it was looked up.
+#[derive(Debug, Clone)]
+pub struct Container {
+    pub id: ContainerName,
+    pub name: ContainerName,
+    /// The names of its own variables that are not empty.
+    pub variables: Vec<String>,
+}
+
+impl std::fmt::Display for Container {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+/// No `Debug`: `env` may hold secrets.
+#[derive(Default)]
+pub struct ExecSpec {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub user: Option<RunAs>,
+    pub tty: bool,
+}
+
+pub struct Exec {
+    pub id: String,
+    /// `shutdown` ends the process's input; dropping does not.
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: BoxStream<'static, Result<(Stream, Bytes), EngineError>>,
+}
+
+/// Every call ends within a deadline, but for reading and writing an [`Exec`].
+#[async_trait]
+pub trait Engine: Send + Sync {
+    /// The engine's name, version and address.
+    async fn describe(&self) -> Result<String, EngineError>;
+
+    async fn running(&self, name: &ContainerName) -> Result<Container, EngineError>;
+
+    async fn exec(&self, container: &ContainerName, spec: ExecSpec) -> Result<Exec, EngineError>;
+
+    async fn resize(&self, exec: &str, columns: u16, rows: u16) -> Result<(), EngineError>;
+}

@@ -1,0 +1,5 @@
+//! The `arq-gateway` program.
+
+fn main() -> std::process::ExitCode {
+    arq_gateway::run()
+}

@@ -1,0 +1,77 @@
+//! One SSH channel as the code that serves it sees it, with nothing of russh.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use crate::engine::Stream;
+use crate::failure::Failure;
+
+pub struct Client {
+    pub input: Box<dyn Input>,
+    pub output: Arc<dyn Output>,
+    pub requests: Requests,
+    /// Cancelled when the channel closes or the connection is lost.
+    pub gone: CancellationToken,
+}
+
+#[async_trait]
+pub trait Input: Send {
+    /// `None` is the client's EOF. Cancelling the call loses nothing.
+    async fn read(&mut self) -> Result<Option<Bytes>, Failure>;
+}
+
+#[async_trait]
+pub trait Output: Send + Sync {
+    /// Waits for the client's window. Once the client is gone it returns at once.
+    async fn write(&self, stream: Stream, data: Bytes);
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct WindowSize {
+    pub columns: u16,
+    pub rows: u16,
+    pub width: u16,
+    pub height: u16,
+}
+
+#[derive(Debug, Clone)]
+pub struct Terminal {
+    pub term: String,
+    pub size: WindowSize,
+}
+
+/// What a client may ask of a running program.
+#[derive(Debug)]
+pub enum Request {
+    Resize(WindowSize),
+    /// A name of RFC 4254 section 6.10, without `SIG`.
+    Signal(&'static str),
+}
+
+pub struct Requests {
+    pub sizes: watch::Receiver<WindowSize>,
+    pub signals: mpsc::Receiver<&'static str>,
+}
+
+impl Requests {
+    /// Of several waiting sizes only the latest comes. Never returns once the client is gone.
+    pub async fn next(&mut self) -> Request {
+        tokio::select! {
+            Ok(()) = self.sizes.changed() => Request::Resize(*self.sizes.borrow_and_update()),
+            Some(name) = self.signals.recv() => Request::Signal(name),
+            else => std::future::pending().await,
+        }
+    }
+}
+
+/// How a session ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Exit {
+    Status(u32),
+    /// The client left first.
+    Abandoned,
+}

@@ -1,0 +1,148 @@
+//! Decides what a session runs and with which variables, free of I/O.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use super::client::Terminal;
+use crate::access::{Destination, Permit};
+use crate::failure::{Failure, failure};
+use crate::names::RunAs;
+
+/// What the client asked a channel to start.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Wanted {
+    Shell,
+    Exec(Vec<u8>),
+    Subsystem(String),
+}
+
+/// No `Debug`: `env` may hold secrets.
+pub struct Start {
+    pub wanted: Wanted,
+    pub terminal: Option<Terminal>,
+    /// Already filtered by the profile's `accept_env`.
+    pub env: BTreeMap<String, String>,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Program {
+    LoginShell,
+    /// Given whole to the user's shell with `-c`.
+    ShellCommand(Vec<u8>),
+    /// The profile's `command`.
+    Argv(Vec<String>),
+}
+
+/// No `Debug`: `env` may hold secrets.
+pub struct Launch {
+    pub program: Program,
+    pub terminal: Option<Terminal>,
+    pub env: BTreeMap<String, String>,
+    pub workdir: Option<String>,
+    pub run_as: Option<RunAs>,
+}
+
+impl Launch {
+    /// `inherited` names the variables that the container sets itself.
+    pub fn plan(
+        start: Start,
+        permit: &Permit,
+        to: &Destination,
+        inherited: &[String],
+    ) -> Result<Self, Failure> {
+        let Start {
+            wanted,
+            terminal,
+            mut env,
+            peer,
+            local,
+        } = start;
+        let profile = &to.profile;
+        if matches!(&wanted, Wanted::Exec(command) if command.contains(&0)) {
+            return Err(failure!(
+                "a command cannot hold a NUL byte; send such data on stdin"
+            ));
+        }
+        env.remove("SSH_ORIGINAL_COMMAND");
+        env.extend(
+            profile
+                .env
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.clone())),
+        );
+        let (from, to_address) = (peer.ip().to_canonical(), local.ip().to_canonical());
+        env.insert(
+            "SSH_CLIENT".into(),
+            format!("{from} {} {}", peer.port(), local.port()),
+        );
+        env.insert(
+            "SSH_CONNECTION".into(),
+            format!("{from} {} {to_address} {}", peer.port(), local.port()),
+        );
+        if let Some(terminal) = terminal
+            .as_ref()
+            .filter(|terminal| !terminal.term.is_empty())
+        {
+            env.insert("TERM".into(), terminal.term.clone());
+        }
+
+        let program = match (&permit.restrictions().command, wanted, &profile.command) {
+            (Some(forced), wanted, _) => {
+                let original = match wanted {
+                    Wanted::Shell => None,
+                    Wanted::Exec(command) => Some(String::from_utf8_lossy(&command).into_owned()),
+                    Wanted::Subsystem(name) => Some(name),
+                };
+                env.extend(original.map(|command| ("SSH_ORIGINAL_COMMAND".into(), command)));
+                Program::ShellCommand(forced.clone().into_bytes())
+            }
+            (None, Wanted::Exec(command), _) => Program::ShellCommand(command),
+            (None, Wanted::Subsystem(name), _) => {
+                return Err(failure!("there is no subsystem {name:.64}"));
+            }
+            (None, Wanted::Shell, Some(command)) if terminal.is_some() => {
+                check_required(to, &env, inherited)?;
+                Program::Argv([&command[..], &profile.bypass_args].concat())
+            }
+            (None, Wanted::Shell, _) => Program::LoginShell,
+        };
+        Ok(Self {
+            program,
+            terminal,
+            env,
+            workdir: profile.workdir.clone(),
+            run_as: profile.run_as.clone(),
+        })
+    }
+
+    pub fn bad_workdir(&self, place: &str) -> Failure {
+        let workdir = self.workdir.as_deref().unwrap_or_default();
+        failure!(
+            "cannot enter the workdir {workdir} in {place}; create it, or correct the profile's `workdir`"
+        )
+    }
+}
+
+fn check_required(
+    to: &Destination,
+    env: &BTreeMap<String, String>,
+    inherited: &[String],
+) -> Result<(), Failure> {
+    let names: Vec<&str> = to.profile.require_env.iter().map(|name| &**name).collect();
+    let is_set = |name: &&str| {
+        env.get(*name)
+            .map_or(inherited.iter().any(|own| own == name), |value| {
+                !value.is_empty()
+            })
+    };
+    match names.first() {
+        Some(first) if !names.iter().any(is_set) => Err(failure!(
+            "the profile {} needs {} to be set; export it and connect with `ssh -o SendEnv={first}`",
+            to.name,
+            names.join(" or ")
+        )),
+        _ => Ok(()),
+    }
+}

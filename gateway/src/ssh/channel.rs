@@ -1,0 +1,110 @@
+//! The two ends of a channel: what the handler keeps, and what the channel's task owns.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use russh::server::Msg;
+use russh::{Channel, ChannelWriteHalf};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::inbox::{Feed, Inbox};
+use crate::failure::{self, Failure};
+use crate::session::{Client, Exit, Output, Requests, Stream, WindowSize};
+
+const STDERR: u32 = 1;
+const WAITING_SIGNALS: usize = 16;
+
+/// The handler's end. Dropping it tells the task that the client is gone.
+pub struct Route {
+    pub feed: Feed,
+    pub sizes: watch::Sender<WindowSize>,
+    pub signals: mpsc::Sender<&'static str>,
+    gone: DropGuard,
+}
+
+impl Route {
+    /// russh does not report the close of a channel that we closed first.
+    pub fn is_closed(&self) -> bool {
+        self.gone.token().is_cancelled()
+    }
+}
+
+/// Writes to the client. Unlike `Handle::data`, it waits only for its own channel's window.
+pub struct Writer {
+    half: ChannelWriteHalf<Msg>,
+    gone: CancellationToken,
+}
+
+pub fn split(channel: Channel<Msg>, (feed, inbox): (Feed, Inbox)) -> (Route, Client, Arc<Writer>) {
+    // With its read half dropped, russh delivers through the handler alone.
+    let (_, half) = channel.split();
+    let gone = CancellationToken::new();
+    let (sizes, size_changes) = watch::channel(WindowSize::default());
+    let (signals, waiting_signals) = mpsc::channel(WAITING_SIGNALS);
+    let writer = Arc::new(Writer {
+        half,
+        gone: gone.clone(),
+    });
+    let client = Client {
+        input: Box::new(inbox),
+        output: writer.clone(),
+        requests: Requests {
+            sizes: size_changes,
+            signals: waiting_signals,
+        },
+        gone: gone.clone(),
+    };
+    (
+        Route {
+            feed,
+            sizes,
+            signals,
+            gone: gone.drop_guard(),
+        },
+        client,
+        writer,
+    )
+}
+
+#[async_trait]
+impl Output for Writer {
+    async fn write(&self, stream: Stream, data: Bytes) {
+        let sending = async {
+            match stream {
+                Stream::Stdout => self.half.data_bytes(data).await,
+                Stream::Stderr => self.half.extended_data_bytes(STDERR, data).await,
+            }
+        };
+        // russh does not wake a writer that waits for window when the channel closes.
+        if let Some(Err(_)) = self.gone.run_until_cancelled(sending).await {
+            self.gone.cancel();
+        }
+    }
+}
+
+impl Writer {
+    /// Reports how a session ended, after its last byte, and closes the channel.
+    pub async fn finish(&self, outcome: Result<Exit, Failure>, terminal: bool) {
+        let status = match outcome {
+            Ok(Exit::Status(status)) => Some(status),
+            Ok(Exit::Abandoned) => None,
+            Err(failure) => {
+                tracing::warn!(cause = failure.to_string(), "session failed");
+                let line_end = if terminal { "\r\n" } else { "\n" };
+                self.write(Stream::Stderr, format!("arq: {failure}{line_end}").into())
+                    .await;
+                Some(failure::EXIT_STATUS)
+            }
+        };
+        tracing::info!(status, "session ended");
+        if let Some(status) = status {
+            let _ = self.half.exit_status(status).await;
+        }
+        let _ = self.half.eof().await;
+        // First, so that a client that has seen the close finds its place under `max_channels` free.
+        self.gone.cancel();
+        let _ = self.half.close().await;
+    }
+}

@@ -1,0 +1,74 @@
+//! Owns one connection from accept to close, and holds it to its deadlines.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::Disconnect;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Server;
+use super::admission::{LoginSeat, Seat};
+use super::handler::Handler;
+use super::login::Login;
+use super::socket::Socket;
+
+/// How long a client has to read why it is being disconnected.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub async fn serve(
+    server: Arc<Server>,
+    stream: TcpStream,
+    peer: SocketAddr,
+    seats: (Seat, LoginSeat),
+) {
+    let (_seat, login_seat) = seats;
+    let logged_in = CancellationToken::new();
+    let login = Login::new(server.clone(), peer, login_seat, logged_in.clone());
+    let reason = converse(&server, stream, peer, login, &logged_in)
+        .await
+        .unwrap_or_else(|error| error.to_string());
+    if logged_in.is_cancelled() {
+        tracing::info!(reason, "disconnected");
+    } else {
+        tracing::debug!(reason, "disconnected before login");
+    }
+}
+
+/// Returns why the connection ended.
+async fn converse(
+    server: &Arc<Server>,
+    stream: TcpStream,
+    peer: SocketAddr,
+    login: Login,
+    logged_in: &CancellationToken,
+) -> Result<String, russh::Error> {
+    const TOO_SLOW: &str = "the login took too long";
+    const STOPPING: &str = "the gateway is shutting down";
+    let deadline = Instant::now() + server.limits.login_timeout.0;
+    let handler = Handler::new(server.clone(), login, peer, stream.local_addr()?);
+    let socket = Socket::new(stream, server.limits.keepalive_interval.0)?;
+    let (handle, session) = tokio::select! {
+        started = russh::server::start_stream(server.protocol.clone(), socket.clone(), handler) => started?,
+        () = sleep_until(deadline) => return Ok(TOO_SLOW.into()),
+        () = server.stopping.cancelled() => return Ok(STOPPING.into()),
+    };
+    // Dropping this drops the handler, which tells every channel that its client is gone.
+    let mut session = pin!(session);
+    let reason = tokio::select! {
+        ended = &mut session => return ended.map(|()| "the client left".into()),
+        () = socket.broken() => return Ok("the connection broke".into()),
+        Some(()) = logged_in.run_until_cancelled(sleep_until(deadline)) => TOO_SLOW,
+        () = server.stopping.cancelled() => STOPPING,
+    };
+    let farewell = handle.disconnect(
+        Disconnect::ByApplication,
+        format!("arq: {reason}"),
+        String::new(),
+    );
+    let _ = timeout(FAREWELL, async { tokio::join!(farewell, session) }).await;
+    Ok(reason.into())
+}

@@ -1,0 +1,181 @@
+//! The bounded queue of one channel's input, between russh's callback and the channel's task.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use bytes::{Bytes, BytesMut};
+use tokio::sync::Notify;
+
+use super::spool::{Space, Spool};
+use crate::failure::{Failure, failure};
+use crate::lock::Lock;
+use crate::session::Input;
+
+const CHANNEL_MEMORY: usize = 8 << 20;
+const CONNECTION_MEMORY: usize = 24 << 20;
+/// Smaller pieces are joined, so that a trickle costs no more than its bytes.
+const SMALL: usize = 4096;
+
+/// The bytes that all the inboxes of one connection hold in memory.
+pub type Held = Arc<AtomicUsize>;
+
+struct Queue {
+    /// Always older than what is in the spool.
+    memory: VecDeque<BytesMut>,
+    in_memory: usize,
+    held: Held,
+    spool: Spool,
+    ended: bool,
+    abandoned: bool,
+}
+
+struct Shared {
+    queue: Lock<Queue>,
+    filled: Notify,
+    drained: Notify,
+}
+
+/// The writing end.
+pub struct Feed(Arc<Shared>);
+
+/// The reading end. Once it is dropped, input is thrown away.
+pub struct Inbox(Arc<Shared>);
+
+pub fn inbox(held: Held, space: Arc<Space>) -> (Feed, Inbox) {
+    let queue = Queue {
+        memory: VecDeque::new(),
+        in_memory: 0,
+        held,
+        spool: Spool::new(space),
+        ended: false,
+        abandoned: false,
+    };
+    let shared = Arc::new(Shared {
+        queue: Lock::new(queue),
+        filled: Notify::new(),
+        drained: Notify::new(),
+    });
+    (Feed(shared.clone()), Inbox(shared))
+}
+
+impl Queue {
+    fn push(&mut self, data: &[u8]) -> bool {
+        if self.ended || self.abandoned || data.is_empty() {
+            return true;
+        }
+        // An empty queue always takes a packet, so that no channel waits for another's reader.
+        let has_room = self.in_memory == 0
+            || (self.in_memory < CHANNEL_MEMORY && self.held.load(Relaxed) < CONNECTION_MEMORY);
+        if self.spool.len() > 0 || !has_room {
+            return self.spool.push(data);
+        }
+        match self.memory.back_mut() {
+            Some(last) if last.len() + data.len() <= SMALL => last.extend_from_slice(data),
+            _ => self.memory.push_back(data.into()),
+        }
+        self.in_memory += data.len();
+        self.held.fetch_add(data.len(), Relaxed);
+        true
+    }
+
+    fn pop(&mut self) -> std::io::Result<Option<Bytes>> {
+        let Some(data) = self.memory.pop_front() else {
+            return self.spool.pop();
+        };
+        self.in_memory -= data.len();
+        self.held.fetch_sub(data.len(), Relaxed);
+        Ok(Some(data.freeze()))
+    }
+}
+
+impl Feed {
+    /// Waits for the reader when there is no room left anywhere. Nothing is ever dropped.
+    pub async fn push(&self, data: &[u8]) {
+        while !self.0.queue.lock().push(data) {
+            self.progress().await;
+        }
+        self.0.filled.notify_one();
+    }
+
+    pub fn end(&self) {
+        self.0.queue.lock().ended = true;
+        self.0.filled.notify_one();
+    }
+
+    pub fn backlog(&self) -> u64 {
+        let queue = self.0.queue.lock();
+        queue.in_memory as u64 + queue.spool.len()
+    }
+
+    /// Returns when the reader has taken something.
+    pub async fn progress(&self) {
+        self.0.drained.notified().await;
+    }
+}
+
+#[async_trait]
+impl Input for Inbox {
+    async fn read(&mut self) -> Result<Option<Bytes>, Failure> {
+        loop {
+            let (data, ended) = {
+                let mut queue = self.0.queue.lock();
+                (queue.pop(), queue.ended)
+            };
+            let data = data.map_err(|error| {
+                failure!("the gateway lost spooled input ({error}); have its disk checked")
+            })?;
+            if data.is_some() || ended {
+                self.0.drained.notify_one();
+                return Ok(data);
+            }
+            self.0.filled.notified().await;
+        }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        let mut queue = self.0.queue.lock();
+        queue.held.fetch_sub(queue.in_memory, Relaxed);
+        (queue.memory, queue.in_memory, queue.abandoned) = (VecDeque::new(), 0, true);
+        queue.spool.clear();
+        self.0.drained.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_inbox_waits_and_keeps_the_order() {
+        let (folder, held) = (tempfile::tempdir().unwrap(), Held::default());
+        let (feed, mut inbox) = inbox(held.clone(), Arc::new(Space::new(folder.path(), 2 << 20)));
+        let piece = |n: u8| vec![n; 1 << 20];
+        for n in 0..10 {
+            feed.push(&piece(n)).await;
+        }
+        assert_eq!(held.load(Relaxed), CHANNEL_MEMORY);
+        assert!(feed.push(&piece(10)).now_or_never().is_none());
+
+        let writing = async {
+            feed.push(&piece(10)).await;
+            feed.end();
+        };
+        let reading = async {
+            let mut all = Vec::new();
+            while let Some(data) = inbox.read().await.unwrap() {
+                all.extend_from_slice(&data);
+            }
+            all
+        };
+        assert!(
+            tokio::join!(writing, reading).1 == (0..=10).map(piece).collect::<Vec<_>>().concat()
+        );
+        assert_eq!(held.load(Relaxed), 0);
+    }
+}

@@ -1,0 +1,77 @@
+//! Accepts TCP connections. russh's own loop has no caps, and ends at the first error.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpSocket};
+use tracing::Instrument;
+
+use super::{Server, connection};
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
+}
+
+/// Lets a warning through once a second, so that a flood cannot fill the log.
+#[derive(Default)]
+struct Throttle(Option<Instant>);
+
+impl Throttle {
+    fn allows(&mut self) -> bool {
+        let due = self
+            .0
+            .is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
+        if due {
+            self.0 = Some(Instant::now());
+        }
+        due
+    }
+}
+
+impl Server {
+    /// Returns when the gateway is stopping.
+    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let mut warnings = Throttle::default();
+        while let Some(accepted) = self.stopping.run_until_cancelled(listener.accept()).await {
+            let (stream, peer) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    if warnings.allows() {
+                        tracing::warn!(%error, "cannot accept a connection");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                    continue;
+                }
+            };
+            match self.admission.admit(peer.ip()) {
+                Ok(seats) => {
+                    let id = format!("{:012x}", rand::random::<u64>() >> 16);
+                    // At the error level, so that the id is on every line whatever the log level.
+                    let span = tracing::error_span!("ssh", conn = %id, %peer);
+                    self.tasks.spawn(
+                        connection::serve(self.clone(), stream, peer, seats).instrument(span),
+                    );
+                }
+                Err(limit) => {
+                    if warnings.allows() {
+                        tracing::warn!(%peer, limit, "connection refused: a limit is reached");
+                    }
+                    // RFC 4253 section 4.2 allows lines before the version. `ssh -v` shows them.
+                    let line = format!("arq: the gateway is at its {limit}; try again shortly\r\n");
+                    let _ = socket2::SockRef::from(&stream).send(line.as_bytes());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One connection's login (RFC 4252), from the first offered key to a permit.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::{Algorithm, Certificate};
+use russh::server::Auth;
+use tokio_util::sync::CancellationToken;
+
+use super::Server;
+use super::admission::LoginSeat;
+use crate::access::{Keyring, Permit, Refusal, fingerprint};
+
+/// Who logged in, and under which login name.
+#[derive(Debug)]
+pub struct Identity {
+    pub permit: Permit,
+    pub login: String,
+}
+
+pub struct Login {
+    server: Arc<Server>,
+    peer: SocketAddr,
+    seat: Option<LoginSeat>,
+    succeeded: CancellationToken,
+    keyring: Option<Arc<Keyring>>,
+    identity: Option<Arc<Identity>>,
+}
+
+impl Login {
+    pub fn new(
+        server: Arc<Server>,
+        peer: SocketAddr,
+        seat: LoginSeat,
+        succeeded: CancellationToken,
+    ) -> Self {
+        Self {
+            server,
+            peer,
+            seat: Some(seat),
+            succeeded,
+            keyring: None,
+            identity: None,
+        }
+    }
+
+    pub fn identity(&self) -> Option<&Arc<Identity>> {
+        self.identity.as_ref()
+    }
+
+    async fn keyring(&mut self) -> Result<Arc<Keyring>, Refusal> {
+        if let Some(keyring) = &self.keyring {
+            return Ok(keyring.clone());
+        }
+        let (server, span) = (self.server.clone(), tracing::Span::current());
+        let reading = tokio::task::spawn_blocking(move || {
+            span.in_scope(|| server.keys.read(&server.config.get()))
+        });
+        Ok(self
+            .keyring
+            .insert(reading.await.map_err(|error| error.to_string())?)
+            .clone())
+    }
+
+    /// An offer is unproven, so it gives no identity. russh makes one before every signature.
+    pub async fn offered(&mut self, login: &str, key: &KeyData, algorithm: &Algorithm) -> Auth {
+        let address = self.peer.ip();
+        match self
+            .keyring()
+            .await
+            .and_then(|ring| ring.consider(key, algorithm, address, Timestamp::now()))
+        {
+            Ok(()) => Auth::Accept,
+            Err(refusal) => refuse(login, key, &refusal),
+        }
+    }
+
+    pub async fn proved_key(&mut self, login: &str, key: &KeyData) -> Auth {
+        let ring = self.keyring().await;
+        self.conclude(
+            login,
+            key,
+            ring.and_then(|ring| ring.admit_key(key, self.peer.ip(), Timestamp::now())),
+        )
+    }
+
+    pub async fn proved_certificate(&mut self, login: &str, certificate: &Certificate) -> Auth {
+        let ring = self.keyring().await;
+        let decision = ring
+            .and_then(|ring| ring.admit_certificate(certificate, self.peer.ip(), Timestamp::now()));
+        self.conclude(login, certificate.public_key(), decision)
+    }
+
+    fn conclude(&mut self, login: &str, key: &KeyData, decision: Result<Permit, Refusal>) -> Auth {
+        let permit = match decision {
+            Ok(permit) => permit,
+            Err(refusal) => return refuse(login, key, &refusal),
+        };
+        let login = shortened(login);
+        tracing::info!(
+            user = &**permit.user(),
+            login,
+            key = fingerprint(key),
+            "logged in"
+        );
+        self.identity = Some(Arc::new(Identity { permit, login }));
+        (self.seat, self.keyring) = (None, None);
+        self.succeeded.cancel();
+        Auth::Accept
+    }
+}
+
+fn refuse(login: &str, key: &KeyData, refusal: &Refusal) -> Auth {
+    tracing::info!(
+        login = shortened(login),
+        key = fingerprint(key),
+        reason = refusal.to_string(),
+        "key refused"
+    );
+    Auth::reject()
+}
+
+/// Longer than any valid login name, so a cut one is still invalid.
+fn shortened(login: &str) -> String {
+    login.chars().take(80).collect()
+}

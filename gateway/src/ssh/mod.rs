@@ -1,0 +1,66 @@
+//! The SSH server. All use of russh's protocol side is in here.
+
+mod admission;
+mod channel;
+mod connection;
+mod handler;
+mod inbox;
+mod listener;
+mod login;
+mod pacing;
+mod protocol;
+mod socket;
+mod spool;
+
+use std::sync::Arc;
+
+use russh::keys::PrivateKey;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use listener::bind;
+
+use crate::access::KeyFiles;
+use crate::config::{Limits, LiveConfig};
+use crate::session::Sessions;
+use crate::state::StateDir;
+
+/// What every connection shares.
+pub struct Server {
+    config: LiveConfig,
+    limits: Limits,
+    protocol: Arc<russh::server::Config>,
+    keys: KeyFiles,
+    admission: Arc<admission::Admission>,
+    spool: Arc<spool::Space>,
+    sessions: Sessions,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Server {
+    pub fn new(
+        config: LiveConfig,
+        state: &StateDir,
+        host_key: PrivateKey,
+        sessions: Sessions,
+        tasks: TaskTracker,
+        stopping: CancellationToken,
+    ) -> Arc<Self> {
+        let limits = config.get().limits.clone();
+        let keys = KeyFiles::default();
+        // Warns of bad key files now, not at the first login.
+        keys.read(&config.get());
+        Arc::new(Self {
+            protocol: Arc::new(protocol::settings(host_key, &limits)),
+            admission: Arc::new(admission::Admission::new(limits.clone())),
+            spool: Arc::new(spool::Space::new(state.path(), limits.max_spooled_input.0)),
+            config,
+            limits,
+            keys,
+            sessions,
+            tasks,
+            stopping,
+        })
+    }
+}

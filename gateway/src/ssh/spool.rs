@@ -1,0 +1,99 @@
+//! Input that waits in an unlinked file because its channel's memory is full.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+const READ_SIZE: u64 = 64 << 10;
+
+/// The disk space that all spools share.
+pub struct Space {
+    folder: PathBuf,
+    free: AtomicU64,
+}
+
+impl Space {
+    pub fn new(folder: &Path, size: u64) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            free: AtomicU64::new(size),
+        }
+    }
+}
+
+pub struct Spool {
+    space: Arc<Space>,
+    file: Option<File>,
+    written: u64,
+    read: u64,
+}
+
+impl Spool {
+    pub fn new(space: Arc<Space>) -> Self {
+        Self {
+            space,
+            file: None,
+            written: 0,
+            read: 0,
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.written - self.read
+    }
+
+    /// False, with nothing taken, when the space or the disk is full.
+    pub fn push(&mut self, data: &[u8]) -> bool {
+        let length = data.len() as u64;
+        if self
+            .space
+            .free
+            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(length))
+            .is_err()
+        {
+            return false;
+        }
+        if self.file.is_none() {
+            self.file = tempfile::tempfile_in(&self.space.folder).ok();
+        }
+        let stored = self
+            .file
+            .as_ref()
+            .is_some_and(|file| file.write_all_at(data, self.written).is_ok());
+        if stored {
+            self.written += length;
+        } else {
+            self.space.free.fetch_add(length, Relaxed);
+        }
+        stored
+    }
+
+    pub fn pop(&mut self) -> io::Result<Option<Bytes>> {
+        let Some(file) = self.file.as_ref().filter(|_| self.len() > 0) else {
+            return Ok(None);
+        };
+        let mut data = vec![0; self.len().min(READ_SIZE) as usize];
+        file.read_exact_at(&mut data, self.read)?;
+        self.read += data.len() as u64;
+        if self.len() == 0 {
+            self.clear();
+        }
+        Ok(Some(data.into()))
+    }
+
+    pub fn clear(&mut self) {
+        self.space.free.fetch_add(self.written, Relaxed);
+        (self.file, self.written, self.read) = (None, 0, 0);
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
