@@ -25,6 +25,7 @@ use crate::names::{ContainerName, RunAs};
 use reader::{Opening, Reader};
 
 const WRAPPER: &str = include_str!("wrapper.sh");
+const FAREWELL_WAIT: Duration = Duration::from_secs(3);
 const KILLED: u32 = 128 + 9;
 
 pub struct Direct {
@@ -90,8 +91,12 @@ impl Direct {
             _ => format!("kill -s KILL {wrapper}"),
         };
         if !farewell.is_empty() {
-            self.tasks
+            let sent = self
+                .tasks
                 .spawn(async move { process.shell(&farewell).await }.in_current_span());
+            // Waited for, because runc hangs if the caller's next step pauses the container while
+            // this exec is starting.
+            let _ = tokio::time::timeout(FAREWELL_WAIT, sent).await;
         }
         match ended? {
             Some(exit) => Ok(exit),
