@@ -1,0 +1,38 @@
+# The gateway's image. Its build context is the repository's root.
+ARG RUST_IMAGE=rust:1.95-slim-bookworm
+ARG DEBIAN_IMAGE=debian:bookworm-slim
+
+# /skeleton is the workspace with empty programs for sources and without its test targets. It changes
+# only with a manifest or the lock file, so the layer that compiles the dependencies stays cached.
+FROM ${DEBIAN_IMAGE} AS plan
+COPY . /source
+WORKDIR /source
+RUN set -eu; \
+    for manifest in $(find . -name Cargo.toml); do \
+        crate=/skeleton/$(dirname "$manifest"); \
+        mkdir -p "$crate/src"; \
+        touch "$crate/src/lib.rs"; \
+        awk '/^\[/ { skip = /^\[\[(test|bench|example)\]\]/ } !skip' "$manifest" >"$crate/Cargo.toml"; \
+    done; \
+    for program in $(find . -path '*/src/main.rs' -o -path '*/src/bin/*.rs' -o -name build.rs ! -path '*/src/*'); do \
+        mkdir -p "/skeleton/$(dirname "$program")"; \
+        echo 'fn main() {}' >"/skeleton/$program"; \
+    done; \
+    cp Cargo.lock /skeleton/; \
+    rm -rf tests
+
+FROM ${RUST_IMAGE} AS build
+WORKDIR /build
+COPY --from=plan /skeleton .
+RUN cargo build --release --locked -p arq-gateway && rm -rf gateway sandbox
+COPY --from=plan /source .
+# Cargo goes by modification times, and the real sources may be older than the skeleton's build.
+RUN find gateway sandbox -type f -exec touch {} + \
+    && cargo build --release --locked -p arq-gateway
+
+FROM ${DEBIAN_IMAGE}
+COPY --from=build /build/target/release/arq-gateway /usr/local/bin/arq-gateway
+ENV ARQ_CONFIG=/etc/arq/gateway.toml
+EXPOSE 2222
+ENTRYPOINT ["arq-gateway"]
+CMD ["serve"]
