@@ -68,9 +68,7 @@ write_host() {
         --hostname "$address" --port "${published##*:}" --identity "$key" --known-hosts "$known_hosts") ||
         die "the gateway did not print its Host block"
     printf '%s\n' "$pin" >"$known_hosts"
-    # The first value wins, so this overrides a `ForwardAgent yes` that the user set for all hosts.
-    printf '%s\n' "# Written by scripts/setup-ssh.sh, which replaces it at each run." \
-        "$block" "    ForwardAgent no" >"$host_config"
+    printf '%s\n' "# Written by scripts/setup-ssh.sh, which replaces it at each run." "$block" >"$host_config"
 }
 
 # The line goes first, as an Include below a Host line applies to that host alone. The file is
