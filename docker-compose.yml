@@ -27,7 +27,7 @@ services:
     cap_add: [DAC_OVERRIDE]
     security_opt: ["no-new-privileges:true"]
     healthcheck:
-      test: ["CMD", "arq-gateway", "health"]
+      test: ["CMD", "arq-gateway", "health", "--address", "127.0.0.1:2222"]
       interval: 10s
       timeout: 5s
       retries: 3

@@ -47,7 +47,7 @@ container_of() {
 gateway_answers() {
     local gateway
     gateway=$(container_of gateway)
-    [[ -n $gateway ]] && docker exec "$gateway" arq-gateway health >/dev/null 2>&1
+    [[ -n $gateway ]] && docker exec "$gateway" arq-gateway health --address 127.0.0.1:2222 >/dev/null 2>&1
 }
 
 # choose_base VARIABLE KIND: an image that the user named is kept. A stand-in is noted in .env, so

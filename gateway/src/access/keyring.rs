@@ -13,6 +13,7 @@ use super::key_line::{self, KeyLine, check_signature, check_strength};
 use super::options::Options;
 use super::restrictions::Restrictions;
 use super::revoked::Revoked;
+use super::source::Sources;
 use crate::names::UserName;
 use crate::text;
 
@@ -121,6 +122,15 @@ impl Keyring {
         let options = Options::parse(line.options)
             .map_err(|why| self.warn(format!("{place}: {why}; the key is refused")))
             .ok();
+        if options
+            .as_ref()
+            .and_then(|options| options.from.as_ref())
+            .is_some_and(Sources::names_a_host)
+        {
+            self.warn(format!(
+                "{place}: a host name in `from` matches nobody; write addresses"
+            ));
+        }
         let mut earlier = self.listings.get(&line.key).into_iter().flatten();
         if let Some(other) = earlier.find(|other| other.user != *user) {
             self.warn(format!(
@@ -148,8 +158,8 @@ impl Keyring {
         &self.warnings
     }
 
-    /// How many lines let `user` in, from some address at some time.
-    pub fn usable_keys(&self, user: &UserName) -> usize {
+    /// How many lines let `user` in, from some address.
+    pub fn usable_keys(&self, user: &UserName, now: Timestamp) -> usize {
         let usable = self
             .listings
             .keys()
@@ -157,6 +167,8 @@ impl Keyring {
         usable
             .flatten()
             .filter(|listing| listing.user == *user)
+            .filter_map(|listing| listing.options.as_ref())
+            .filter(|options| options.expiry.is_none_or(|expiry| expiry >= now))
             .count()
     }
 

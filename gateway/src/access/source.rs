@@ -28,7 +28,7 @@ impl Sources {
             match entry.strip_prefix('!') {
                 None => sources.allowed.push(Source::parse(entry)?),
                 // An allowed name merely matches nobody. A denied one would let its host in.
-                Some(name) if !name.contains(':') && name.contains(char::is_alphabetic) => {
+                Some(name) if is_host_name(name) => {
                     return Err(format!(
                         "cannot enforce {entry:?}: the gateway does not look up host names"
                     ));
@@ -39,11 +39,22 @@ impl Sources {
         Ok(sources)
     }
 
+    /// Whether an entry is a host name, which matches nobody.
+    pub fn names_a_host(&self) -> bool {
+        self.allowed
+            .iter()
+            .any(|source| matches!(source, Source::Pattern(name) if is_host_name(name)))
+    }
+
     pub fn allow(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();
         let any = |sources: &[Source]| sources.iter().any(|source| source.holds(address));
         any(&self.allowed) && !any(&self.denied)
     }
+}
+
+fn is_host_name(pattern: &str) -> bool {
+    !pattern.contains(':') && pattern.contains(char::is_alphabetic)
 }
 
 impl Source {

@@ -68,12 +68,15 @@ fn check_users(config: &Config, report: &mut Report) {
     }
     for (name, user) in &config.users {
         let role = if user.admin { "admin" } else { "user" };
-        let outcome = match (keyring.usable_keys(name), &user.authorized_keys) {
+        let outcome = match (
+            keyring.usable_keys(name, jiff::Timestamp::now()),
+            &user.authorized_keys,
+        ) {
             (1, _) => Ok("1 key".to_owned()),
             (keys @ 2.., _) => Ok(format!("{keys} keys")),
             _ if keyring.trusts_certificates() => Ok("certificates only".to_owned()),
             (_, Some(file)) => Err(format!(
-                "no usable key; add a public key to {}, and mend any warning above",
+                "no usable, unexpired key; add a public key to {}, and mend any warning above",
                 file.display()
             )),
             (_, None) => {

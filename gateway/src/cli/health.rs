@@ -2,17 +2,29 @@
 
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use crate::config::Config;
+use super::ConfigFile;
+use crate::config::{Address, Config};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-pub fn run(path: &Path) -> anyhow::Result<()> {
-    let mut address = Config::load(path)?.listen.0;
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Probe this address, and do not read the config
+    #[arg(long, value_name = "ADDR")]
+    address: Option<Address>,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let Address(mut address) = match options.address {
+        Some(address) => address,
+        None => Config::load(&options.file.config)?.listen,
+    };
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()

@@ -46,7 +46,7 @@ enum Command {
     /// Print the client's Host block and known_hosts line
     SshConfig(ssh_config::Options),
     /// Exit with 0 if the gateway answers on its port
-    Health(ConfigFile),
+    Health(health::Options),
 }
 
 #[derive(Debug, Args)]
@@ -86,7 +86,7 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
         }
         Command::Check(file) => block_on(check::run(&file.config)),
         Command::SshConfig(options) => ssh_config::run(&options),
-        Command::Health(file) => health::run(&file.config),
+        Command::Health(options) => health::run(&options),
     }
 }
 

@@ -42,6 +42,8 @@ pub struct WindowSize {
 pub struct Terminal {
     pub term: String,
     pub size: WindowSize,
+    /// Opcodes and values of RFC 4254 section 8.
+    pub modes: Vec<(u8, u32)>,
 }
 
 /// What a client may ask of a running program.

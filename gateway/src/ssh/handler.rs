@@ -207,7 +207,7 @@ impl russh::server::Handler for Handler {
         rows: u32,
         width: u32,
         height: u32,
-        _modes: &[(Pty, u32)],
+        modes: &[(Pty, u32)],
         session: &mut Session,
     ) -> Result<(), Error> {
         let permitted = self
@@ -224,6 +224,12 @@ impl russh::server::Handler for Handler {
             setup.terminal = Some(Terminal {
                 term: term.to_owned(),
                 size: window_size(columns, rows, width, height),
+                // russh leaves an end marker in the place of each mode that it does not know.
+                modes: modes
+                    .iter()
+                    .filter(|(mode, _)| *mode != Pty::TTY_OP_END)
+                    .map(|&(mode, value)| (mode as u8, value))
+                    .collect(),
             });
         }
         answer(session, id, granted)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
+use rustix::fs::{FallocateFlags, fallocate};
 
 const READ_SIZE: u64 = 64 << 10;
 
@@ -31,6 +32,8 @@ pub struct Spool {
     file: Option<File>,
     written: u64,
     read: u64,
+    /// How much of what was read has gone back to the disk and the space.
+    released: u64,
 }
 
 impl Spool {
@@ -40,6 +43,7 @@ impl Spool {
             file: None,
             written: 0,
             read: 0,
+            released: 0,
         }
     }
 
@@ -82,18 +86,52 @@ impl Spool {
         self.read += data.len() as u64;
         if self.len() == 0 {
             self.clear();
+        } else if punch_hole(file, self.read) {
+            self.space
+                .free
+                .fetch_add(self.read - self.released, Relaxed);
+            self.released = self.read;
         }
         Ok(Some(data.into()))
     }
 
     pub fn clear(&mut self) {
-        self.space.free.fetch_add(self.written, Relaxed);
-        (self.file, self.written, self.read) = (None, 0, 0);
+        self.space
+            .free
+            .fetch_add(self.written - self.released, Relaxed);
+        (self.file, self.written, self.read, self.released) = (None, 0, 0, 0);
     }
+}
+
+fn punch_hole(file: &File, length: u64) -> bool {
+    fallocate(
+        file,
+        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+        0,
+        length,
+    )
+    .is_ok()
 }
 
 impl Drop for Spool {
     fn drop(&mut self) {
         self.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_that_stays_behind_is_charged_only_for_its_backlog() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::new(Arc::new(Space::new(folder.path(), 2 * READ_SIZE)));
+        let piece = |n: u8| vec![n; READ_SIZE as usize];
+        assert!(spool.push(&piece(0)));
+        for n in 1..10 {
+            assert!(spool.push(&piece(n)) && !spool.push(b"x"));
+            assert!(spool.pop().unwrap().unwrap() == piece(n - 1));
+        }
     }
 }

@@ -7,6 +7,7 @@ on_every_target!(
     closed_channel_hangs_up_a_terminal,
     lost_connection_hangs_up_a_shells_job,
     lost_connection_ends_stdin,
+    a_search_for_processes_does_not_find_its_own_session,
     logout_does_not_wait_for_background_jobs,
     nohup_daemon_survives_its_command,
     nohup_daemon_survives_a_hang_up,
@@ -85,4 +86,10 @@ fn background_writer_holds_the_output_open(ssh: &Client) {
         ssh.run("{ sleep 6; echo child; } & echo parent").ok(),
         "parent\nchild"
     );
+}
+
+fn a_search_for_processes_does_not_find_its_own_session(ssh: &Client) {
+    let search = format!("pgrep -f '{}'", ssh.marked_sleep());
+    assert_eq!(ssh.run(&search).code, Some(1));
+    assert_eq!(ssh.tty().run(&search).code, Some(1));
 }

@@ -130,3 +130,16 @@ fn unknown_run_as_is_explained() {
     let gateway = setup().set("profiles.dev", "run_as = 'stranger'").start();
     assert_fails_naming(&gateway.client, "stranger");
 }
+
+#[test]
+fn the_start_of_another_containers_id_is_not_a_name() {
+    let id = arq_tests::docker(["inspect", "--format", "{{.Id}}", &Container::shared().name])
+        .run()
+        .ok();
+    let gateway = Setup::on(Container::shared())
+        .profile("dev", &id[..6])
+        .profile("whole", &id[..12])
+        .start();
+    assert_holds(&gateway.client.run("true").arq_failure(), "does not exist");
+    gateway.client.login("whole").run("true").ok();
+}

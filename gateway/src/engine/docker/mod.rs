@@ -13,6 +13,8 @@ use bollard::exec::ResizeExecOptions;
 use super::{Container, Engine, EngineError, Exec, ExecSpec};
 use crate::names::ContainerName;
 
+const SHORT_ID: usize = 12;
+
 pub struct Docker {
     host: Option<String>,
     timeout: Duration,
@@ -112,6 +114,14 @@ impl Engine for Docker {
             .in_time(self.client()?.inspect_container(name, None))
             .await;
         let found = found.map_err(|error| self.explain_for(name, error))?;
+        // The engine also takes any start of an id, so a missing `db` could be someone else's container.
+        let named = found
+            .name
+            .as_deref()
+            .is_some_and(|own| own.trim_start_matches('/') == &**name);
+        if !named && name.len() < SHORT_ID {
+            return Err(EngineError::Missing(name.clone()));
+        }
         let state = found.state.unwrap_or_default();
         if state.paused == Some(true) {
             return Err(EngineError::Paused(name.clone()));

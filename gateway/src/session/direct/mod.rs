@@ -17,7 +17,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::client::{Client, Exit, Input, Request, Requests, WindowSize};
+use super::client::{Client, Exit, Input, Request, Requests, Terminal, WindowSize};
 use super::launch::{Launch, Program};
 use crate::engine::{Container, Engine, ExecSpec, Stream};
 use crate::failure::{Failure, failure};
@@ -201,12 +201,40 @@ fn wrapped(launch: &Launch, mark: &str) -> Result<ExecSpec, Failure> {
     ];
     let mut env = launch.env.clone();
     env.insert("ARQ_WRAPPER".into(), WRAPPER.into());
+    env.insert("ARQ_WORDS".into(), quoted(&words));
+    env.insert(
+        "ARQ_STTY".into(),
+        quoted(
+            &launch
+                .terminal
+                .as_ref()
+                .map(line_editing)
+                .unwrap_or_default(),
+        ),
+    );
     Ok(ExecSpec {
-        argv: argv.map(String::from).into_iter().chain(words).collect(),
+        argv: argv.map(String::from).into(),
         env: env.into_iter().collect(),
         user: launch.run_as.clone(),
         tty: size.is_some(),
     })
+}
+
+fn quoted(words: &[String]) -> String {
+    words
+        .iter()
+        .map(|word| format!("'{}' ", word.replace('\'', r"'\''")))
+        .collect()
+}
+
+/// The two modes (RFC 4254 section 8, RFC 8160) that Backspace needs, as words for `stty`.
+fn line_editing(terminal: &Terminal) -> Vec<String> {
+    let words = terminal.modes.iter().flat_map(|mode| match *mode {
+        (3, erase @ 1..128) => vec!["erase".into(), char::from(erase as u8).into()],
+        (42, 1..) => vec!["iutf8".into()],
+        _ => Vec::new(),
+    });
+    words.collect()
 }
 
 fn refusal(container: &ContainerName, launch: &Launch, opening: Opening) -> Failure {
@@ -220,7 +248,7 @@ fn refusal(container: &ContainerName, launch: &Launch, opening: Opening) -> Fail
         }
         (Opening::Complaint(text), _, Some(user)) if text.contains("unable to find") => {
             failure!(
-                "the container {container} has no user {user}; correct the profile's `run_as`, or give a UID"
+                "the container {container} has no such user or group as {user}; correct the profile's `run_as`, or give a UID"
             )
         }
         (Opening::Note(text) | Opening::Complaint(text), ..) => {

@@ -1,13 +1,14 @@
 # shellcheck shell=sh
 # Runs one session's program in a container, and tells the gateway what Docker's exec cannot.
 #
-# Arguments: MARK WORKDIR SIZE MODE [WORD...]. SIZE is empty without a terminal.
+# Arguments: MARK WORKDIR SIZE MODE. SIZE is empty without a terminal. The program's words come
+# quoted in ARQ_WORDS, where `pgrep -f` does not find them, and terminal settings in ARQ_STTY.
 # A note to the gateway is the byte 0367, MARK, a text and ";". The first gives the process ids or
 # what went wrong. The last gives the exit status, after the program's last byte.
 
-unset ARQ_WRAPPER
-arq_mark=$1 arq_workdir=$2 arq_size=$3 arq_mode=$4
-shift 4
+arq_mark=$1 arq_workdir=$2 arq_size=$3 arq_mode=$4 arq_stty=${ARQ_STTY-}
+eval "set -- ${ARQ_WORDS-}"
+unset ARQ_WRAPPER ARQ_WORDS ARQ_STTY
 
 arq_note() { printf '\367%s%s;' "$arq_mark" "$1"; }
 arq_refuse() { arq_note "!$1"; exit 1; }
@@ -61,6 +62,7 @@ arq_relay() { arq_trap ''; exec cat 3>&- 4>&- 5>&-; }
 if [ -n "$arq_size" ]; then
   # The engine can size a terminal only after the program has started.
   stty columns "${arq_size%x*}" rows "${arq_size#*x}"
+  eval "stty $arq_stty"
   SSH_TTY=$(tty) && export SSH_TTY
   arq_run "$@"
   arq_status=$?
