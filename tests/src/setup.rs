@@ -40,6 +40,11 @@ impl Setup {
             .profile("dev", &container.name)
     }
 
+    /// As [`Self::on`], by the guest transport.
+    pub fn guest_in(container: &Container) -> Self {
+        Self::on(container).set("profiles.dev", "transport = 'guest'")
+    }
+
     /// Puts `KEY = VALUE` into a table ("" is the top level), in place of that key's earlier line.
     pub fn set(mut self, table: &str, line: &str) -> Self {
         let (key, _) = line.split_once('=').expect("a setting is KEY = VALUE");

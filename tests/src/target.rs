@@ -12,6 +12,8 @@ pub enum Kind {
     Sshd,
     /// The gateway, with `transport = "direct"`.
     Direct,
+    /// The gateway, with `transport = "guest"` and `agent_forwarding = true`.
+    Guest,
 }
 
 /// A server that leads to the same container on every connection. It derefs to its client.
@@ -31,11 +33,16 @@ impl Target {
         static SSHD: LazyLock<Target> = LazyLock::new(Target::sshd);
         static DIRECT: LazyLock<Target> =
             LazyLock::new(|| Target::gateway(Setup::on(Container::shared())));
+        static GUEST: LazyLock<Target> = LazyLock::new(|| {
+            let setup = Setup::guest_in(Container::shared());
+            Target::gateway(setup.set("profiles.dev", "agent_forwarding = true"))
+        });
         // Outside the locks, so that each test reports a missing engine, not a poisoned lock.
         Container::shared();
         match kind {
             Kind::Sshd => &SSHD,
             Kind::Direct => &DIRECT,
+            Kind::Guest => &GUEST,
         }
     }
 

@@ -13,7 +13,7 @@ const DIRECT: &[(&str, &str)] = &[
 
 pub fn reason(kind: Kind, claim: &str) -> Option<&'static str> {
     let exceptions = match kind {
-        Kind::Sshd => &[],
+        Kind::Sshd | Kind::Guest => &[],
         Kind::Direct => DIRECT,
     };
     exceptions
