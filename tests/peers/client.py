@@ -62,5 +62,23 @@ async def exec_twice():
         print((await process.wait()).stdout, end="")
 
 
-actions = {"signal": signal, "sign-with": sign_with, "exec-twice": exec_twice}
+async def ask_socket(path, request):
+    """Sends a request to a Unix socket on the server's side; prints the answer, or the refusal."""
+    async with connect(key_file) as connection:
+        try:
+            reader, writer = await connection.open_unix_connection(path, encoding="utf-8")
+        except asyncssh.ChannelOpenError:
+            print("refused")
+            return
+        writer.write(request)
+        writer.write_eof()
+        print(await reader.read())
+
+
+actions = {
+    "signal": signal,
+    "sign-with": sign_with,
+    "exec-twice": exec_twice,
+    "ask-socket": ask_socket,
+}
 asyncio.run(actions[action](*arguments))

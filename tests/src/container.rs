@@ -25,25 +25,35 @@ pub(crate) fn engine_host() -> &'static str {
     &HOST
 }
 
-fn image() -> &'static str {
-    static IMAGE: LazyLock<Result<String, String>> = LazyLock::new(|| {
-        let engine = Cmd::new("sh").args(["-c", "docker version"]).run();
-        if engine.code != Some(0) {
-            return Err(format!(
-                "this test needs a Docker engine, and none answers. Start one, or run \
-                 `scripts/test.sh --no-docker`.\n{}",
-                engine.stderr
-            ));
-        }
-        let build = Cmd::new(source("image/build.sh"))
-            .deadline(Duration::from_secs(1200))
-            .run();
-        match build.code {
-            Some(0) => Ok(build.text()),
-            _ => Err(format!("cannot build the test image: {build:?}")),
-        }
-    });
-    IMAGE
+type Image = LazyLock<Result<String, String>>;
+
+static DEBIAN: Image = LazyLock::new(|| build("debian"));
+static BUSYBOX: Image = LazyLock::new(|| build("busybox"));
+
+/// The engine turns IPv6 off in a container that has no address of that family.
+pub(crate) const IPV6_LOOPBACK: &str = "--sysctl=net.ipv6.conf.lo.disable_ipv6=0";
+
+fn build(image: &str) -> Result<String, String> {
+    let engine = Cmd::new("sh").args(["-c", "docker version"]).run();
+    if engine.code != Some(0) {
+        return Err(format!(
+            "this test needs a Docker engine, and none answers. Start one, or run \
+             `scripts/test.sh --no-docker`.\n{}",
+            engine.stderr
+        ));
+    }
+    let build = Cmd::new(source("image/build.sh"))
+        .arg(image)
+        .deadline(Duration::from_secs(1200))
+        .run();
+    match build.code {
+        Some(0) => Ok(build.text()),
+        _ => Err(format!("cannot build the test image: {build:?}")),
+    }
+}
+
+fn name_of(image: &'static Image) -> &'static str {
+    image
         .as_deref()
         .unwrap_or_else(|problem| panic!("{problem}"))
 }
@@ -56,8 +66,9 @@ pub struct Container {
 impl Container {
     /// The one container for all tests that leave it running and keep to their own files.
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Container> = LazyLock::new(Container::start);
-        image();
+        static SHARED: LazyLock<Container> =
+            LazyLock::new(|| Container::start_with(&["--network", "none", IPV6_LOOPBACK]));
+        name_of(&DEBIAN);
         &SHARED
     }
 
@@ -73,15 +84,26 @@ impl Container {
         container
     }
 
+    /// Starts a container with no network, of an image that holds nothing but busybox.
+    pub fn busybox() -> Self {
+        let container = Self::absent();
+        container.create_from(&BUSYBOX, &["--network", "none"]);
+        container
+    }
+
     /// Only a name, until [`Self::create`].
     pub fn absent() -> Self {
-        image();
+        name_of(&DEBIAN);
         Self {
             name: format!("arq-test-{}-{}", RUN.id, unique()),
         }
     }
 
     pub fn create(&self, options: &[&str]) {
+        self.create_from(&DEBIAN, options);
+    }
+
+    fn create_from(&self, image: &'static Image, options: &[&str]) {
         docker([
             "run",
             "--detach",
@@ -92,7 +114,7 @@ impl Container {
             &self.name,
         ])
         .args(options)
-        .arg(image())
+        .arg(name_of(image))
         .run()
         .ok();
     }

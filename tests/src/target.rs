@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::LazyLock;
 
+use crate::container::IPV6_LOOPBACK;
 use crate::{Client, Container, Gateway, Key, Login, Setup, docker, eventually, unique};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +53,7 @@ impl Target {
 
     fn sshd() -> Self {
         let key = Key::ed25519();
-        let container = Container::start_with(&["--publish", "127.0.0.1::22"]);
+        let container = Container::start_with(&["--publish", "127.0.0.1::22", IPV6_LOOPBACK]);
         let host_key = container
             .exec("/usr/local/sbin/start-sshd")
             .feed(key.public())

@@ -2,13 +2,70 @@
 
 use arq_tests::Kind;
 
-const DIRECT: &[(&str, &str)] = &[
+const DIRECT: &[(&str, &[&str])] = &[
     (
-        "death_by_signal_arrives_as_a_signal",
-        "the engine reports it as status 128+N",
+        "the engine reports a signal as status 128+N",
+        &[
+            "death_by_signal_arrives_as_a_signal",
+            "fatal_signal_is_reported_by_name",
+        ],
     ),
-    ("scp_copies_a_file_both_ways", "no subsystems"),
-    ("tunnel_reaches_the_containers_loopback", "no forwarding"),
+    (
+        "the engine takes commands as JSON text",
+        &["command_need_not_be_utf8"],
+    ),
+    (
+        "a wrapper leads the session",
+        &["command_leads_its_own_session"],
+    ),
+    (
+        "only a few modes are applied",
+        &["terminal_has_the_clients_modes"],
+    ),
+    (
+        "no subsystems",
+        &[
+            "scp_copies_a_file_both_ways",
+            "sftp_runs_as_the_user_where_commands_start",
+            "sftp_ends_with_an_exit_status",
+            "sftp_names_are_raw_bytes",
+            "sftp_answers_pipelined_requests",
+            "sftp_honours_open_flags_and_large_offsets",
+            "sftp_sets_attributes",
+            "sftp_tells_file_types_apart",
+            "sftp_lists_a_large_folder_whole",
+            "sftp_errors_name_their_cause_and_spare_the_session",
+            "sftp_reports_a_failed_write",
+            "sftp_announces_opensshs_extensions",
+            "sftp_replaces_a_file_only_by_posix_rename",
+            "sftp_makes_and_changes_links",
+            "sftp_describes_the_file_system",
+            "sftp_serves_the_limits_that_it_states",
+            "sftp_expands_a_tilde",
+            "sftp_copies_data_on_the_server",
+            "sftp_client_runs_a_batch",
+        ],
+    ),
+    (
+        "no forwarding",
+        &[
+            "tunnel_reaches_the_containers_loopback",
+            "tunnel_carries_bulk_data_and_a_half_close",
+            "tunnel_to_localhost_tries_both_address_families",
+            "tunnel_to_a_closed_port_fails_and_spares_the_connection",
+            "local_forward_carries_many_streams_at_once",
+            "local_forward_reaches_a_unix_socket",
+            "dynamic_forward_resolves_names_in_the_container",
+            "remote_forward_to_port_zero_names_its_port",
+            "remote_forward_binds_only_loopback",
+            "remote_forward_to_a_busy_port_is_refused",
+            "remote_forward_is_freed_when_cancelled",
+            "remote_forward_is_freed_on_disconnect",
+            "remote_forward_listens_on_a_private_unix_socket",
+            "forwarded_agent_signs",
+            "forwarded_agent_is_private_and_ends_with_its_connection",
+        ],
+    ),
 ];
 
 pub fn reason(kind: Kind, claim: &str) -> Option<&'static str> {
@@ -18,6 +75,6 @@ pub fn reason(kind: Kind, claim: &str) -> Option<&'static str> {
     };
     exceptions
         .iter()
-        .find(|(name, _)| *name == claim)
-        .map(|(_, reason)| *reason)
+        .find(|(_, claims)| claims.contains(&claim))
+        .map(|(reason, _)| *reason)
 }

@@ -30,6 +30,8 @@ mod files;
 mod flow;
 mod forwarding;
 mod lifetime;
+mod processes;
+mod sftp;
 mod signals;
 mod terminal;
 

@@ -4,6 +4,7 @@ mod commands;
 mod connections;
 mod direct;
 mod failures;
+mod guest;
 mod logs;
 mod memory;
 mod profiles;
