@@ -16,7 +16,7 @@ clean_up() {
     docker ps -aq --filter "$label" | xargs -r docker rm -fv
     docker volume ls -q --filter "$label" | xargs -r docker volume rm
     docker network ls -q --filter "$label" | xargs -r docker network rm
-    docker images --format '{{.Repository}}' "${COMPOSE_PROJECT_NAME}[-_]*" | xargs -r docker rmi --no-prune
+    docker images --format '{{.Repository}}' | sed -n "/^${COMPOSE_PROJECT_NAME}[-_]/p" | xargs -r docker rmi --no-prune
     rm -rf "$scratch"
 } >/dev/null
 trap clean_up EXIT

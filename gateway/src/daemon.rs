@@ -13,17 +13,30 @@ use crate::access::fingerprint;
 use crate::config::{Config, EngineKind, LiveConfig};
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
+use crate::link::Installer;
 use crate::session::Sessions;
 use crate::ssh;
 use crate::state::StateDir;
 
-pub fn engine(config: &Config) -> Arc<dyn Engine> {
+fn engine(config: &Config) -> Arc<dyn Engine> {
     match config.engine.kind {
         EngineKind::Docker => Arc::new(Docker::new(
             config.engine.host.clone(),
             config.limits.engine_timeout.0,
         )),
     }
+}
+
+pub fn installer(config: &Config, state: &StateDir) -> anyhow::Result<Installer> {
+    Ok(Installer {
+        engine: engine(config),
+        instance: config
+            .instance
+            .clone()
+            .map_or_else(|| state.instance(), Ok)?,
+        engine_timeout: config.limits.engine_timeout.0,
+        guest_timeout: config.limits.guest_timeout.0,
+    })
 }
 
 pub async fn serve(path: &Path) -> anyhow::Result<()> {
@@ -45,12 +58,9 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     })?;
 
     let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
-    let engine = engine(&config);
-    let sessions = Sessions::new(
-        engine.clone(),
-        config.limits.engine_timeout.0,
-        tasks.clone(),
-    );
+    let installer = installer(&config, &state)?;
+    let engine = installer.engine.clone();
+    let sessions = Sessions::new(installer, tasks.clone());
     let key = fingerprint(host_key.public_key().key_data());
     let server = ssh::Server::new(
         live.clone(),

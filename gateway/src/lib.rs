@@ -1,6 +1,6 @@
 //! An SSH server that bridges each channel into a container.
 //!
-//! Imports point one way: `cli -> daemon -> ssh -> session -> engine`.
+//! Imports point one way: `cli -> daemon -> ssh -> session -> link -> engine`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -12,8 +12,10 @@ mod access;
 mod cli;
 mod config;
 mod daemon;
+mod digest;
 mod engine;
 mod failure;
+mod link;
 mod lock;
 mod logging;
 mod names;

@@ -10,6 +10,8 @@ use russh::keys::ssh_key::LineEnding;
 use russh::keys::{Algorithm, PrivateKey};
 use tempfile::NamedTempFile;
 
+use crate::names::Instance;
+
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone)]
@@ -39,6 +41,16 @@ impl StateDir {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// The name that this gateway gives its objects, unless the config names one.
+    pub fn instance(&self) -> anyhow::Result<Instance> {
+        let path = self.0.join("instance");
+        let name = read_or_create(&path, || Ok(format!("{:08x}\n", rand::random::<u32>())));
+        let name = name.with_context(|| format!("cannot read or make {}", path.display()))?;
+        name.trim()
+            .parse()
+            .map_err(|why| anyhow::anyhow!("{}: {why}", path.display()))
     }
 
     /// The host key, made on first use. A damaged one is never replaced: clients have pinned it.

@@ -1,5 +1,9 @@
 //! What a key or certificate lets a connection do.
 
+use arq_wire::Address;
+
+use crate::pattern;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Restrictions {
     pub command: Option<String>,
@@ -36,6 +40,10 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    fn has(&self, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port)
+    }
+
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host
@@ -50,5 +58,30 @@ impl Endpoint {
             host: host.to_ascii_lowercase(),
             port,
         })
+    }
+}
+
+impl Restrictions {
+    /// As with sshd, `permitopen` compares the host as it is written, and allows no Unix socket.
+    pub fn may_open(&self, address: &Address) -> bool {
+        let allows = |allowed: &Endpoint| match address {
+            Address::Tcp { host, port } => {
+                (allowed.host == "*" || allowed.host.eq_ignore_ascii_case(host))
+                    && allowed.has(*port)
+            }
+            Address::Unix { .. } => false,
+        };
+        self.port_forwarding && (self.permit_open.is_empty() || self.permit_open.iter().any(allows))
+    }
+
+    pub fn may_listen(&self, address: &Address) -> bool {
+        let allows = |allowed: &Endpoint| match address {
+            Address::Tcp { host, port } => {
+                pattern::matches(&allowed.host, &host.to_ascii_lowercase()) && allowed.has(*port)
+            }
+            Address::Unix { .. } => false,
+        };
+        self.port_forwarding
+            && (self.permit_listen.is_empty() || self.permit_listen.iter().any(allows))
     }
 }

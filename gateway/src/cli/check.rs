@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 use crate::access::{KeyFiles, fingerprint};
 use crate::config::{Config, Transport};
 use crate::daemon;
+use crate::link::Installer;
 use crate::session::Sessions;
 use crate::state::StateDir;
 
@@ -38,13 +39,18 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
     let loaded = Config::load(path);
     report.add("config", loaded.as_ref().map(|_| path.display()));
     if let Ok(config) = loaded {
-        let host_key = StateDir::open(&config.state_dir).and_then(|state| state.host_key());
+        let state = StateDir::open(&config.state_dir)
+            .and_then(|state| Ok((state.host_key()?, daemon::installer(&config, &state)?)));
         report.add(
             "host key",
-            host_key.map(|key| fingerprint(key.public_key().key_data())),
+            state
+                .as_ref()
+                .map(|(key, _)| fingerprint(key.public_key().key_data())),
         );
         check_users(&config, &mut report);
-        check_profiles(&config, &mut report).await;
+        if let Ok((_, installer)) = state {
+            check_profiles(&config, installer, &mut report).await;
+        }
     }
     ensure!(
         report.failures == 0,
@@ -87,31 +93,38 @@ fn check_users(config: &Config, report: &mut Report) {
     }
 }
 
-async fn check_profiles(config: &Config, report: &mut Report) {
+async fn check_profiles(config: &Config, installer: Installer, report: &mut Report) {
     if config.profiles.is_empty() {
         report.add(
             "profiles",
             Err::<&str, _>("there are none; add a [profiles.NAME] table"),
         );
     }
-    let engine = daemon::engine(config);
-    let found = engine.describe().await;
+    let found = installer.engine.describe().await;
     report.add("engine", found.as_ref());
     if found.is_err() {
         return;
     }
-    let sessions = Sessions::new(engine, config.limits.engine_timeout.0, TaskTracker::new());
+    let sessions = Sessions::new(installer, TaskTracker::new());
     for (name, profile) in &config.profiles {
         let outcome = sessions.rehearse(profile).await;
-        report.add(
-            format!("profile {name}"),
-            outcome.map(|()| format!("sessions start in {}", profile.container)),
-        );
-        if profile.transport == Transport::Auto && (profile.forwarding || profile.agent_forwarding)
-        {
-            report.warn(format!(
-                "profile {name}: the direct transport has no SFTP and no forwarding"
-            ));
+        let transport = |no_guest: &Option<String>| {
+            if no_guest.is_some() {
+                "direct"
+            } else {
+                "guest"
+            }
+        };
+        let words = outcome.as_ref().map(|no_guest| {
+            format!(
+                "sessions start in {}, on the {} transport",
+                profile.container,
+                transport(no_guest)
+            )
+        });
+        report.add(format!("profile {name}"), words);
+        if let (Ok(Some(reason)), Transport::Auto) = (outcome, profile.transport) {
+            report.warn(format!("profile {name}: {reason}; without it there is no SFTP, scp, forwarding or exit signal"));
         }
     }
 }

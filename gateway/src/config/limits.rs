@@ -20,6 +20,7 @@ pub struct Limits {
     pub keepalive_count: NonZeroUsize,
     pub shutdown_timeout: Period,
     pub engine_timeout: Period,
+    pub guest_timeout: Period,
 }
 
 impl Default for Limits {
@@ -37,6 +38,7 @@ impl Default for Limits {
             keepalive_count: count(4),
             shutdown_timeout: seconds(5),
             engine_timeout: seconds(30),
+            guest_timeout: seconds(30),
         }
     }
 }

@@ -44,6 +44,7 @@ pub enum Transport {
     #[default]
     Auto,
     Direct,
+    Guest,
 }
 
 impl Profile {

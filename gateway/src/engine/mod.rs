@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, failure};
 use crate::names::{ContainerName, RunAs};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -51,6 +51,15 @@ pub struct Container {
     pub variables: Vec<String>,
 }
 
+impl Container {
+    /// Recognises, in what an exec printed, that the container does not know `user`.
+    pub fn unknown_user(&self, user: &RunAs, printed: &str) -> Option<Failure> {
+        printed.contains("unable to find").then(|| {
+            failure!("the container {self} has no such user or group as {user}; correct the profile's `run_as`, or give a UID")
+        })
+    }
+}
+
 impl std::fmt::Display for Container {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.name.fmt(f)
@@ -66,11 +75,13 @@ pub struct ExecSpec {
     pub tty: bool,
 }
 
+pub type Frames = BoxStream<'static, Result<(Stream, Bytes), EngineError>>;
+
 pub struct Exec {
     pub id: String,
     /// `shutdown` ends the process's input; dropping does not.
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub output: BoxStream<'static, Result<(Stream, Bytes), EngineError>>,
+    pub output: Frames,
 }
 
 /// Every call ends within a deadline, but for reading and writing an [`Exec`].

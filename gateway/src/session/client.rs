@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::engine::Stream;
 use crate::failure::Failure;
+pub use arq_wire::{Terminal, WindowSize};
 
 pub struct Client {
     pub input: Box<dyn Input>,
@@ -20,7 +21,7 @@ pub struct Client {
 
 #[async_trait]
 pub trait Input: Send {
-    /// `None` is the client's EOF. Cancelling the call loses nothing.
+    /// `None` is the client's EOF; a client that leaves without one is an error. Cancelling the call loses nothing.
     async fn read(&mut self) -> Result<Option<Bytes>, Failure>;
 }
 
@@ -28,22 +29,10 @@ pub trait Input: Send {
 pub trait Output: Send + Sync {
     /// Waits for the client's window. Once the client is gone it returns at once.
     async fn write(&self, stream: Stream, data: Bytes);
-}
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct WindowSize {
-    pub columns: u16,
-    pub rows: u16,
-    pub width: u16,
-    pub height: u16,
-}
-
-#[derive(Debug, Clone)]
-pub struct Terminal {
-    pub term: String,
-    pub size: WindowSize,
-    /// Opcodes and values of RFC 4254 section 8.
-    pub modes: Vec<(u8, u32)>,
+    /// Sends EOF, which only a tunnel may do early: OpenSSH answers it with a close, and russh
+    /// then sends no exit status.
+    async fn end(&self);
 }
 
 /// What a client may ask of a running program.
@@ -74,6 +63,10 @@ impl Requests {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Exit {
     Status(u32),
+    Signal {
+        name: String,
+        core_dumped: bool,
+    },
     /// The client left first.
     Abandoned,
 }

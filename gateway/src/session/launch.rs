@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use super::client::Terminal;
+use arq_wire::{Program, Terminal};
+
 use crate::access::{Destination, Permit};
 use crate::failure::{Failure, failure};
 use crate::names::RunAs;
+
+/// As with sshd, this forced command means the built-in SFTP server.
+const INTERNAL_SFTP: &str = "internal-sftp";
 
 /// What the client asked a channel to start.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Wanted {
     Shell,
     Exec(Vec<u8>),
-    Subsystem(String),
+    Sftp,
 }
 
 /// No `Debug`: `env` may hold secrets.
@@ -24,15 +28,6 @@ pub struct Start {
     pub env: BTreeMap<String, String>,
     pub peer: SocketAddr,
     pub local: SocketAddr,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Program {
-    LoginShell,
-    /// Given whole to the user's shell with `-c`.
-    ShellCommand(Vec<u8>),
-    /// The profile's `command`.
-    Argv(Vec<String>),
 }
 
 /// No `Debug`: `env` may hold secrets.
@@ -93,15 +88,17 @@ impl Launch {
                 let original = match wanted {
                     Wanted::Shell => None,
                     Wanted::Exec(command) => Some(String::from_utf8_lossy(&command).into_owned()),
-                    Wanted::Subsystem(name) => Some(name),
+                    Wanted::Sftp => Some(INTERNAL_SFTP.into()),
                 };
                 env.extend(original.map(|command| ("SSH_ORIGINAL_COMMAND".into(), command)));
-                Program::ShellCommand(forced.clone().into_bytes())
+                if forced == INTERNAL_SFTP {
+                    Program::Sftp
+                } else {
+                    Program::ShellCommand(forced.clone().into_bytes())
+                }
             }
             (None, Wanted::Exec(command), _) => Program::ShellCommand(command),
-            (None, Wanted::Subsystem(name), _) => {
-                return Err(failure!("there is no subsystem {name:.64}"));
-            }
+            (None, Wanted::Sftp, _) => Program::Sftp,
             (None, Wanted::Shell, Some(command)) if terminal.is_some() => {
                 check_required(to, &env, inherited)?;
                 Program::Argv([&command[..], &profile.bypass_args].concat())
@@ -115,6 +112,16 @@ impl Launch {
             workdir: profile.workdir.clone(),
             run_as: profile.run_as.clone(),
         })
+    }
+
+    pub fn no_program(&self, place: &str) -> Failure {
+        match &self.program {
+            Program::Argv(argv) => failure!(
+                "the program {} is not in {place}; install it, or correct the profile's `command`",
+                argv[0]
+            ),
+            _ => failure!("there is no shell in {place}; add `sh` to its image"),
+        }
     }
 
     pub fn bad_workdir(&self, place: &str) -> Failure {

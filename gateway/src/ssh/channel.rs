@@ -1,11 +1,12 @@
 //! The two ends of a channel: what the handler keeps, and what the channel's task owns.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use russh::server::Msg;
-use russh::{Channel, ChannelWriteHalf};
+use russh::server::{Handle, Msg};
+use russh::{Channel, ChannelWriteHalf, Sig};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -18,10 +19,11 @@ const WAITING_SIGNALS: usize = 16;
 
 /// The handler's end. Dropping it tells the task that the client is gone.
 pub struct Route {
+    /// First, so that a task that finds its input cut off already knows why.
+    gone: DropGuard,
     pub feed: Feed,
     pub sizes: watch::Sender<WindowSize>,
     pub signals: mpsc::Sender<&'static str>,
-    gone: DropGuard,
 }
 
 impl Route {
@@ -34,38 +36,61 @@ impl Route {
 /// Writes to the client. Unlike `Handle::data`, it waits only for its own channel's window.
 pub struct Writer {
     half: ChannelWriteHalf<Msg>,
+    handle: Handle,
+    ended: AtomicBool,
     gone: CancellationToken,
 }
 
-pub fn split(channel: Channel<Msg>, (feed, inbox): (Feed, Inbox)) -> (Route, Client, Arc<Writer>) {
-    // With its read half dropped, russh delivers through the handler alone.
-    let (_, half) = channel.split();
+/// The task's end, before it has the channel to write to.
+pub struct TaskEnd {
+    inbox: Inbox,
+    requests: Requests,
+    gone: CancellationToken,
+}
+
+pub fn ends((feed, inbox): (Feed, Inbox)) -> (Route, TaskEnd) {
     let gone = CancellationToken::new();
     let (sizes, size_changes) = watch::channel(WindowSize::default());
     let (signals, waiting_signals) = mpsc::channel(WAITING_SIGNALS);
-    let writer = Arc::new(Writer {
-        half,
-        gone: gone.clone(),
-    });
-    let client = Client {
-        input: Box::new(inbox),
-        output: writer.clone(),
-        requests: Requests {
-            sizes: size_changes,
-            signals: waiting_signals,
-        },
-        gone: gone.clone(),
+    let route = Route {
+        gone: gone.clone().drop_guard(),
+        feed,
+        sizes,
+        signals,
     };
     (
-        Route {
-            feed,
-            sizes,
-            signals,
-            gone: gone.drop_guard(),
+        route,
+        TaskEnd {
+            inbox,
+            requests: Requests {
+                sizes: size_changes,
+                signals: waiting_signals,
+            },
+            gone,
         },
-        client,
-        writer,
     )
+}
+
+impl TaskEnd {
+    pub fn attach(self, channel: Channel<Msg>, handle: Handle) -> (Client, Arc<Writer>) {
+        // With its read half dropped, russh delivers through the handler alone.
+        let (_, half) = channel.split();
+        let writer = Arc::new(Writer {
+            half,
+            handle,
+            ended: AtomicBool::new(false),
+            gone: self.gone.clone(),
+        });
+        (
+            Client {
+                input: Box::new(self.inbox),
+                output: writer.clone(),
+                requests: self.requests,
+                gone: self.gone,
+            },
+            writer,
+        )
+    }
 }
 
 #[async_trait]
@@ -82,6 +107,12 @@ impl Output for Writer {
             self.gone.cancel();
         }
     }
+
+    async fn end(&self) {
+        if !self.ended.swap(true, Ordering::Relaxed) {
+            let _ = self.half.eof().await;
+        }
+    }
 }
 
 impl Writer {
@@ -90,6 +121,20 @@ impl Writer {
         let status = match outcome {
             Ok(Exit::Status(status)) => Some(status),
             Ok(Exit::Abandoned) => None,
+            Ok(Exit::Signal { name, core_dumped }) => {
+                let (message, language) = Default::default();
+                let _ = self
+                    .handle
+                    .exit_signal_request(
+                        self.half.id(),
+                        Sig::Custom(name),
+                        core_dumped,
+                        message,
+                        language,
+                    )
+                    .await;
+                None
+            }
             Err(failure) => {
                 tracing::warn!(cause = failure.to_string(), "session failed");
                 let line_end = if terminal { "\r\n" } else { "\n" };
@@ -102,7 +147,11 @@ impl Writer {
         if let Some(status) = status {
             let _ = self.half.exit_status(status).await;
         }
-        let _ = self.half.eof().await;
+        self.end().await;
+        self.close().await;
+    }
+
+    pub async fn close(&self) {
         // First, so that a client that has seen the close finds its place under `max_channels` free.
         self.gone.cancel();
         let _ = self.half.close().await;

@@ -1,43 +1,33 @@
 //! russh's callbacks, named after the requests of RFC 4252 and RFC 4254. They only route.
 //!
-//! A callback that waits stops the whole connection, so none waits on the engine. Each channel
+//! A callback that waits stops the whole connection, so none waits on the engine, but for the
+//! request to listen, which russh cannot answer later. Each channel
 //! request is answered here, and a later failure goes out as stderr and an exit status.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use arq_wire::Address;
 use russh::keys::Certificate;
 use russh::server::{Auth, ChannelOpenHandle, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, ChannelOpenFailure, Error, Pty, Sig};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use super::Server;
-use super::channel::{self, Route, Writer};
+use super::channel::{self, Route, TaskEnd};
+use super::forwards::Forwards;
 use super::inbox::{self, Held};
 use super::login::Login;
 use super::pacing::Pacing;
-use crate::access::{self, Destination};
-use crate::failure::Failure;
-use crate::names::VariableName;
-use crate::session::{Client, Start, Terminal, Wanted, WindowSize};
+use super::setup::Setup;
+use crate::session::{Terminal, Wanted, WindowSize};
 
-const MAX_VARIABLES: usize = 128;
-const MAX_VARIABLE_BYTES: usize = 64 << 10;
-const MAX_TERM: usize = 128;
 const SIGNALS: [&str; 13] = [
     "ABRT", "ALRM", "FPE", "HUP", "ILL", "INT", "KILL", "PIPE", "QUIT", "SEGV", "TERM", "USR1",
     "USR2",
 ];
-
-/// A session channel that has not started its program yet.
-struct Setup {
-    client: Client,
-    writer: Arc<Writer>,
-    destination: Result<Destination, Failure>,
-    terminal: Option<Terminal>,
-    env: BTreeMap<String, String>,
-}
 
 pub struct Handler {
     server: Arc<Server>,
@@ -48,6 +38,9 @@ pub struct Handler {
     setups: HashMap<ChannelId, Setup>,
     held: Held,
     pacing: Pacing,
+    /// Set at login.
+    forwards: Option<Arc<Forwards>>,
+    _closing: Option<DropGuard>,
 }
 
 impl Handler {
@@ -62,50 +55,77 @@ impl Handler {
             setups,
             held,
             pacing,
+            forwards: None,
+            _closing: None,
         }
+    }
+
+    fn forwards(&self) -> Result<&Arc<Forwards>, Error> {
+        self.forwards.as_ref().ok_or(Error::NotAuthenticated)
+    }
+
+    fn route(&mut self, id: ChannelId) -> TaskEnd {
+        let (route, end) =
+            channel::ends(inbox::inbox(self.held.clone(), self.server.spool.clone()));
+        self.routes.insert(id, route);
+        end
+    }
+
+    fn is_full(&mut self) -> bool {
+        self.routes.retain(|_, route| !route.is_closed());
+        let full = self.routes.len() >= self.server.limits.max_channels.get();
+        if full {
+            tracing::warn!(
+                limit = "max_channels",
+                "channel refused: a limit is reached"
+            );
+        }
+        full
     }
 
     /// False if the channel has started a program already.
     fn start(&mut self, id: ChannelId, wanted: Wanted) -> bool {
-        let (Some(identity), Some(setup)) =
-            (self.login.identity().cloned(), self.setups.remove(&id))
-        else {
+        let (Some(forwards), Some(setup)) = (self.forwards.clone(), self.setups.remove(&id)) else {
             return false;
         };
-        let Setup {
-            client,
-            writer,
-            destination,
-            terminal,
-            env,
-        } = setup;
-        let has_terminal = terminal.is_some();
-        let request = match wanted {
-            Wanted::Shell => "shell",
-            Wanted::Exec(_) => "exec",
-            Wanted::Subsystem(_) => "subsystem",
-        };
-        // Never the command, which may hold a secret.
-        tracing::info!(channel = %id, request, terminal = has_terminal, "session started");
-        let start = Start {
-            wanted,
-            terminal,
-            env,
-            peer: self.peer,
-            local: self.local,
-        };
-        let server = self.server.clone();
-        let serving = async move {
-            let outcome = async {
-                server
-                    .sessions
-                    .run(&identity.permit, &destination?, start, client)
-                    .await
-            };
-            writer.finish(outcome.await, has_terminal).await;
-        };
+        let serving = setup.serve(self.server.clone(), forwards, wanted, self.peer, self.local);
         self.server.tasks.spawn(serving.in_current_span());
         true
+    }
+
+    async fn open_tunnel(
+        &mut self,
+        channel: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        address: Option<Address>,
+    ) -> Result<(), Error> {
+        match address {
+            None => reply.reject(ChannelOpenFailure::ConnectFailed).await,
+            Some(_) if self.is_full() => reply.reject(ChannelOpenFailure::ResourceShortage).await,
+            Some(address) => {
+                let end = self.route(channel.id());
+                self.server.tasks.spawn(
+                    self.forwards()?
+                        .clone()
+                        .connect(address, channel, end, reply)
+                        .in_current_span(),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn tcp(host: &str, port: u32) -> Option<Address> {
+    Some(Address::Tcp {
+        host: host.to_owned(),
+        port: port.try_into().ok()?,
+    })
+}
+
+fn unix(path: &str) -> Address {
+    Address::Unix {
+        path: path.to_owned(),
     }
 }
 
@@ -161,42 +181,122 @@ impl russh::server::Handler for Handler {
         Ok(self.login.proved_certificate(login, certificate).await)
     }
 
+    async fn auth_succeeded(&mut self, session: &mut Session) -> Result<(), Error> {
+        let identity = self.login.identity().ok_or(Error::NotAuthenticated)?;
+        let closed = CancellationToken::new();
+        self.forwards = Some(Forwards::new(
+            self.server.clone(),
+            identity.clone(),
+            session.handle(),
+            closed.clone(),
+        ));
+        self._closing = Some(closed.drop_guard());
+        Ok(())
+    }
+
     async fn channel_open_session(
         &mut self,
         channel: Channel<Msg>,
         reply: ChannelOpenHandle,
-        _: &mut Session,
+        session: &mut Session,
     ) -> Result<(), Error> {
-        let identity = self.login.identity().ok_or(Error::NotAuthenticated)?;
-        self.routes.retain(|_, route| !route.is_closed());
-        if self.routes.len() >= self.server.limits.max_channels.get() {
-            tracing::warn!(
-                limit = "max_channels",
-                "channel refused: a limit is reached"
-            );
+        let identity = self
+            .login
+            .identity()
+            .ok_or(Error::NotAuthenticated)?
+            .clone();
+        if self.is_full() {
             reply.reject(ChannelOpenFailure::ResourceShortage).await;
             return Ok(());
         }
         let id = channel.id();
-        let destination =
-            access::destination(&self.server.config.get(), &identity.permit, &identity.login);
-        let (route, client, writer) = channel::split(
-            channel,
-            inbox::inbox(self.held.clone(), self.server.spool.clone()),
-        );
-        self.routes.insert(id, route);
+        let (client, writer) = self.route(id).attach(channel, session.handle());
         self.setups.insert(
             id,
-            Setup {
-                client,
-                writer,
-                destination,
-                terminal: None,
-                env: BTreeMap::new(),
-            },
+            Setup::new(&self.server.config.get(), identity, client, writer),
         );
         reply.accept().await;
         Ok(())
+    }
+
+    async fn channel_open_direct_tcpip(
+        &mut self,
+        channel: Channel<Msg>,
+        host: &str,
+        port: u32,
+        _: &str,
+        _: u32,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Error> {
+        self.open_tunnel(channel, reply, tcp(host, port)).await
+    }
+
+    async fn channel_open_direct_streamlocal(
+        &mut self,
+        channel: Channel<Msg>,
+        path: &str,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Error> {
+        self.open_tunnel(channel, reply, Some(unix(path))).await
+    }
+
+    async fn channel_open_confirmation(
+        &mut self,
+        id: ChannelId,
+        _: u32,
+        _: u32,
+        _: &mut Session,
+    ) -> Result<(), Error> {
+        self.routes.retain(|_, route| !route.is_closed());
+        let end = self.route(id);
+        self.forwards()?.confirmed(id, end);
+        Ok(())
+    }
+
+    async fn tcpip_forward(
+        &mut self,
+        host: &str,
+        port: &mut u32,
+        _: &mut Session,
+    ) -> Result<bool, Error> {
+        let Some(address) = tcp(host, *port) else {
+            return Ok(false);
+        };
+        let Some(Address::Tcp { port: bound, .. }) = self.forwards()?.listen(address).await else {
+            return Ok(false);
+        };
+        *port = bound.into();
+        Ok(true)
+    }
+
+    async fn cancel_tcpip_forward(
+        &mut self,
+        host: &str,
+        port: u32,
+        _: &mut Session,
+    ) -> Result<bool, Error> {
+        let Some(address) = tcp(host, port) else {
+            return Ok(false);
+        };
+        Ok(self.forwards()?.cancel(&address).await)
+    }
+
+    async fn streamlocal_forward(&mut self, path: &str, _: &mut Session) -> Result<bool, Error> {
+        Ok(self.forwards()?.listen(unix(path)).await.is_some())
+    }
+
+    async fn cancel_streamlocal_forward(
+        &mut self,
+        path: &str,
+        _: &mut Session,
+    ) -> Result<bool, Error> {
+        Ok(self.forwards()?.cancel(&unix(path)).await)
+    }
+
+    async fn agent_request(&mut self, id: ChannelId, _: &mut Session) -> Result<bool, Error> {
+        Ok(self.setups.get_mut(&id).is_some_and(Setup::forward_agent))
     }
 
     async fn pty_request(
@@ -210,29 +310,23 @@ impl russh::server::Handler for Handler {
         modes: &[(Pty, u32)],
         session: &mut Session,
     ) -> Result<(), Error> {
-        let permitted = self
-            .login
-            .identity()
-            .is_some_and(|identity| identity.permit.restrictions().pty);
-        let valid = term.len() <= MAX_TERM && !term.contains('\0');
-        let setup = self
-            .setups
-            .get_mut(&id)
-            .filter(|setup| permitted && valid && setup.terminal.is_none());
-        let granted = setup.is_some();
-        if let Some(setup) = setup {
-            setup.terminal = Some(Terminal {
-                term: term.to_owned(),
-                size: window_size(columns, rows, width, height),
-                // russh leaves an end marker in the place of each mode that it does not know.
-                modes: modes
-                    .iter()
-                    .filter(|(mode, _)| *mode != Pty::TTY_OP_END)
-                    .map(|&(mode, value)| (mode as u8, value))
-                    .collect(),
-            });
-        }
-        answer(session, id, granted)
+        // russh leaves an end marker in the place of each mode that it does not know.
+        let modes = modes
+            .iter()
+            .filter(|(mode, _)| *mode != Pty::TTY_OP_END)
+            .map(|&(mode, value)| (mode as u8, value));
+        let terminal = Terminal {
+            term: term.to_owned(),
+            size: window_size(columns, rows, width, height),
+            modes: modes.collect(),
+        };
+        answer(
+            session,
+            id,
+            self.setups
+                .get_mut(&id)
+                .is_some_and(|setup| setup.set_terminal(terminal)),
+        )
     }
 
     async fn env_request(
@@ -242,21 +336,13 @@ impl russh::server::Handler for Handler {
         value: &str,
         session: &mut Session,
     ) -> Result<(), Error> {
-        let setup = self.setups.get_mut(&id).filter(|setup| {
-            let bytes: usize = setup.env.values().map(String::len).sum();
-            name.parse::<VariableName>().is_ok()
-                && setup
-                    .destination
-                    .as_ref()
-                    .is_ok_and(|to| to.profile.accepts(name))
-                && !value.contains('\0')
-                && setup.env.len() < MAX_VARIABLES
-                && bytes + value.len() <= MAX_VARIABLE_BYTES
-        });
-        let granted = setup
-            .map(|setup| setup.env.insert(name.to_owned(), value.to_owned()))
-            .is_some();
-        answer(session, id, granted)
+        answer(
+            session,
+            id,
+            self.setups
+                .get_mut(&id)
+                .is_some_and(|setup| setup.set_variable(name, value)),
+        )
     }
 
     async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Result<(), Error> {
@@ -278,16 +364,8 @@ impl russh::server::Handler for Handler {
         name: &str,
         session: &mut Session,
     ) -> Result<(), Error> {
-        // As with sshd, a forced command runs in the place of a subsystem too.
-        let forced = self
-            .login
-            .identity()
-            .is_some_and(|identity| identity.permit.restrictions().command.is_some());
-        answer(
-            session,
-            id,
-            forced && name == "sftp" && self.start(id, Wanted::Subsystem(name.to_owned())),
-        )
+        let offered = name == "sftp" && self.setups.get(&id).is_some_and(Setup::offers_sftp);
+        answer(session, id, offered && self.start(id, Wanted::Sftp))
     }
 
     async fn x11_request(
@@ -313,10 +391,7 @@ impl russh::server::Handler for Handler {
     ) -> Result<(), Error> {
         let size = window_size(columns, rows, width, height);
         if let Some(setup) = self.setups.get_mut(&id) {
-            setup
-                .terminal
-                .iter_mut()
-                .for_each(|terminal| terminal.size = size);
+            setup.resize(size);
         } else if let Some(route) = self.routes.get(&id) {
             route.sizes.send_replace(size);
         }

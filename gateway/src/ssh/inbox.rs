@@ -28,6 +28,7 @@ struct Queue {
     held: Held,
     spool: Spool,
     ended: bool,
+    /// The reader or the writer is gone.
     abandoned: bool,
 }
 
@@ -37,7 +38,7 @@ struct Shared {
     drained: Notify,
 }
 
-/// The writing end.
+/// The writing end. Input that was ended can still be read after this is dropped.
 pub struct Feed(Arc<Shared>);
 
 /// The reading end. Once it is dropped, input is thrown away.
@@ -78,6 +79,12 @@ impl Queue {
         self.in_memory += data.len();
         self.held.fetch_add(data.len(), Relaxed);
         true
+    }
+
+    fn abandon(&mut self) {
+        self.held.fetch_sub(self.in_memory, Relaxed);
+        (self.memory, self.in_memory, self.abandoned) = (VecDeque::new(), 0, true);
+        self.spool.clear();
     }
 
     fn pop(&mut self) -> std::io::Result<Option<Bytes>> {
@@ -121,6 +128,9 @@ impl Input for Inbox {
         loop {
             let (data, ended) = {
                 let mut queue = self.0.queue.lock();
+                if queue.abandoned {
+                    return Err(failure!("the client left without ending its input"));
+                }
                 (queue.pop(), queue.ended)
             };
             let data = data.map_err(|error| {
@@ -137,11 +147,18 @@ impl Input for Inbox {
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        let mut queue = self.0.queue.lock();
-        queue.held.fetch_sub(queue.in_memory, Relaxed);
-        (queue.memory, queue.in_memory, queue.abandoned) = (VecDeque::new(), 0, true);
-        queue.spool.clear();
+        self.0.queue.lock().abandon();
         self.0.drained.notify_one();
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        let mut queue = self.0.queue.lock();
+        if !queue.ended {
+            queue.abandon();
+        }
+        self.0.filled.notify_one();
     }
 }
 

@@ -3,12 +3,14 @@
 mod admission;
 mod channel;
 mod connection;
+mod forwards;
 mod handler;
 mod inbox;
 mod listener;
 mod login;
 mod pacing;
 mod protocol;
+mod setup;
 mod socket;
 mod spool;
 

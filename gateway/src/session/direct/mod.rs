@@ -12,13 +12,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arq_wire::Program;
 use futures_util::StreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::client::{Client, Exit, Input, Request, Requests, Terminal, WindowSize};
-use super::launch::{Launch, Program};
+use super::launch::Launch;
 use crate::engine::{Container, Engine, ExecSpec, Stream};
 use crate::failure::{Failure, failure};
 use crate::names::{ContainerName, RunAs};
@@ -73,7 +74,9 @@ impl Direct {
         let killed = AtomicBool::new(false);
         let ended = tokio::select! {
             status = reader.relay(streams, &*output) => status.map(|status| status.map(Exit::Status)),
-            failure = feed(&mut *input, &mut stdin, size.is_none()) => Err(failure),
+            failure = feed(&mut *input, &mut stdin, size.is_none()) => {
+                if gone.is_cancelled() { Ok(Some(Exit::Abandoned)) } else { Err(failure) }
+            }
             never = process.obey(&mut requests, size, &killed) => match never {},
             () = gone.cancelled() => Ok(Some(Exit::Abandoned)),
         };
@@ -148,7 +151,7 @@ impl Direct {
         // To `kill`, 0 and -1 mean many processes.
         let Some((wrapper @ 2.., program @ 2..)) = ids else {
             self.engine.running(&container.name).await?;
-            return Err(refusal(&container.name, &launch, opening));
+            return Err(refusal(container, &launch, opening));
         };
         let process = Process {
             engine: self.engine.clone(),
@@ -168,10 +171,13 @@ struct Discard;
 #[async_trait::async_trait]
 impl super::Output for Discard {
     async fn write(&self, _: Stream, _: bytes::Bytes) {}
+
+    async fn end(&self) {}
 }
 
 fn wrapped(launch: &Launch, mark: &str) -> Result<ExecSpec, Failure> {
     let (mode, words) = match &launch.program {
+        Program::Sftp => return Err(failure!("the direct transport has no SFTP; use rsync")),
         Program::LoginShell => ("login", Vec::new()),
         Program::Argv(argv) => ("argv", argv.clone()),
         Program::ShellCommand(command) => match String::from_utf8(command.clone()) {
@@ -237,25 +243,18 @@ fn line_editing(terminal: &Terminal) -> Vec<String> {
     words.collect()
 }
 
-fn refusal(container: &ContainerName, launch: &Launch, opening: Opening) -> Failure {
-    match (opening, &launch.program, &launch.run_as) {
-        (Opening::Note(note), ..) if note == "!workdir" => launch.bad_workdir(container),
-        (Opening::Note(note), Program::Argv(argv), _) if note == "!command" => {
-            failure!(
-                "the program {} is not in the container {container}; install it, or correct the profile's `command`",
-                argv[0]
-            )
-        }
-        (Opening::Complaint(text), _, Some(user)) if text.contains("unable to find") => {
-            failure!(
-                "the container {container} has no such user or group as {user}; correct the profile's `run_as`, or give a UID"
-            )
-        }
-        (Opening::Note(text) | Opening::Complaint(text), ..) => {
-            failure!(
-                "cannot start a shell in the container {container} ({}); check that it has `sh` and room for a process",
-                text.trim()
-            )
+fn refusal(container: &Container, launch: &Launch, opening: Opening) -> Failure {
+    match opening {
+        Opening::Note(note) if note == "!workdir" => launch.bad_workdir(&container.name),
+        Opening::Note(note) if note == "!command" => launch.no_program(&container.name),
+        Opening::Note(text) | Opening::Complaint(text) => {
+            let unknown_user = launch
+                .run_as
+                .as_ref()
+                .and_then(|user| container.unknown_user(user, &text));
+            unknown_user.unwrap_or_else(|| {
+                failure!("cannot start a shell in the container {container} ({}); check that it has `sh` and room for a process", text.trim())
+            })
         }
     }
 }

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 
 use super::notes::{Notes, Piece};
-use crate::engine::{EngineError, Stream};
+use crate::engine::{EngineError, Frames, Stream};
 use crate::failure::{Failure, failure};
 use crate::session::Output;
 
@@ -22,16 +20,13 @@ pub enum Opening {
 }
 
 pub struct Reader {
-    frames: BoxStream<'static, Result<(Stream, Bytes), EngineError>>,
+    frames: Frames,
     stdout: Notes,
     stderr: Notes,
 }
 
 impl Reader {
-    pub fn new(
-        frames: BoxStream<'static, Result<(Stream, Bytes), EngineError>>,
-        mark: &str,
-    ) -> Self {
+    pub fn new(frames: Frames, mark: &str) -> Self {
         Self {
             frames,
             stdout: Notes::new(mark),

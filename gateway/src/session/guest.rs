@@ -1,0 +1,105 @@
+//! The guest transport: a session is one stream of the container's link.
+
+use std::convert::Infallible;
+
+use arq_wire::{Event, Frame, Process, Receiver, Refusal, Reply, Request as Call};
+
+use super::client::{Client, Exit, Output, Request, Requests, Stream};
+use super::launch::Launch;
+use super::tunnel;
+use crate::failure::{Failure, failure};
+use crate::link::{CallError, Link, unasked};
+
+const LONGEST_SIGNAL_NAME: usize = 32;
+
+pub async fn run(link: &Link, launch: Launch, client: Client) -> Result<Exit, Failure> {
+    let Client {
+        mut input,
+        output,
+        mut requests,
+        gone,
+    } = client;
+    let (
+        process,
+        arq_wire::Stream {
+            mut sender,
+            mut receiver,
+        },
+    ) = start(link, &launch).await?;
+    let showing = async {
+        match show(&mut receiver, &*output).await {
+            Ok(exit) => Ok(exit),
+            Err(error) => Err(link.explain(&error).await),
+        }
+    };
+    let lingers = launch.terminal.is_none();
+    drop(launch);
+    tokio::select! {
+        exit = showing => exit,
+        left = tunnel::feed(&mut *input, &mut sender, &gone, lingers) => left.map(|()| Exit::Abandoned),
+        never = obey(link, process, &mut requests) => match never {},
+    }
+}
+
+async fn start(link: &Link, launch: &Launch) -> Result<(u64, arq_wire::Stream), Failure> {
+    let Launch {
+        program,
+        terminal,
+        env,
+        workdir,
+        ..
+    } = launch;
+    let process = Process {
+        program: program.clone(),
+        terminal: terminal.clone(),
+        env: env.clone(),
+        workdir: workdir.clone(),
+    };
+    let started = |reply| match reply {
+        Reply::Started { process } => Some(process),
+        _ => None,
+    };
+    let place = link.container();
+    link.call(&Call::Start(process), started).await.map_err(|error| match error {
+        CallError::Refused(Refusal::Workdir) => launch.bad_workdir(&place.name),
+        CallError::Refused(Refusal::NoProgram) => launch.no_program(&place.name),
+        CallError::Refused(Refusal::Failed(why)) => {
+            failure!("cannot start a process in {place} ({why:.200}); end some of its processes, or restart it")
+        }
+        other => other.into(),
+    })
+}
+
+async fn show(receiver: &mut Receiver, output: &dyn Output) -> std::io::Result<Exit> {
+    loop {
+        match receiver.frame().await? {
+            Some(Frame::Stdout(data)) => output.write(Stream::Stdout, data).await,
+            Some(Frame::Stderr(data)) => output.write(Stream::Stderr, data).await,
+            Some(Frame::Message(Event::Exited(arq_wire::Exit::Status(status)))) => {
+                return Ok(Exit::Status(status.into()));
+            }
+            Some(Frame::Message(Event::Exited(arq_wire::Exit::Signal { name, core_dumped })))
+                if name.len() <= LONGEST_SIGNAL_NAME
+                    && name.bytes().all(|byte| byte.is_ascii_graphic()) =>
+            {
+                return Ok(Exit::Signal { name, core_dumped });
+            }
+            Some(Frame::Message(_)) => return Err(unasked()),
+            None => return Err(std::io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+}
+
+/// Each request has a stream of its own, so it never waits behind unread input.
+async fn obey(link: &Link, process: u64, requests: &mut Requests) -> Infallible {
+    loop {
+        let call = match requests.next().await {
+            Request::Resize(size) => Call::Resize { process, size },
+            Request::Signal(name) => Call::Signal {
+                process,
+                name: name.into(),
+            },
+        };
+        let _ = link.ask(&call).await;
+    }
+}

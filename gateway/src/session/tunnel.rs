@@ -1,0 +1,103 @@
+//! Joins a channel to a stream of a link.
+
+use std::time::Duration;
+
+use arq_wire::Sender;
+use tokio_util::sync::CancellationToken;
+
+use super::client::{Client, Input, Stream};
+use crate::failure::Failure;
+
+/// How long input is still delivered after its client has ended it and closed the channel.
+const DRAIN: Duration = Duration::from_secs(30);
+/// Resetting a stream drops what the link has not written yet, and h2 cannot say when it has.
+const FLUSH: Duration = Duration::from_millis(250);
+
+/// Passes input on, and its end. Returns when the client is gone: at once, or with `linger` once
+/// the input that it sent whole has been delivered, as sshd does.
+pub(super) async fn feed(
+    input: &mut dyn Input,
+    sender: &mut Sender,
+    gone: &CancellationToken,
+    linger: bool,
+) -> Result<(), Failure> {
+    let feeding = async {
+        let whole = pass(input, sender).await;
+        if whole.is_err() && !gone.is_cancelled() {
+            return whole;
+        }
+        gone.cancelled().await;
+        if whole.is_ok() {
+            tokio::time::sleep(FLUSH).await;
+        }
+        Ok(())
+    };
+    let leaving = async {
+        gone.cancelled().await;
+        if linger {
+            tokio::time::sleep(DRAIN).await;
+        }
+    };
+    tokio::select! {
+        fed = feeding => fed,
+        () = leaving => Ok(()),
+    }
+}
+
+/// What the other side will no longer take is dropped.
+async fn pass(input: &mut dyn Input, sender: &mut Sender) -> Result<(), Failure> {
+    let mut open = true;
+    while let Some(data) = input.read().await? {
+        open = open && sender.send(data).await.is_ok();
+    }
+    sender.finish();
+    Ok(())
+}
+
+/// Carries a forwarded connection until both directions have ended or one breaks.
+pub async fn relay(client: Client, stream: arq_wire::Stream) {
+    let Client {
+        mut input,
+        output,
+        gone,
+        ..
+    } = client;
+    let arq_wire::Stream {
+        mut sender,
+        mut receiver,
+    } = stream;
+    let (sent, upward_done) = tokio::sync::oneshot::channel();
+    let upward = async {
+        loop {
+            let data = tokio::select! {
+                data = input.read() => data.map_err(drop)?,
+                () = sender.abandoned() => break,
+            };
+            let Some(data) = data else {
+                break sender.finish();
+            };
+            // A far end that has stopped reading may still have output on its way.
+            if sender.send(data).await.is_err() {
+                break;
+            }
+        }
+        let _ = sent.send(());
+        Ok::<(), ()>(())
+    };
+    let downward = async {
+        while let Some(data) = receiver.chunk().await.map_err(drop)? {
+            output.write(Stream::Stdout, data).await;
+        }
+        output.end().await;
+        Ok(())
+    };
+    let leaving = async {
+        gone.cancelled().await;
+        let _ = tokio::time::timeout(DRAIN, upward_done).await;
+        tokio::time::sleep(FLUSH).await;
+    };
+    tokio::select! {
+        _ = async { tokio::try_join!(upward, downward) } => {}
+        () = leaving => {}
+    }
+}

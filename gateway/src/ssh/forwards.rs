@@ -1,0 +1,271 @@
+//! One connection's forwarded ports, sockets and agent (RFC 4254 section 7).
+//!
+//! Every address is the container's. A channel to the client is opened only for a connection that
+//! is announced on a listener's own stream, so a guest cannot reach a forward that nobody asked for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arq_wire::{Address, Listener, Request};
+use russh::server::{ChannelOpenHandle, Handle, Msg};
+use russh::{Channel, ChannelId, ChannelOpenFailure};
+use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::Server;
+use super::channel::TaskEnd;
+use super::login::Identity;
+use crate::access::{self, Destination};
+use crate::config::Transport;
+use crate::failure::{Failure, failure};
+use crate::link::{Incoming, Link, Listening};
+use crate::lock::Lock;
+use crate::session;
+
+const MAX_LISTENERS: usize = 100;
+/// Channels that the container has open to one client. Further callers wait.
+const MAX_INBOUND: usize = 256;
+const PROHIBITED: u32 = 1;
+const CONNECT_FAILED: u32 = 2;
+
+pub struct Forwards {
+    server: Arc<Server>,
+    identity: Arc<Identity>,
+    handle: Handle,
+    /// Cancelled when the connection ends.
+    closed: CancellationToken,
+    listeners: Lock<HashMap<Address, (CancellationToken, JoinHandle<()>)>>,
+    agent: Mutex<Option<(Address, JoinHandle<()>)>>,
+    inbound: Arc<Semaphore>,
+    /// The handler routes a channel of ours from its confirmation on, before its task hears of it.
+    confirmed: Lock<HashMap<ChannelId, TaskEnd>>,
+    confirmation: Notify,
+}
+
+impl Forwards {
+    pub fn new(
+        server: Arc<Server>,
+        identity: Arc<Identity>,
+        handle: Handle,
+        closed: CancellationToken,
+    ) -> Arc<Self> {
+        let inbound = Arc::new(Semaphore::new(
+            MAX_INBOUND.min(server.limits.max_channels.get()),
+        ));
+        let (listeners, agent, confirmed, confirmation) = Default::default();
+        Arc::new(Self {
+            server,
+            identity,
+            handle,
+            closed,
+            listeners,
+            agent,
+            inbound,
+            confirmed,
+            confirmation,
+        })
+    }
+
+    fn destination(&self, key_allows: bool) -> Result<Destination, Failure> {
+        let to = access::destination(
+            &self.server.config.get(),
+            &self.identity.permit,
+            &self.identity.login,
+        )?;
+        if !key_allows {
+            Err(failure!(
+                "your key or certificate does not allow this forward"
+            ))
+        } else if !to.profile.forwarding || to.profile.transport == Transport::Direct {
+            Err(failure!(
+                "the profile {} does not allow forwarding",
+                to.name
+            ))
+        } else {
+            Ok(to)
+        }
+    }
+
+    /// Serves a channel that the client opens to `address`: `ssh -L`, `-D` and `-W`.
+    pub async fn connect(
+        self: Arc<Self>,
+        address: Address,
+        channel: Channel<Msg>,
+        end: TaskEnd,
+        reply: ChannelOpenHandle,
+    ) {
+        let (client, writer) = end.attach(channel, self.handle.clone());
+        let opening = async {
+            let to = self
+                .destination(self.identity.permit.restrictions().may_open(&address))
+                .map_err(|why| (PROHIBITED, why))?;
+            let link = self
+                .server
+                .sessions
+                .link(&to)
+                .await
+                .map_err(|why| (CONNECT_FAILED, why))?;
+            link.ask(&Request::Connect(address))
+                .await
+                .map_err(|why| (CONNECT_FAILED, why.into()))
+        };
+        match self.closed.run_until_cancelled(opening).await {
+            None => {}
+            Some(Ok(stream)) => {
+                reply.accept().await;
+                session::relay(client, stream).await;
+                writer.close().await;
+            }
+            Some(Err((code, why))) => {
+                tracing::info!(cause = why.to_string(), "forward refused");
+                client.gone.cancel();
+                reply
+                    .reject(ChannelOpenFailure::Other {
+                        code,
+                        reason: format!("arq: {why}"),
+                    })
+                    .await;
+            }
+        }
+    }
+
+    /// `ssh -R`. Returns `address` with the port that was bound.
+    pub async fn listen(self: &Arc<Self>, address: Address) -> Option<Address> {
+        let listening = self.start_listening(address).await;
+        listening
+            .inspect_err(|why| tracing::info!(cause = why.to_string(), "forward refused"))
+            .ok()
+    }
+
+    async fn start_listening(self: &Arc<Self>, mut address: Address) -> Result<Address, Failure> {
+        let to = self.destination(self.identity.permit.restrictions().may_listen(&address))?;
+        self.listeners
+            .lock()
+            .retain(|_, (_, task)| !task.is_finished());
+        if self.listeners.lock().len() >= MAX_LISTENERS {
+            return Err(failure!(
+                "the connection has {MAX_LISTENERS} remote forwards already"
+            ));
+        }
+        let listener = match &address {
+            Address::Tcp { port, .. } => Listener::Loopback { port: *port },
+            Address::Unix { path } => Listener::Unix { path: path.clone() },
+        };
+        let listening = self
+            .server
+            .sessions
+            .link(&to)
+            .await?
+            .listen(listener)
+            .await?;
+        // The guest chooses a port only if the client left that to it.
+        if let (
+            Address::Tcp {
+                port: asked @ 0, ..
+            },
+            Address::Tcp { port: bound, .. },
+        ) = (&mut address, &listening.address)
+        {
+            *asked = *bound;
+        }
+        let stop = self.closed.child_token();
+        let task = self.attend(listening, Some(address.clone()), stop.clone());
+        if let Some((replaced, _)) = self.listeners.lock().insert(address.clone(), (stop, task)) {
+            replaced.cancel();
+        }
+        Ok(address)
+    }
+
+    /// Connections that are open already go on.
+    pub async fn cancel(&self, address: &Address) -> bool {
+        let Some((stop, task)) = self.listeners.lock().remove(address) else {
+            return false;
+        };
+        stop.cancel();
+        task.await.is_ok()
+    }
+
+    /// `ssh -A`. As with sshd, one socket serves the whole connection.
+    pub async fn agent(self: Arc<Self>, link: Arc<Link>) -> Option<Address> {
+        let mut agent = self.agent.lock().await;
+        if agent.as_ref().is_none_or(|(_, task)| task.is_finished()) {
+            let listening = link.listen(Listener::Agent).await.ok()?;
+            *agent = Some((
+                listening.address.clone(),
+                self.attend(listening, None, self.closed.clone()),
+            ));
+        }
+        agent.as_ref().map(|(address, _)| address.clone())
+    }
+
+    /// `forward` is the address as the client knows it, or `None` for its agent.
+    fn attend(
+        self: &Arc<Self>,
+        mut listening: Listening,
+        forward: Option<Address>,
+        stop: CancellationToken,
+    ) -> JoinHandle<()> {
+        let this = self.clone();
+        let attending = async move {
+            let accepting = async {
+                while let Some(incoming) = listening.next().await
+                    && let Ok(place) = this.inbound.clone().acquire_owned().await
+                {
+                    let carrying = this.clone().carry(incoming, forward.clone());
+                    this.server
+                        .tasks
+                        .spawn(async move { (carrying.await, drop(place)) }.in_current_span());
+                }
+            };
+            stop.run_until_cancelled(accepting).await;
+            listening.close().await;
+        };
+        self.server.tasks.spawn(attending.in_current_span())
+    }
+
+    async fn carry(self: Arc<Self>, incoming: Incoming, forward: Option<Address>) -> Option<()> {
+        let opening = async {
+            let from = incoming.port.into();
+            let stream = incoming.accept().await.ok()?;
+            let channel = match forward {
+                Some(Address::Tcp { host, port }) => {
+                    self.handle
+                        .channel_open_forwarded_tcpip(host, port.into(), "127.0.0.1", from)
+                        .await
+                }
+                Some(Address::Unix { path }) => {
+                    self.handle.channel_open_forwarded_streamlocal(path).await
+                }
+                None => self.handle.channel_open_agent().await,
+            };
+            let channel = channel.ok()?;
+            Some((
+                self.end_of(channel.id())
+                    .await
+                    .attach(channel, self.handle.clone()),
+                stream,
+            ))
+        };
+        let ((client, writer), stream) = self.closed.run_until_cancelled(opening).await??;
+        session::relay(client, stream).await;
+        writer.close().await;
+        Some(())
+    }
+
+    pub fn confirmed(&self, id: ChannelId, end: TaskEnd) {
+        self.confirmed.lock().insert(id, end);
+        self.confirmation.notify_waiters();
+    }
+
+    async fn end_of(&self, id: ChannelId) -> TaskEnd {
+        loop {
+            let confirmation = self.confirmation.notified();
+            if let Some(end) = self.confirmed.lock().remove(&id) {
+                return end;
+            }
+            confirmation.await;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Starts child processes and reaps them, adopted orphans included.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::process::Command;
+
+use arq_wire::Exit;
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getrlimit, setrlimit};
+use tokio::sync::oneshot;
+
+use crate::{signals, sys};
+
+pub struct Children {
+    waiting: RefCell<HashMap<Pid, oneshot::Sender<Exit>>>,
+    open_files: Rlimit,
+}
+
+pub struct Child {
+    pub pid: Pid,
+    pub exit: oneshot::Receiver<Exit>,
+}
+
+impl Children {
+    /// Raises the daemon's own limit on open files. Children get the one that it started with.
+    pub fn new() -> Self {
+        let open_files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: open_files.maximum,
+                ..open_files
+            },
+        );
+        Self {
+            waiting: RefCell::default(),
+            open_files,
+        }
+    }
+
+    /// Takes `command`, so that the child's ends of its pipes are closed here.
+    pub fn spawn(&self, mut command: Command, terminal: bool) -> io::Result<Child> {
+        sys::start_afresh(
+            &mut command,
+            sys::Birth {
+                terminal,
+                open_files: self.open_files,
+            },
+        );
+        let pid = Pid::from_child(&command.spawn()?);
+        let (report, exit) = oneshot::channel();
+        self.waiting.borrow_mut().insert(pid, report);
+        Ok(Child { pid, exit })
+    }
+
+    /// Until a child is reaped, its id cannot be another process's.
+    pub fn is_unreaped(&self, pid: Pid) -> bool {
+        self.waiting.borrow().contains_key(&pid)
+    }
+
+    /// Reaps all that have ended. Returns whether any child is left.
+    pub fn reap(&self) -> bool {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    if let Some(report) = self.waiting.borrow_mut().remove(&pid) {
+                        let _ = report.send(exit_of(status));
+                    }
+                }
+                Err(Errno::INTR) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+}
+
+fn exit_of(status: WaitStatus) -> Exit {
+    match status.terminating_signal() {
+        Some(number) => Exit::Signal {
+            name: signals::name_of(number).into(),
+            core_dumped: libc::WCOREDUMP(status.as_raw()),
+        },
+        None => Exit::Status(status.exit_status().map_or(u8::MAX, |code| code as u8)),
+    }
+}

@@ -1,0 +1,97 @@
+//! Connections from the container's own network and files.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use arq_wire::{Address, Reply, Stream};
+use rustix::pipe::{PipeFlags, pipe_with};
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpStream, UnixStream};
+
+use crate::children::Children;
+use crate::link::Ending;
+use crate::pipe;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_ANSWER: u64 = 4096;
+
+pub enum Socket {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
+
+impl Socket {
+    pub async fn relay(self, stream: &mut Stream) -> Ending {
+        if stream.sender.message(&Reply::Done).await.is_err() {
+            return Ending::Reset;
+        }
+        match self {
+            Self::Unix(socket) => stream.relay(socket).await.into(),
+            Self::Tcp(mut socket) => {
+                let _ = socket.set_nodelay(true);
+                let relayed = stream.relay(&mut socket).await;
+                if relayed.is_err() {
+                    // The peer gets a reset too, and cannot take what it has for the whole.
+                    let _ = socket.set_zero_linger();
+                }
+                relayed.into()
+            }
+        }
+    }
+}
+
+pub async fn connect(children: &Children, address: &Address) -> io::Result<Socket> {
+    let connecting = async {
+        match address {
+            Address::Unix { path } => UnixStream::connect(path).await.map(Socket::Unix),
+            Address::Tcp { host, port } => {
+                let mut first_error = None;
+                for ip in resolve(children, host).await? {
+                    match TcpStream::connect((ip, *port)).await {
+                        Ok(socket) => return Ok(Socket::Tcp(socket)),
+                        Err(error) => first_error = first_error.or(Some(error)),
+                    }
+                }
+                Err(first_error.unwrap_or_else(|| io::Error::other("the name is not known")))
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, connecting)
+        .await
+        .unwrap_or(Err(ErrorKind::TimedOut.into()))
+}
+
+async fn resolve(children: &Children, host: &str) -> io::Result<Vec<IpAddr>> {
+    if host.eq_ignore_ascii_case("localhost") {
+        return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+    }
+    if let Ok(ip) = host.parse() {
+        return Ok(vec![ip]);
+    }
+    let (answer, their_end) = pipe_with(PipeFlags::CLOEXEC)?;
+    let mut command = Command::new(crate::SELF);
+    command
+        .arg0("arq-guest")
+        .args(["resolve", host])
+        .stdin(Stdio::null())
+        .stdout(their_end)
+        .stderr(Stdio::null());
+    children.spawn(command, false)?;
+    let mut lines = String::new();
+    pipe::reader(answer)?
+        .take(MAX_ANSWER)
+        .read_to_string(&mut lines)
+        .await?;
+    Ok(lines.lines().filter_map(|line| line.parse().ok()).collect())
+}
+
+/// `arq-guest resolve HOST`. It blocks, so the daemon runs it as a child.
+pub fn print_addresses(host: &str) -> io::Result<()> {
+    for address in (host, 0).to_socket_addrs()? {
+        println!("{}", address.ip());
+    }
+    Ok(())
+}

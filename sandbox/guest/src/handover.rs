@@ -1,0 +1,54 @@
+//! Passes an exec's stdin and stdout to the daemon, which then carries the link with no relay.
+//!
+//! The daemon sends one byte to show that it is alive, and gets one back with the two descriptors.
+//! A newer `connect` meets older daemons, so this exchange never changes.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use tokio::io::{AsyncWriteExt, Interest};
+
+pub const SOCKET: &str = "socket";
+
+pub fn give(mut daemon: &std::os::unix::net::UnixStream) -> io::Result<()> {
+    daemon.read_exact(&mut [0])?;
+    let (stdin, stdout) = (io::stdin(), io::stdout());
+    let descriptors = [stdin.as_fd(), stdout.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(
+        daemon,
+        &[IoSlice::new(&[1])],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
+    Ok(())
+}
+
+pub async fn take(giver: &mut tokio::net::UnixStream) -> io::Result<[OwnedFd; 2]> {
+    giver.write_all(&[1]).await?;
+    let receive = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        rustix::net::recvmsg(
+            &*giver,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
+        let descriptors: Vec<OwnedFd> = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+            _ => Vec::new(),
+        };
+        descriptors
+            .try_into()
+            .map_err(|_| io::ErrorKind::InvalidData.into())
+    };
+    giver.async_io(Interest::READABLE, receive).await
+}

@@ -1,0 +1,69 @@
+//! The gateway's program inside a container. It owns processes, terminals and sockets, holds no
+//! secret, and decides nothing.
+//!
+//! The daemon has one thread, so that it keeps working at the container's limit on processes.
+//! Whatever can block runs in a child, which is this program again.
+
+#![deny(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+mod accounts;
+mod children;
+mod connect;
+mod daemon;
+mod dial;
+mod handover;
+mod link;
+mod listen;
+mod pipe;
+mod program;
+mod pty;
+mod session;
+pub mod sftp;
+mod signals;
+#[allow(unsafe_code)]
+mod sys;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+/// This program, even if its file has been deleted.
+const SELF: &str = "/proc/self/exe";
+
+/// Runs `arq-guest` with the process's arguments.
+pub fn run() -> ExitCode {
+    let arguments: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [folder, "connect"] => connect::run(Path::new(folder)),
+        ["serve"] => daemon::serve(),
+        ["sftp"] => return sftp::run(),
+        ["resolve", host] => dial::print_addresses(host),
+        _ => Err(std::io::Error::other(
+            "this program is started by arq-gateway",
+        )),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("arq-guest: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Settings under which a property test tries the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 1000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

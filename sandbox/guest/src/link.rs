@@ -1,0 +1,104 @@
+//! One link to a gateway: routes each stream by its request.
+
+use std::io;
+use std::rc::Rc;
+
+use arq_wire::{Greeting, Refusal, Reply, Request, Stream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::daemon::Guest;
+use crate::listen::{self, Waiting};
+use crate::session::{self, Processes};
+use crate::{dial, handover, pipe};
+
+const PIPE_SIZE: usize = 256 << 10;
+
+pub struct Link {
+    pub guest: Rc<Guest>,
+    pub processes: Processes,
+    pub waiting: Waiting,
+}
+
+/// When this returns, every stream of the link is reset, as if its client had disconnected.
+pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
+    let [input, output] = handover::take(&mut exec).await?;
+    for end in [&input, &output] {
+        let _ = rustix::pipe::fcntl_setpipe_size(end, PIPE_SIZE);
+    }
+    let mut io = tokio::io::join(pipe::reader(input)?, pipe::writer(output)?);
+    let link = Rc::new(Link {
+        guest,
+        processes: Processes::default(),
+        waiting: Waiting::default(),
+    });
+    let routing = async {
+        io.write_all(&arq_wire::greeting()).await?;
+        let mut greeting = Greeting::default();
+        io.read_exact(&mut greeting).await?;
+        // A gateway speaks the version of the guest that it meets, or hangs up.
+        arq_wire::version_in(&greeting).ok_or(io::ErrorKind::InvalidData)?;
+        let mut streams = arq_wire::accept(io).await?;
+        while let Some(stream) = streams.next().await {
+            tokio::task::spawn_local(answer(link.clone(), stream));
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = routing => ended,
+        _ = exec.read_u8() => Ok(()),
+    }
+}
+
+async fn answer(link: Rc<Link>, mut stream: Stream) {
+    let served = match stream.receiver.message().await {
+        Ok(Request::Start(process)) => session::run(&link, process, &mut stream).await,
+        Ok(Request::Resize { process, size }) => link
+            .processes
+            .resize(process, size)
+            .map(|()| Ending::With(Reply::Done)),
+        Ok(Request::Signal { process, name }) => link
+            .processes
+            .signal(&link.guest.children, process, &name)
+            .map(|()| Ending::With(Reply::Done)),
+        Ok(Request::Connect(address)) => {
+            match dial::connect(&link.guest.children, &address).await {
+                Ok(socket) => Ok(socket.relay(&mut stream).await),
+                Err(error) => Err(error.into()),
+            }
+        }
+        Ok(Request::Listen(listener)) => listen::run(&link, &listener, &mut stream).await,
+        Ok(Request::Accept { id }) => match link.waiting.take(id) {
+            Some(socket) => Ok(socket.relay(&mut stream).await),
+            None => Err(Refusal::Failed("no such connection is waiting".into())),
+        },
+        Err(_) => Err(Refusal::Unsupported),
+    };
+    let reply = match served {
+        Ok(Ending::Reset) => return,
+        Ok(Ending::Clean) => return stream.sender.finish(),
+        Ok(Ending::With(reply)) => reply,
+        Err(refusal) => Reply::Refused(refusal),
+    };
+    if stream.sender.message(&reply).await.is_ok() {
+        stream.sender.finish();
+    }
+}
+
+/// How a stream that was not refused ends.
+pub enum Ending {
+    /// With a reply that is its only message.
+    With(Reply),
+    Clean,
+    Reset,
+}
+
+impl From<io::Result<()>> for Ending {
+    fn from(outcome: io::Result<()>) -> Self {
+        if outcome.is_ok() {
+            Self::Clean
+        } else {
+            Self::Reset
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Listening sockets in the container, whose connections wait for the gateway to take them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arq_wire::{Address, Event, Listener, Refusal, Reply, Stream};
+use rustix::fs::Mode;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::dial::Socket;
+use crate::link::{Ending, Link};
+
+/// Connections of one listener that the gateway has not taken yet. The rest wait in the kernel.
+const MAX_WAITING: usize = 64;
+
+#[derive(Default)]
+pub struct Waiting {
+    sockets: RefCell<HashMap<u64, (Socket, OwnedSemaphorePermit)>>,
+    last: Cell<u64>,
+}
+
+impl Waiting {
+    fn add(&self, socket: Socket, place: OwnedSemaphorePermit) -> u64 {
+        let id = self.last.get() + 1;
+        self.last.set(id);
+        self.sockets.borrow_mut().insert(id, (socket, place));
+        id
+    }
+
+    pub fn take(&self, id: u64) -> Option<Socket> {
+        self.sockets
+            .borrow_mut()
+            .remove(&id)
+            .map(|(socket, _)| socket)
+    }
+
+    fn close_all_of(&self, places: &Arc<Semaphore>) {
+        self.sockets
+            .borrow_mut()
+            .retain(|_, (_, place)| !Arc::ptr_eq(place.semaphore(), places));
+    }
+}
+
+enum Bound {
+    Loopback(TcpListener, Option<TcpListener>),
+    Unix(UnixListener, String),
+}
+
+impl Bound {
+    async fn new(wanted: &Listener, folder: &Path) -> io::Result<Self> {
+        match wanted {
+            Listener::Loopback { port } => {
+                let v4 = TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).await?;
+                let v6 = TcpListener::bind((Ipv6Addr::LOCALHOST, v4.local_addr()?.port()))
+                    .await
+                    .ok();
+                Ok(Self::Loopback(v4, v6))
+            }
+            Listener::Unix { path } => Self::unix(path.clone()),
+            Listener::Agent => {
+                let path = folder.join(format!(
+                    "agent-{:08x}",
+                    RandomState::new().hash_one(()) as u32
+                ));
+                Self::unix(path.to_str().ok_or(ErrorKind::InvalidFilename)?.to_owned())
+            }
+        }
+    }
+
+    fn unix(path: String) -> io::Result<Self> {
+        // There is one thread, so nothing else sees this mask.
+        let usual = rustix::process::umask(Mode::from_raw_mode(0o177));
+        let listener = UnixListener::bind(&path);
+        rustix::process::umask(usual);
+        Ok(Self::Unix(listener?, path))
+    }
+
+    fn address(&self) -> io::Result<Address> {
+        Ok(match self {
+            Self::Loopback(v4, _) => Address::Tcp {
+                host: "localhost".into(),
+                port: v4.local_addr()?.port(),
+            },
+            Self::Unix(_, path) => Address::Unix { path: path.clone() },
+        })
+    }
+
+    /// A connection, and the port that it comes from.
+    async fn accept(&self) -> io::Result<(Socket, u16)> {
+        let (socket, peer) = match self {
+            Self::Unix(listener, _) => return Ok((Socket::Unix(listener.accept().await?.0), 0)),
+            Self::Loopback(v4, None) => v4.accept().await?,
+            Self::Loopback(v4, Some(v6)) => tokio::select! {
+                accepted = v4.accept() => accepted?,
+                accepted = v6.accept() => accepted?,
+            },
+        };
+        Ok((Socket::Tcp(socket), peer.port()))
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+pub async fn run(link: &Link, wanted: &Listener, stream: &mut Stream) -> Result<Ending, Refusal> {
+    let Stream { sender, receiver } = stream;
+    let bound = Bound::new(wanted, &link.guest.folder).await?;
+    let (address, places) = (bound.address()?, Arc::new(Semaphore::new(MAX_WAITING)));
+    let announcing = async {
+        sender.message(&Reply::Listening(address)).await?;
+        while let Ok(place) = places.clone().acquire_owned().await {
+            match bound.accept().await {
+                Ok((socket, port)) => {
+                    sender
+                        .message(&Event::Incoming {
+                            id: link.waiting.add(socket, place),
+                            port,
+                        })
+                        .await?
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+        Ok(())
+    };
+    let ending = tokio::select! {
+        announced = announcing => announced,
+        ended = receiver.chunk() => ended.map(drop),
+    };
+    link.waiting.close_all_of(&places);
+    Ok(ending.into())
+}

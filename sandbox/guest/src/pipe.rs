@@ -1,0 +1,65 @@
+//! Reads and writes pipes and terminals without blocking, and with no buffer while they are idle.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use arq_wire::frame::HEADER;
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+pub use tokio::net::unix::pipe::{Receiver as Reader, Sender as Writer};
+
+const READ_SIZE: usize = 64 << 10;
+
+pub fn reader(fd: OwnedFd) -> io::Result<Reader> {
+    rustix::io::ioctl_fionbio(&fd, true)?;
+    Reader::from_owned_fd_unchecked(fd)
+}
+
+pub fn writer(fd: OwnedFd) -> io::Result<Writer> {
+    rustix::io::ioctl_fionbio(&fd, true)?;
+    Writer::from_owned_fd_unchecked(fd)
+}
+
+/// What can be read at once, after [`HEADER`] bytes of room. `None` at the end.
+pub fn read_now(reader: &Reader) -> io::Result<Option<Vec<u8>>> {
+    /// A terminal gives at most this for each read. Less means that there is no more for now.
+    const TERMINAL_READ: usize = 4095;
+    let mut buffer = Vec::with_capacity(HEADER + READ_SIZE);
+    buffer.resize(HEADER, 0);
+    while buffer.len() < buffer.capacity() {
+        match rustix::io::read(reader, spare_capacity(&mut buffer)) {
+            Ok(TERMINAL_READ) | Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) if buffer.len() == HEADER => {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            _ => break,
+        }
+    }
+    buffer.shrink_to_fit();
+    Ok((buffer.len() > HEADER).then_some(buffer))
+}
+
+/// Waits for [`read_now`] to have something. Cancelling it loses nothing.
+pub async fn read(reader: &Reader) -> Option<Vec<u8>> {
+    loop {
+        tokio::task::coop::consume_budget().await;
+        reader.readable().await.ok()?;
+        if let Ok(read) = reader.try_io(|| read_now(reader)) {
+            return read;
+        }
+    }
+}
+
+/// tokio's own `write_all` takes a short write to mean that a wake-up will come, which does not
+/// hold for a terminal.
+pub async fn write(writer: &Writer, mut data: &[u8]) -> io::Result<()> {
+    while !data.is_empty() {
+        writer.writable().await?;
+        match writer.try_write(data) {
+            Ok(count) => data = &data[count..],
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! All of the guest's unsafe code: what must happen between fork and exec.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+
+/// The kernel's out-of-memory killer takes any such process before the guest.
+const CHILD_OOM_SCORE: &[u8] = b"1000";
+const LAST_SIGNAL: i32 = 64;
+
+/// What a child gets in the place of the daemon's own settings.
+#[derive(Clone, Copy)]
+pub struct Birth {
+    /// Whether its stdin is to be its controlling terminal.
+    pub terminal: bool,
+    pub open_files: Rlimit,
+}
+
+/// Makes `command` start as under sshd: in its own session, with default signals and umask 022.
+pub fn start_afresh(command: &mut Command, birth: Birth) {
+    let prepare = move || -> io::Result<()> {
+        rustix::process::setsid()?;
+        if birth.terminal {
+            // SAFETY: `Command` has just set descriptor 0 up, and nothing here closes it.
+            rustix::process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?;
+        }
+        for signal in 1..=LAST_SIGNAL {
+            // SAFETY: the default action runs none of our code. Numbers that cannot be set fail harmlessly.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        rustix::process::umask(Mode::from_raw_mode(0o022));
+        let _ = rustix::process::setrlimit(Resource::Nofile, birth.open_files);
+        // The /proc files of a process that is not dumpable belong to root.
+        let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
+        if let Ok(score) = rustix::fs::open(
+            c"/proc/self/oom_score_adj",
+            OFlags::WRONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
+            let _ = rustix::io::write(score, CHILD_OOM_SCORE);
+        }
+        Ok(())
+    };
+    // SAFETY: `prepare` makes only system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Starts `command` in a session of its own, so that no signal meant for its parent reaches it.
+pub fn detach(command: &mut Command) {
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+/// Keeps descriptors that this process inherited from reaching its children.
+pub fn seal_inherited_descriptors() -> io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        if let Some(fd @ 3..) = entry?
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse::<i32>().ok())
+        {
+            // SAFETY: this only sets a flag, and fails harmlessly on a closed descriptor.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}

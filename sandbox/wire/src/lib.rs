@@ -1,0 +1,59 @@
+//! The link between the gateway and a guest: all that the two share.
+//!
+//! A link is one byte stream, an exec's stdin and stdout. Each side first sends a [`greeting`],
+//! the guest first. HTTP/2 then divides it into streams, for its flow control, half-close and
+//! reset; no header means anything. The gateway is the client, so a guest cannot open a stream.
+//!
+//! A stream opens with one [`Request`] and one [`Reply`]. The request says what follows.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+pub mod frame;
+mod link;
+mod message;
+mod receiver;
+mod sender;
+mod stream;
+
+pub use link::{Acceptor, Connection, Opener, accept, connect};
+pub use message::*;
+pub use receiver::{Frame, Receiver};
+pub use sender::Sender;
+pub use stream::Stream;
+
+/// Raised when a message changes its meaning. A new request needs no new version, because an
+/// older guest answers it with [`Refusal::Unsupported`].
+pub const VERSION: u32 = 1;
+
+pub const MAGIC: &[u8; 8] = b"arq-link";
+
+pub type Greeting = [u8; 12];
+
+pub fn greeting() -> Greeting {
+    let mut greeting = [0; 12];
+    greeting[..8].copy_from_slice(MAGIC);
+    greeting[8..].copy_from_slice(&VERSION.to_be_bytes());
+    greeting
+}
+
+/// The other side's version, or `None` if it is not one of ours.
+pub fn version_in(greeting: &Greeting) -> Option<u32> {
+    Some(u32::from_be_bytes(
+        greeting.strip_prefix(MAGIC)?.try_into().ok()?,
+    ))
+}
+
+/// Settings under which a property test tries the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 1000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

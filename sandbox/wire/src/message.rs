@@ -1,0 +1,131 @@
+//! The closed list of messages. They travel as JSON, and a reader ignores fields that it does not know.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// From the gateway. No `Debug`: variables may hold secrets.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered by [`Reply::Started`]. Raw input follows one way; output frames and an
+    /// [`Event::Exited`] the other. A reset means that the client has disconnected.
+    Start(Process),
+    Resize {
+        process: u64,
+        size: WindowSize,
+    },
+    /// `name` is without `SIG`.
+    Signal {
+        process: u64,
+        name: String,
+    },
+    /// Raw bytes follow, both ways.
+    Connect(Address),
+    /// Answered by [`Reply::Listening`], then an [`Event::Incoming`] for each connection, until
+    /// the gateway ends its half.
+    Listen(Listener),
+    /// Takes an incoming connection. Raw bytes follow, both ways.
+    Accept {
+        id: u64,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Process {
+    pub program: Program,
+    pub terminal: Option<Terminal>,
+    pub env: BTreeMap<String, String>,
+    /// May start with `~`. `None` is the container's own.
+    pub workdir: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    LoginShell,
+    /// Given whole to the user's shell with `-c`.
+    ShellCommand(Vec<u8>),
+    Argv(Vec<String>),
+    Sftp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terminal {
+    pub term: String,
+    pub size: WindowSize,
+    /// Opcodes and values of RFC 4254 section 8.
+    pub modes: Vec<(u8, u32)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub columns: u16,
+    pub rows: u16,
+    pub width: u16,
+    pub height: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Address {
+    Tcp { host: String, port: u16 },
+    Unix { path: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listener {
+    /// Port 0 is any free one.
+    Loopback {
+        port: u16,
+    },
+    Unix {
+        path: String,
+    },
+    /// A Unix socket at a path of the guest's choosing.
+    Agent,
+}
+
+/// From the guest, first on each stream.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    Started { process: u64 },
+    Listening(Address),
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    Unsupported,
+    Workdir,
+    NoProgram,
+    /// In the operating system's words.
+    Failed(String),
+}
+
+impl From<std::io::Error> for Refusal {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// From the guest, after its reply.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Comes after the last byte of output.
+    Exited(Exit),
+    /// `port` is the caller's, or 0 on a Unix socket.
+    Incoming { id: u64, port: u16 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Status(u8),
+    Signal { name: String, core_dumped: bool },
+}

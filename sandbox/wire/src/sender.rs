@@ -1,0 +1,90 @@
+//! The sending half of a stream.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::{Reason, SendStream};
+use serde::Serialize;
+
+use crate::frame::{self, HEADER, Kind};
+
+/// Dropping it before [`Sender::finish`] resets the stream, which is never taken for its end.
+#[derive(Debug)]
+pub struct Sender {
+    stream: SendStream<Bytes>,
+    finished: bool,
+}
+
+pub(crate) fn broken(error: h2::Error) -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionReset, error)
+}
+
+impl Sender {
+    pub(crate) fn new(stream: SendStream<Bytes>) -> Self {
+        Self {
+            stream,
+            finished: false,
+        }
+    }
+
+    /// How many of `wanted` bytes the other side has room for, at least one. h2 would buffer
+    /// without bound what is sent beyond that.
+    fn poll_room(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
+        self.stream.reserve_capacity(wanted);
+        while self.stream.capacity() == 0 {
+            let closed = || io::Error::from(io::ErrorKind::ConnectionReset);
+            ready!(self.stream.poll_capacity(cx))
+                .ok_or_else(closed)?
+                .map_err(broken)?;
+        }
+        Poll::Ready(Ok(self.stream.capacity().min(wanted)))
+    }
+
+    pub async fn send(&mut self, mut data: Bytes) -> io::Result<()> {
+        while !data.is_empty() {
+            let room = poll_fn(|cx| self.poll_room(cx, data.len())).await?;
+            self.stream
+                .send_data(data.split_to(room), false)
+                .map_err(broken)?;
+        }
+        Ok(())
+    }
+
+    pub async fn message(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let mut buffer = vec![0; HEADER];
+        serde_json::to_writer(&mut buffer, message)?;
+        self.frame(Kind::Message, buffer).await
+    }
+
+    /// Sends all of `buffer` after its first [`HEADER`] bytes, which are room for the header.
+    pub async fn frame(&mut self, kind: Kind, mut buffer: Vec<u8>) -> io::Result<()> {
+        let length = buffer.len().saturating_sub(HEADER);
+        if !(1..=frame::MAX_FROM_GATEWAY).contains(&length) {
+            return Err(frame::invalid("a frame that is empty or too long"));
+        }
+        buffer[..HEADER].copy_from_slice(&frame::header(kind, length));
+        self.send(buffer.into()).await
+    }
+
+    /// Ends this half. The other half stays open.
+    pub fn finish(&mut self) {
+        if !std::mem::replace(&mut self.finished, true) {
+            let _ = self.stream.send_data(Bytes::new(), true);
+        }
+    }
+
+    /// Returns when the other side resets the stream, or the link is lost.
+    pub async fn abandoned(&mut self) {
+        let _ = poll_fn(|cx| self.stream.poll_reset(cx)).await;
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        if !self.finished {
+            self.stream.send_reset(Reason::CANCEL);
+        }
+    }
+}
