@@ -26,10 +26,17 @@ venv=${CARGO_TARGET_DIR:-target}/venv
 
 install_packages() {
     local missing=() pair as_root=()
-    for pair in ssh:openssh-client git:git rsync:rsync cc:build-essential shellcheck:shellcheck; do
+    local programs=(ssh:openssh-client git:git rsync:rsync cc:build-essential shellcheck:shellcheck)
+    local modules=(ensurepip:python3-venv asyncssh:python3-asyncssh)
+    if $docker; then
+        # None of these packages starts a service.
+        programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core)
+        modules+=(paramiko:python3-paramiko)
+    fi
+    for pair in "${programs[@]}"; do
         command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
     done
-    for pair in ensurepip:python3-venv asyncssh:python3-asyncssh; do
+    for pair in "${modules[@]}"; do
         "$python" -W ignore -c "import ${pair%:*}" 2>/dev/null || missing+=("${pair#*:}")
     done
     ((${#missing[@]})) || return 0
@@ -76,9 +83,10 @@ if $setup_only; then exit; fi
 
 if $docker; then
     tests/image/build.sh >/dev/null
+    tests/clients/build.sh >/dev/null
 else
-    echo "test.sh: leaving out the tests that need Docker (conformance::, with_engine::)" >&2
-    runner_args+=(--skip conformance:: --skip with_engine::)
+    echo "test.sh: leaving out the tests that need Docker (clients::, conformance::, with_engine::)" >&2
+    runner_args+=(--skip clients:: --skip conformance:: --skip with_engine::)
 fi
 
 # The suite starts a janitor too; this one is waited for, so nothing is left once the script ends.
