@@ -10,8 +10,6 @@ use crate::failure::Failure;
 
 /// How long input is still delivered after its client has ended it and closed the channel.
 const DRAIN: Duration = Duration::from_secs(30);
-/// Resetting a stream drops what the link has not written yet, and h2 cannot say when it has.
-const FLUSH: Duration = Duration::from_millis(250);
 
 /// Passes input on, and its end. Returns when the client is gone: at once, or with `linger` once
 /// the input that it sent whole has been delivered, as sshd does.
@@ -28,7 +26,7 @@ pub(super) async fn feed(
         }
         gone.cancelled().await;
         if whole.is_ok() {
-            tokio::time::sleep(FLUSH).await;
+            tokio::time::sleep(sender.time_to_flush()).await;
         }
         Ok(())
     };
@@ -81,7 +79,7 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
                 break;
             }
         }
-        let _ = sent.send(());
+        let _ = sent.send(sender.time_to_flush());
         Ok::<(), ()>(())
     };
     let downward = async {
@@ -93,8 +91,9 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
     };
     let leaving = async {
         gone.cancelled().await;
-        let _ = tokio::time::timeout(DRAIN, upward_done).await;
-        tokio::time::sleep(FLUSH).await;
+        if let Ok(Ok(flush)) = tokio::time::timeout(DRAIN, upward_done).await {
+            tokio::time::sleep(flush).await;
+        }
     };
     tokio::select! {
         _ = async { tokio::try_join!(upward, downward) } => {}

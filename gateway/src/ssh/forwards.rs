@@ -107,9 +107,16 @@ impl Forwards {
                 .link(&to)
                 .await
                 .map_err(|why| (CONNECT_FAILED, why))?;
-            link.ask(&Request::Connect(address))
+            let asked = link
+                .ask(&Request::Connect(address.clone()))
                 .await
-                .map_err(|why| (CONNECT_FAILED, why.into()))
+                .map_err(Failure::from);
+            asked.map_err(|why| {
+                (
+                    CONNECT_FAILED,
+                    failure!("cannot connect to {address} in {}: {why}", link.container()),
+                )
+            })
         };
         match self.closed.run_until_cancelled(opening).await {
             None => {}

@@ -449,7 +449,10 @@ impl russh::server::Handler for Handler {
     }
 
     async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Error> {
-        self.routes.remove(&id);
+        // As with sshd, what came before a close is whole, with or without an EOF.
+        if let Some(route) = self.routes.remove(&id) {
+            route.feed.end();
+        }
         self.setups.remove(&id);
         Ok(())
     }

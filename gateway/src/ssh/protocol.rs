@@ -55,7 +55,15 @@ const CIPHERS: &[cipher::Name] = &[
 
 pub fn settings(host_key: PrivateKey, limits: &Limits) -> russh::server::Config {
     russh::server::Config {
-        server_id: SshId::Standard(concat!("SSH-2.0-arq_", env!("CARGO_PKG_VERSION")).into()),
+        // asyncssh looks for this word to learn the order of SFTP's symlink arguments.
+        server_id: SshId::Standard(
+            concat!(
+                "SSH-2.0-arq_",
+                env!("CARGO_PKG_VERSION"),
+                " (OpenSSH compatible)"
+            )
+            .into(),
+        ),
         methods: MethodSet::from(&[MethodKind::PublicKey][..]),
         // A key cannot be guessed, so a delay would only slow clients that hold several.
         auth_rejection_time: Duration::ZERO,

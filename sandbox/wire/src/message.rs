@@ -109,7 +109,14 @@ pub enum Refusal {
 
 impl From<std::io::Error> for Refusal {
     fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.to_string())
+        let words = error.to_string();
+        Self::Failed(
+            words
+                .split(" (os error")
+                .next()
+                .unwrap_or_default()
+                .to_owned(),
+        )
     }
 }
 
@@ -128,4 +135,13 @@ pub enum Event {
 pub enum Exit {
     Status(u8),
     Signal { name: String, core_dumped: bool },
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Tcp { host, port } => write!(f, "{host:.253} port {port}"),
+            Self::Unix { path } => write!(f, "{path:.108}"),
+        }
+    }
 }

@@ -4,17 +4,23 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use h2::{Reason, SendStream};
 use serde::Serialize;
 
 use crate::frame::{self, HEADER, Kind};
 
+/// Far longer than a link takes to write one send buffer, as its reader never waits for a consumer.
+const FLUSH: Duration = Duration::from_secs(3);
+
 /// Dropping it before [`Sender::finish`] resets the stream, which is never taken for its end.
 #[derive(Debug)]
 pub struct Sender {
     stream: SendStream<Bytes>,
     finished: bool,
+    last_sent: Option<Instant>,
 }
 
 pub(crate) fn broken(error: h2::Error) -> io::Error {
@@ -26,6 +32,7 @@ impl Sender {
         Self {
             stream,
             finished: false,
+            last_sent: None,
         }
     }
 
@@ -48,6 +55,7 @@ impl Sender {
             self.stream
                 .send_data(data.split_to(room), false)
                 .map_err(broken)?;
+            self.last_sent = Some(Instant::now());
         }
         Ok(())
     }
@@ -66,6 +74,13 @@ impl Sender {
         }
         buffer[..HEADER].copy_from_slice(&frame::header(kind, length));
         self.send(buffer.into()).await
+    }
+
+    /// How long to wait before dropping a stream whose other half is open. That drops what the link
+    /// has not written yet, and h2 cannot say when it has.
+    pub fn time_to_flush(&self) -> Duration {
+        self.last_sent
+            .map_or(Duration::ZERO, |sent| FLUSH.saturating_sub(sent.elapsed()))
     }
 
     /// Ends this half. The other half stays open.

@@ -5,6 +5,7 @@ mod connections;
 mod direct;
 mod failures;
 mod guest;
+mod hostile;
 mod logs;
 mod memory;
 mod profiles;
