@@ -2,6 +2,7 @@
 
 pub mod docker;
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 
 use async_trait::async_trait;
@@ -42,13 +43,12 @@ pub enum Stream {
     Stderr,
 }
 
-/// A container that was running when it was looked up.
-#[derive(Debug, Clone)]
+/// A container that was running when it was looked up. No `Debug`: `variables` may hold secrets.
+#[derive(Clone)]
 pub struct Container {
     pub id: ContainerName,
     pub name: ContainerName,
-    /// The names of its own variables that are not empty.
-    pub variables: Vec<String>,
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Container {

@@ -7,7 +7,7 @@ use arq_wire::{Program, Terminal};
 
 use crate::access::{Destination, Permit};
 use crate::failure::{Failure, failure};
-use crate::names::RunAs;
+use crate::names::{RunAs, VariableName};
 
 /// As with sshd, this forced command means the built-in SFTP server.
 const INTERNAL_SFTP: &str = "internal-sftp";
@@ -40,12 +40,12 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `inherited` names the variables that the container sets itself.
+    /// `inherited` is what the container sets itself.
     pub fn plan(
         start: Start,
         permit: &Permit,
         to: &Destination,
-        inherited: &[String],
+        inherited: &BTreeMap<String, String>,
     ) -> Result<Self, Failure> {
         let Start {
             wanted,
@@ -61,6 +61,13 @@ impl Launch {
             ));
         }
         env.remove("SSH_ORIGINAL_COMMAND");
+        // The shell that starts the guest drops names such as `discovery.type`.
+        env.extend(
+            inherited
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| name.parse::<VariableName>().is_err()),
+        );
         env.extend(
             profile
                 .env
@@ -135,14 +142,13 @@ impl Launch {
 fn check_required(
     to: &Destination,
     env: &BTreeMap<String, String>,
-    inherited: &[String],
+    inherited: &BTreeMap<String, String>,
 ) -> Result<(), Failure> {
     let names: Vec<&str> = to.profile.require_env.iter().map(|name| &**name).collect();
     let is_set = |name: &&str| {
         env.get(*name)
-            .map_or(inherited.iter().any(|own| own == name), |value| {
-                !value.is_empty()
-            })
+            .or(inherited.get(*name))
+            .is_some_and(|value| !value.is_empty())
     };
     match names.first() {
         Some(first) if !names.iter().any(is_set) => Err(failure!(

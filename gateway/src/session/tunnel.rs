@@ -10,6 +10,8 @@ use crate::failure::Failure;
 
 /// How long input is still delivered after its client has ended it and closed the channel.
 const DRAIN: Duration = Duration::from_secs(30);
+/// Lets the end of the input out before a reset replaces it. The data itself is flushed.
+const END_IN_FLIGHT: Duration = Duration::from_millis(250);
 
 /// Passes input on, and its end. Returns when the client is gone: at once, or with `linger` once
 /// the input that it sent whole has been delivered, as sshd does.
@@ -26,7 +28,7 @@ pub(super) async fn feed(
         }
         gone.cancelled().await;
         if whole.is_ok() {
-            tokio::time::sleep(sender.time_to_flush()).await;
+            tokio::time::sleep(END_IN_FLIGHT).await;
         }
         Ok(())
     };
@@ -48,8 +50,13 @@ async fn pass(input: &mut dyn Input, sender: &mut Sender) -> Result<(), Failure>
     while let Some(data) = input.read().await? {
         open = open && sender.send(data).await.is_ok();
     }
-    sender.finish();
+    end(sender).await;
     Ok(())
+}
+
+async fn end(sender: &mut Sender) {
+    let _ = sender.flush().await;
+    sender.finish();
 }
 
 /// Carries a forwarded connection until both directions have ended or one breaks.
@@ -72,14 +79,14 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
                 () = sender.abandoned() => break,
             };
             let Some(data) = data else {
-                break sender.finish();
+                break end(&mut sender).await;
             };
             // A far end that has stopped reading may still have output on its way.
             if sender.send(data).await.is_err() {
                 break;
             }
         }
-        let _ = sent.send(sender.time_to_flush());
+        let _ = sent.send(());
         Ok::<(), ()>(())
     };
     let downward = async {
@@ -91,8 +98,8 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
     };
     let leaving = async {
         gone.cancelled().await;
-        if let Ok(Ok(flush)) = tokio::time::timeout(DRAIN, upward_done).await {
-            tokio::time::sleep(flush).await;
+        if let Ok(Ok(())) = tokio::time::timeout(DRAIN, upward_done).await {
+            tokio::time::sleep(END_IN_FLIGHT).await;
         }
     };
     tokio::select! {

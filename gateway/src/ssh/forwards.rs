@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arq_wire::{Address, Listener, Request};
 use russh::server::{ChannelOpenHandle, Handle, Msg};
-use russh::{Channel, ChannelId, ChannelOpenFailure};
+use russh::{Channel, ChannelId, ChannelOpenFailure, Disconnect};
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +28,8 @@ use crate::session;
 const MAX_LISTENERS: usize = 100;
 /// Channels that the container has open to one client. Further callers wait.
 const MAX_INBOUND: usize = 256;
+/// Time for the connection's sessions to report the same loss.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 const PROHIBITED: u32 = 1;
 const CONNECT_FAILED: u32 = 2;
 
@@ -198,7 +201,10 @@ impl Forwards {
     pub async fn agent(self: Arc<Self>, link: Arc<Link>) -> Option<Address> {
         let mut agent = self.agent.lock().await;
         if agent.as_ref().is_none_or(|(_, task)| task.is_finished()) {
-            let listening = link.listen(Listener::Agent).await.ok()?;
+            let listening = link.listen(Listener::Agent).await.map_err(Failure::from);
+            let listening = listening
+                .inspect_err(|why| tracing::warn!(cause = why.to_string(), "agent not forwarded"))
+                .ok()?;
             *agent = Some((
                 listening.address.clone(),
                 self.attend(listening, None, self.closed.clone()),
@@ -226,10 +232,28 @@ impl Forwards {
                         .spawn(async move { (carrying.await, drop(place)) }.in_current_span());
                 }
             };
-            stop.run_until_cancelled(accepting).await;
+            let lost = stop.run_until_cancelled(accepting).await.is_some();
             listening.close().await;
+            if let (true, Some(address)) = (lost, forward) {
+                this.closed.run_until_cancelled(this.give_up(address)).await;
+            }
         };
         self.server.tasks.spawn(attending.in_current_span())
+    }
+
+    /// SSH cannot say that a forward has ended. A disconnect lets a supervised tunnel start again.
+    async fn give_up(&self, address: Address) {
+        let why = failure!("the remote forward from {address} ended with its guest; connect again");
+        tracing::warn!(cause = why.to_string(), "forward lost");
+        tokio::time::sleep(LAST_WORDS).await;
+        let _ = self
+            .handle
+            .disconnect(
+                Disconnect::ByApplication,
+                format!("arq: {why}"),
+                String::new(),
+            )
+            .await;
     }
 
     async fn carry(self: Arc<Self>, incoming: Incoming, forward: Option<Address>) -> Option<()> {

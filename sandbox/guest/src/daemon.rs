@@ -17,8 +17,8 @@ use crate::{link, sys};
 /// What all links share.
 pub struct Guest {
     pub children: Children,
-    /// The private folder that holds the daemon's socket.
-    pub folder: PathBuf,
+    /// A writable folder, such as /tmp, that others may share.
+    pub scratch: PathBuf,
 }
 
 /// `arq-guest serve`, in a container that the gateway did not create. Its stdin is its listening
@@ -26,9 +26,10 @@ pub struct Guest {
 pub fn serve() -> io::Result<()> {
     let listener =
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let folder = listener
+    let scratch = listener
         .local_addr()?
         .as_pathname()
+        .and_then(Path::parent)
         .and_then(Path::parent)
         .ok_or(io::ErrorKind::InvalidInput)?
         .to_owned();
@@ -38,7 +39,7 @@ pub fn serve() -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let guest = Rc::new(Guest {
         children: Children::new(),
-        folder,
+        scratch,
     });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -75,7 +75,7 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         Err(_) => Err(Refusal::Unsupported),
     };
     let reply = match served {
-        Ok(Ending::Reset) => return,
+        Ok(Ending::Reset) => return stream.sender.abort(),
         Ok(Ending::Clean) => return stream.sender.finish(),
         Ok(Ending::With(reply)) => reply,
         Err(refusal) => Reply::Refused(refusal),

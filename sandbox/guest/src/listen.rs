@@ -2,10 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fs::DirBuilder;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::Path;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,7 +52,8 @@ impl Waiting {
 
 enum Bound {
     Loopback(TcpListener, Option<TcpListener>),
-    Unix(UnixListener, String),
+    /// With the folder that was made for it, if any.
+    Unix(UnixListener, String, Option<PathBuf>),
 }
 
 impl Bound {
@@ -63,23 +66,30 @@ impl Bound {
                     .ok();
                 Ok(Self::Loopback(v4, v6))
             }
-            Listener::Unix { path } => Self::unix(path.clone()),
+            Listener::Unix { path } => Self::unix(path.clone(), None),
             Listener::Agent => {
-                let path = folder.join(format!(
-                    "agent-{:08x}",
+                let own = folder.join(format!(
+                    ".arq-agent-{:08x}",
                     RandomState::new().hash_one(()) as u32
                 ));
-                Self::unix(path.to_str().ok_or(ErrorKind::InvalidFilename)?.to_owned())
+                DirBuilder::new().mode(0o700).create(&own)?;
+                Self::unix(
+                    own.join("socket")
+                        .to_str()
+                        .ok_or(ErrorKind::InvalidFilename)?
+                        .to_owned(),
+                    Some(own),
+                )
             }
         }
     }
 
-    fn unix(path: String) -> io::Result<Self> {
+    fn unix(path: String, folder: Option<PathBuf>) -> io::Result<Self> {
         // There is one thread, so nothing else sees this mask.
         let usual = rustix::process::umask(Mode::from_raw_mode(0o177));
         let listener = UnixListener::bind(&path);
         rustix::process::umask(usual);
-        Ok(Self::Unix(listener?, path))
+        Ok(Self::Unix(listener?, path, folder))
     }
 
     fn address(&self) -> io::Result<Address> {
@@ -88,14 +98,14 @@ impl Bound {
                 host: "localhost".into(),
                 port: v4.local_addr()?.port(),
             },
-            Self::Unix(_, path) => Address::Unix { path: path.clone() },
+            Self::Unix(_, path, _) => Address::Unix { path: path.clone() },
         })
     }
 
     /// A connection, and the port that it comes from.
     async fn accept(&self) -> io::Result<(Socket, u16)> {
         let (socket, peer) = match self {
-            Self::Unix(listener, _) => return Ok((Socket::Unix(listener.accept().await?.0), 0)),
+            Self::Unix(listener, ..) => return Ok((Socket::Unix(listener.accept().await?.0), 0)),
             Self::Loopback(v4, None) => v4.accept().await?,
             Self::Loopback(v4, Some(v6)) => tokio::select! {
                 accepted = v4.accept() => accepted?,
@@ -108,15 +118,16 @@ impl Bound {
 
 impl Drop for Bound {
     fn drop(&mut self) {
-        if let Self::Unix(_, path) = self {
+        if let Self::Unix(_, path, folder) = self {
             let _ = std::fs::remove_file(path);
+            let _ = folder.as_ref().map(std::fs::remove_dir);
         }
     }
 }
 
 pub async fn run(link: &Link, wanted: &Listener, stream: &mut Stream) -> Result<Ending, Refusal> {
     let Stream { sender, receiver } = stream;
-    let bound = Bound::new(wanted, &link.guest.folder).await?;
+    let bound = Bound::new(wanted, &link.guest.scratch).await?;
     let (address, places) = (bound.address()?, Arc::new(Semaphore::new(MAX_WAITING)));
     let announcing = async {
         sender.message(&Reply::Listening(address)).await?;

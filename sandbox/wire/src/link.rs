@@ -16,7 +16,7 @@ const STREAM_WINDOW: u32 = 512 << 10;
 /// The most that HTTP/2 allows, so that stalled streams do not use it up.
 const LINK_WINDOW: u32 = (1 << 31) - 1;
 const MAX_FRAME: u32 = 128 << 10;
-const SEND_BUFFER: usize = 128 << 10;
+pub(crate) const SEND_BUFFER: usize = 128 << 10;
 /// For small frames that have been read off the link and not yet joined.
 const SMALL_FRAME_BUDGET: usize = 32 << 20;
 /// Data that crosses a reset counts as an error to h2, which would close the link at the 1024th.
@@ -158,6 +158,29 @@ mod tests {
         gateway.sender.abandoned().await;
         assert_eq!(gateway.receiver.chunk().await.unwrap().unwrap(), "all");
         assert_eq!(gateway.receiver.chunk().await.unwrap(), None);
+    }
+
+    #[tokio::test]
+    async fn an_abort_comes_after_the_data() {
+        let (mut gateway, mut guest) = Pair::new().await.stream().await;
+        guest.sender.send("answer".into()).await.unwrap();
+        guest.sender.abort();
+        drop(guest);
+        assert_eq!(gateway.receiver.chunk().await.unwrap().unwrap(), "answer");
+        assert!(gateway.receiver.chunk().await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_reset_does_not_overtake_what_was_flushed() {
+        let (mut gateway, mut guest) = Pair::new().await.stream().await;
+        gateway.sender.send(vec![7; 300_000].into()).await.unwrap();
+        gateway.sender.flush().await.unwrap();
+        drop(gateway);
+        let mut arrived = 0;
+        while let Ok(Some(chunk)) = guest.receiver.chunk().await {
+            arrived += chunk.len();
+        }
+        assert_eq!(arrived, 300_000);
     }
 
     #[tokio::test]

@@ -17,7 +17,7 @@ use tokio::task::AbortHandle;
 
 use crate::frame::{Decoder, Kind, invalid};
 
-const SMALL: usize = 8 << 10;
+const SMALL: usize = 32 << 10;
 
 #[derive(Debug, Default)]
 struct Arrivals {
@@ -70,7 +70,8 @@ impl Shared {
                 arrivals.chunks.push_back(chunk);
             });
         }
-        // h2 also ends the data, with no error, at a reset whose reason is NO_ERROR.
+        // h2 also ends the data, with no error, at a reset whose reason is NO_ERROR, and at the
+        // trailers that `Sender::abort` sends. Unread trailers are not the end of the stream.
         Ok(if stream.is_end_stream() {
             End::Finished
         } else {

@@ -4,23 +4,18 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use std::time::{Duration, Instant};
-
 use bytes::Bytes;
 use h2::{Reason, SendStream};
 use serde::Serialize;
 
 use crate::frame::{self, HEADER, Kind};
-
-/// Far longer than a link takes to write one send buffer, as its reader never waits for a consumer.
-const FLUSH: Duration = Duration::from_secs(3);
+use crate::link::SEND_BUFFER;
 
 /// Dropping it before [`Sender::finish`] resets the stream, which is never taken for its end.
 #[derive(Debug)]
 pub struct Sender {
     stream: SendStream<Bytes>,
     finished: bool,
-    last_sent: Option<Instant>,
 }
 
 pub(crate) fn broken(error: h2::Error) -> io::Error {
@@ -32,15 +27,19 @@ impl Sender {
         Self {
             stream,
             finished: false,
-            last_sent: None,
         }
     }
 
-    /// How many of `wanted` bytes the other side has room for, at least one. h2 would buffer
+    /// How many of `wanted` bytes the other side has room for, at least `least`. h2 would buffer
     /// without bound what is sent beyond that.
-    fn poll_room(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
+    fn poll_room(
+        &mut self,
+        cx: &mut Context<'_>,
+        least: usize,
+        wanted: usize,
+    ) -> Poll<io::Result<usize>> {
         self.stream.reserve_capacity(wanted);
-        while self.stream.capacity() == 0 {
+        while self.stream.capacity() < least {
             let closed = || io::Error::from(io::ErrorKind::ConnectionReset);
             ready!(self.stream.poll_capacity(cx))
                 .ok_or_else(closed)?
@@ -51,11 +50,10 @@ impl Sender {
 
     pub async fn send(&mut self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
-            let room = poll_fn(|cx| self.poll_room(cx, data.len())).await?;
+            let room = poll_fn(|cx| self.poll_room(cx, 1, data.len())).await?;
             self.stream
                 .send_data(data.split_to(room), false)
                 .map_err(broken)?;
-            self.last_sent = Some(Instant::now());
         }
         Ok(())
     }
@@ -76,11 +74,19 @@ impl Sender {
         self.send(buffer.into()).await
     }
 
-    /// How long to wait before dropping a stream whose other half is open. That drops what the link
-    /// has not written yet, and h2 cannot say when it has.
-    pub fn time_to_flush(&self) -> Duration {
-        self.last_sent
-            .map_or(Duration::ZERO, |sent| FLUSH.saturating_sub(sent.elapsed()))
+    /// Returns once all that was sent is on the link, where a reset can no longer overtake it.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        // h2 has no such call, but grants a whole send buffer only when that is empty.
+        poll_fn(|cx| self.poll_room(cx, SEND_BUFFER, SEND_BUFFER)).await?;
+        self.stream.reserve_capacity(0);
+        Ok(())
+    }
+
+    /// Ends this half with an error, which the other side meets after all that was sent.
+    pub fn abort(&mut self) {
+        if !std::mem::replace(&mut self.finished, true) {
+            let _ = self.stream.send_trailers(http::HeaderMap::new());
+        }
     }
 
     /// Ends this half. The other half stays open.

@@ -1,12 +1,15 @@
 //! Both halves of a stream, and joining them to a socket.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Receiver, Sender};
 
+/// How long a socket has to take what had arrived when its stream was reset.
+const DRAIN: Duration = Duration::from_secs(10);
 const READ_SIZE: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -53,6 +56,20 @@ impl Stream {
                 }
             }
         };
-        tokio::try_join!(inward, outward).map(drop)
+        let mut inward = std::pin::pin!(inward);
+        {
+            let mut outward = std::pin::pin!(outward);
+            tokio::select! {
+                done = &mut inward => {
+                    done?;
+                    return outward.await;
+                }
+                done = &mut outward => done?,
+            }
+        }
+        tokio::select! {
+            done = inward => done,
+            () = async { sender.abandoned().await; tokio::time::sleep(DRAIN).await } => Err(io::ErrorKind::TimedOut.into()),
+        }
     }
 }

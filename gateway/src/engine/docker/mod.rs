@@ -133,10 +133,7 @@ impl Engine for Docker {
             .config
             .and_then(|config| config.env)
             .unwrap_or_default();
-        let set = env
-            .iter()
-            .filter_map(|pair| pair.split_once('='))
-            .filter(|(_, value)| !value.is_empty());
+        let set = env.iter().filter_map(|pair| pair.split_once('='));
         Ok(Container {
             id: found
                 .id
@@ -144,7 +141,9 @@ impl Engine for Docker {
                 .parse()
                 .map_err(EngineError::Refused)?,
             name: name.clone(),
-            variables: set.map(|(name, _)| name.to_owned()).collect(),
+            variables: set
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
         })
     }
 

@@ -156,3 +156,60 @@ fn tunnel_cut_by_a_killed_guest_closes_without_an_eof() {
         "{trace}"
     );
 }
+
+#[test]
+fn lost_remote_forward_ends_its_connection_with_the_reason() {
+    let container = Container::start();
+    let gateway = Setup::guest_in(&container).start();
+    let port = remote_port();
+    let forward = format!("{port}:/nonexistent");
+    let mut tunnel = gateway
+        .client
+        .with(&["-v", "-N", "-R", &forward])
+        .shell()
+        .spawn();
+    tunnel.expect_stderr("remote forward success");
+    container
+        .exec(&format!("kill -9 {}", daemon(&container)))
+        .run()
+        .ok();
+    arq_tests::assert_holds(&tunnel.wait().exits(255).stderr, "arq: the remote forward");
+}
+
+#[test]
+fn agent_is_forwarded_after_tmp_is_cleaned() {
+    let container = Container::start();
+    let gateway = Setup::guest_in(&container)
+        .set("profiles.dev", "agent_forwarding = true")
+        .start();
+    gateway.client.run("rm -r /tmp/.arq-*").ok();
+    let agent = arq_tests::Agent::start();
+    agent.forwarded_by(&gateway.client).run("ssh-add -l").ok();
+}
+
+#[test]
+fn variables_that_a_shell_would_drop_are_kept() {
+    let container = super::container_with(&["--env", "discovery.type=single"]);
+    let gateway = Setup::guest_in(&container).start();
+    assert_eq!(gateway.client.run("printenv discovery.type").ok(), "single");
+}
+
+#[test]
+fn answer_arrives_from_a_server_that_closes_with_input_unread() {
+    let gateway = setup().start();
+    let port = remote_port();
+    let script = format!(
+        "import socket\nserver = socket.create_server(('127.0.0.1', {port}))\nprint('up', flush=True)\n\
+         for _ in range(10):\n c = server.accept()[0]; c.recv(1); c.sendall(b'refused'); c.close()"
+    );
+    let server = gateway
+        .client
+        .exec(&format!("python3 -c \"{script}\""))
+        .spawn();
+    server.expect("up");
+    for _ in 0..10 {
+        let mut tunnel = gateway.client.tunnel(&format!("127.0.0.1:{port}")).spawn();
+        tunnel.send("request");
+        assert_eq!(tunnel.wait().text(), "refused");
+    }
+}
