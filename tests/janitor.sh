@@ -15,19 +15,30 @@ for group in "${!groups[@]}"; do
 done
 rm -rf "/tmp/arq-test-$run"
 
+# Prints the ids of a kind of object: those that the tests made, and those that their gateways did.
+list() {
+    local kind=$1 ls=(timeout 30 docker "$1" ls) id='{{.ID}}'
+    if [[ $kind == container ]]; then ls+=(--all); fi
+    if [[ $kind == volume ]]; then id='{{.Name}}'; fi
+    "${ls[@]}" --quiet --filter "label=arq-test-run=$run"
+    if [[ $kind == image ]]; then
+        "${ls[@]}" --quiet --filter label=arq.instance | xargs -r timeout 30 \
+            docker image inspect --format '{{.Id}} {{index .Config.Labels "arq.instance"}}'
+    else
+        "${ls[@]}" --filter label=arq.instance --format "$id {{.Label \"arq.instance\"}}"
+    fi | awk -v ours="t-$run-" 'index($2, ours) == 1 { print $1 }'
+}
+
 # Removal is retried: it fails while another one is in progress, or while a volume is in use.
-for kind in container volume network; do
-    list=(docker "$kind" ls --quiet --filter "label=arq-test-run=$run")
+for kind in container volume network image; do
     remove=(docker "$kind" rm)
-    if [[ $kind == container ]]; then
-        list+=(--all)
-        remove+=(--force --volumes)
-    fi
+    if [[ $kind == container ]]; then remove+=(--force --volumes); fi
+    if [[ $kind == image ]]; then remove+=(--force); fi
     for _ in {1..20}; do
-        ids=$(timeout 30 "${list[@]}" 2>/dev/null)
+        ids=$(list "$kind" 2>/dev/null)
         [[ -n $ids ]] || continue 2
         xargs timeout 60 "${remove[@]}" <<<"$ids" >/dev/null 2>&1 || sleep 0.5
     done
-    echo "janitor: could not remove every $kind labelled arq-test-run=$run" >&2
+    echo "janitor: could not remove every $kind of the run $run" >&2
     exit 1
 done

@@ -116,6 +116,12 @@ impl Client {
         self.exec(command).run()
     }
 
+    /// Runs a control command, such as `ls --json`.
+    #[track_caller]
+    pub fn control(&self, command: &str) -> Output {
+        self.login("arq").run(command)
+    }
+
     /// Runs an action of `peers/client.py` with this port, login name and key.
     pub fn scripted(&self, action: &[&str]) -> Cmd {
         peer("client.py")

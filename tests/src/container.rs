@@ -58,6 +58,16 @@ fn name_of(image: &'static Image) -> &'static str {
         .unwrap_or_else(|problem| panic!("{problem}"))
 }
 
+/// The name of the Debian image, whose user is `dev` (1000).
+pub fn test_image() -> &'static str {
+    name_of(&DEBIAN)
+}
+
+/// The name of the image that holds nothing but busybox.
+pub fn busybox_image() -> &'static str {
+    name_of(&BUSYBOX)
+}
+
 /// A container whose user is `dev`, removed with the value.
 pub struct Container {
     pub name: String,

@@ -262,6 +262,16 @@ impl Output {
         self.exits(0).text()
     }
 
+    /// Asserts success and parses stdout.
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        let text = self.ok();
+        match serde_json::from_str(&text) {
+            Ok(value) => value,
+            Err(error) => panic!("not JSON ({error}):\n{text}"),
+        }
+    }
+
     /// Asserts a failure of the gateway's own (status 125, one `arq:` line, nothing on stdout)
     /// and returns the line.
     #[track_caller]

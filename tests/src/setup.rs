@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::container::engine_host;
-use crate::{Cmd, Container, Gateway, Key, Scratch, arq_gateway};
+use crate::{Cmd, Container, Gateway, Instance, Key, Scratch, arq_gateway};
 
 /// To begin with: the user `alice`, whose `keys/alice` lists [`Self::key`], and a profile `dev`.
 pub struct Setup {
     pub dir: Scratch,
     pub key: Key,
     pub(crate) log_level: &'static str,
+    instance: Option<Instance>,
     /// Table name to key to whole line. The top level is the table "", which sorts first.
     tables: BTreeMap<String, BTreeMap<String, String>>,
 }
@@ -24,6 +25,7 @@ impl Setup {
             dir,
             key,
             log_level: "info",
+            instance: None,
             tables: BTreeMap::new(),
         }
         .set("", "listen = '127.0.0.1:0'")
@@ -43,6 +45,24 @@ impl Setup {
     /// As [`Self::on`], by the guest transport.
     pub fn guest_in(container: &Container) -> Self {
         Self::on(container).set("profiles.dev", "transport = 'guest'")
+    }
+
+    /// A gateway whose profile `dev` makes sandboxes of `image`. They are removed with the value.
+    pub fn sandboxed(image: &str) -> Self {
+        let instance = Instance::new();
+        let mut setup = Self::standalone()
+            .set("", &format!("instance = '{}'", instance.name))
+            .set("engine", &format!("host = '{}'", engine_host()))
+            .without("profiles.dev")
+            .set("profiles.dev", &format!("image = '{image}'"));
+        setup.instance = Some(instance);
+        setup
+    }
+
+    /// What the gateway has made on the engine.
+    #[track_caller]
+    pub fn instance(&self) -> &Instance {
+        self.instance.as_ref().expect("not made by `sandboxed`")
     }
 
     /// Puts `KEY = VALUE` into a table ("" is the top level), in place of that key's earlier line.
