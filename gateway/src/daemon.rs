@@ -11,32 +11,64 @@ use tokio_util::task::TaskTracker;
 
 use crate::access::fingerprint;
 use crate::config::{Config, EngineKind, LiveConfig};
+use crate::control::Control;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::link::Installer;
+use crate::sandboxes::Sandboxes;
 use crate::session::Sessions;
 use crate::ssh;
 use crate::state::StateDir;
 
-fn engine(config: &Config) -> Arc<dyn Engine> {
-    match config.engine.kind {
-        EngineKind::Docker => Arc::new(Docker::new(
-            config.engine.host.clone(),
-            config.limits.engine_timeout.0,
-        )),
-    }
+/// The parts that reach into containers, which `check` uses too.
+pub struct Parts {
+    pub engine: Arc<dyn Engine>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub sessions: Sessions,
 }
 
-pub fn installer(config: &Config, state: &StateDir) -> anyhow::Result<Installer> {
-    Ok(Installer {
-        engine: engine(config),
-        instance: config
+impl Parts {
+    pub fn new(
+        live: &LiveConfig,
+        state: &StateDir,
+        tasks: &TaskTracker,
+        stopping: &CancellationToken,
+    ) -> anyhow::Result<Self> {
+        let config = live.get();
+        let instance = config
             .instance
             .clone()
-            .map_or_else(|| state.instance(), Ok)?,
-        engine_timeout: config.limits.engine_timeout.0,
-        guest_timeout: config.limits.guest_timeout.0,
-    })
+            .map_or_else(|| state.instance(), Ok)?;
+        let (engine_timeout, guest_timeout) = (
+            config.limits.engine_timeout.0,
+            config.limits.guest_timeout.0,
+        );
+        let engine: Arc<dyn Engine> = match config.engine.kind {
+            EngineKind::Docker => Arc::new(Docker::new(
+                config.engine.host.clone(),
+                engine_timeout,
+                instance.clone(),
+            )),
+        };
+        let sandboxes = Sandboxes::new(
+            engine.clone(),
+            live.clone(),
+            state.clone(),
+            tasks.clone(),
+            stopping.clone(),
+        )?;
+        let installer = Installer {
+            engine: engine.clone(),
+            instance,
+            engine_timeout,
+            guest_timeout,
+        };
+        Ok(Self {
+            sessions: Sessions::new(installer, live.clone(), sandboxes.clone(), tasks.clone()),
+            engine,
+            sandboxes,
+        })
+    }
 }
 
 pub async fn serve(path: &Path) -> anyhow::Result<()> {
@@ -58,15 +90,20 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     })?;
 
     let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
-    let installer = installer(&config, &state)?;
-    let engine = installer.engine.clone();
-    let sessions = Sessions::new(installer, tasks.clone());
+    let _sole_use = state.lock()?;
+    let Parts {
+        engine,
+        sandboxes,
+        sessions,
+    } = Parts::new(&live, &state, &tasks, &stopping)?;
+    tasks.spawn(sandboxes.clone().run());
     let key = fingerprint(host_key.public_key().key_data());
     let server = ssh::Server::new(
         live.clone(),
         &state,
         host_key,
         sessions,
+        Control { sandboxes },
         tasks.clone(),
         stopping.clone(),
     );

@@ -1,6 +1,6 @@
 //! An SSH server that bridges each channel into a container.
 //!
-//! Imports point one way: `cli -> daemon -> ssh -> session -> link -> engine`.
+//! Imports point one way: `cli -> daemon -> ssh -> control -> session -> sandboxes -> link -> engine`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -11,6 +11,7 @@
 mod access;
 mod cli;
 mod config;
+mod control;
 mod daemon;
 mod digest;
 mod engine;
@@ -20,6 +21,7 @@ mod lock;
 mod logging;
 mod names;
 mod pattern;
+mod sandboxes;
 mod session;
 mod ssh;
 mod state;

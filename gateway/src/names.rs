@@ -100,10 +100,10 @@ name!(
 );
 
 name!(
-    /// A container's name or id. bollard puts it into URLs unescaped.
+    /// The name or id of a container, or of a network or runtime. bollard puts it into URLs unescaped.
     ContainerName,
     |name| spelled(name, 253, alphanumeric, "-._"),
-    "a container name: use letters, digits and `-._`, starting with a letter or digit"
+    "a name that the engine takes: use letters, digits and `-._`, starting with a letter or digit"
 );
 
 name!(
@@ -123,6 +123,89 @@ name!(
     ),
     "a variable's name: use letters, digits and `_`, not starting with a digit"
 );
+
+name!(
+    /// An image's reference. bollard puts it into URLs unescaped.
+    ImageName,
+    |name| spelled(name, 512, alphanumeric, "-._/:@") && !name.contains(".."),
+    "an image's name, such as \"debian:bookworm\""
+);
+
+name!(
+    /// A sandbox's random id. Records are kept by it, so a reused name inherits nothing.
+    SandboxId,
+    |name| name.len() == 12 && name.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')),
+    "a sandbox's id"
+);
+
+name!(
+    /// What users type after `ssh` to reach this gateway.
+    HostAlias,
+    |name| spelled(name, 253, alphanumeric, "-._"),
+    "a host's name: use letters, digits and `-._`"
+);
+
+impl Default for HostAlias {
+    fn default() -> Self {
+        Self("arq-runner".into())
+    }
+}
+
+impl ContainerName {
+    /// The engine's name for having no network.
+    pub fn none() -> Self {
+        Self("none".into())
+    }
+}
+
+impl SandboxId {
+    pub fn random() -> Self {
+        Self(format!("{:012x}", rand::random::<u64>() >> 16))
+    }
+}
+
+/// `PROFILE` or `PROFILE.SUFFIX`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SandboxName {
+    pub profile: ProfileName,
+    pub suffix: Option<Suffix>,
+}
+
+impl SandboxName {
+    pub fn generated(profile: ProfileName, id: &SandboxId) -> Self {
+        Self {
+            profile,
+            suffix: Some(Suffix(id.to_string())),
+        }
+    }
+}
+
+impl FromStr for SandboxName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let name = name.to_ascii_lowercase();
+        Ok(match name.split_once('.') {
+            Some((profile, suffix)) => Self {
+                profile: profile.parse()?,
+                suffix: Some(suffix.parse()?),
+            },
+            None => Self {
+                profile: name.parse()?,
+                suffix: None,
+            },
+        })
+    }
+}
+
+impl fmt::Display for SandboxName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.profile)?;
+        self.suffix
+            .iter()
+            .try_for_each(|suffix| write!(f, ".{suffix}"))
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -43,6 +43,18 @@ impl StateDir {
         &self.0
     }
 
+    /// Held for as long as a gateway serves. A second one would sweep away the first one's work.
+    pub fn lock(&self) -> anyhow::Result<File> {
+        let folder = File::open(&self.0)?;
+        if let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
+            bail!(
+                "another gateway is using the state_dir {}; stop it, or give this one its own",
+                self.0.display()
+            );
+        }
+        Ok(folder)
+    }
+
     /// The name that this gateway gives its objects, unless the config names one.
     pub fn instance(&self) -> anyhow::Result<Instance> {
         let path = self.0.join("instance");

@@ -1,31 +1,47 @@
-//! Where a login name leads a user.
+//! Where a login name leads a user, and whose sandboxes they may name.
+
+use std::sync::Arc;
 
 use super::Permit;
-use crate::config::{Config, Profile};
+use crate::config::{Config, Profile, User};
 use crate::failure::{Failure, failure};
-use crate::names::{ProfileName, Suffix};
+use crate::names::{CONTROL_LOGIN, ProfileName, SandboxName, UserName};
 
 #[derive(Debug, Clone)]
 pub struct Destination {
-    pub name: ProfileName,
+    pub name: SandboxName,
     pub profile: Profile,
 }
 
+pub fn is_control(login: &str) -> bool {
+    login.eq_ignore_ascii_case(CONTROL_LOGIN)
+}
+
+fn user_of<'a>(config: &'a Config, name: &UserName) -> Result<&'a User, Failure> {
+    config.users.get(name).ok_or_else(|| {
+        failure!("{name} is not, or no longer, a user of this gateway; ask its operator")
+    })
+}
+
 pub fn destination(config: &Config, permit: &Permit, login: &str) -> Result<Destination, Failure> {
-    let user = config.users.get(permit.user()).ok_or_else(|| {
-        failure!(
-            "the user {} has been removed from this gateway; ask its operator",
-            permit.user()
-        )
-    })?;
-    let lower = login.to_ascii_lowercase();
-    let (name, suffix) = lower
-        .split_once('.')
-        .map_or((&*lower, None), |(name, suffix)| (name, Some(suffix)));
+    destination_of(config, permit.user(), login)
+}
+
+fn destination_of(
+    config: &Config,
+    user_name: &UserName,
+    login: &str,
+) -> Result<Destination, Failure> {
+    let user = user_of(config, user_name)?;
+    let wanted = login
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
     // A profile that is someone else's reads the same as one that does not exist.
-    let Some((name, profile)) = config
+    let Some((_, profile)) = config
         .profiles
-        .get_key_value(name)
+        .get_key_value(&*wanted)
         .filter(|(name, _)| user.may_use(name))
     else {
         let own: Vec<&str> = config
@@ -36,23 +52,99 @@ pub fn destination(config: &Config, permit: &Permit, login: &str) -> Result<Dest
             .collect();
         return Err(match own.first() {
             Some(first) => failure!(
-                "the login name {login:.64} is not one of your profiles ({}); try `ssh {first}@HOST`",
+                "the name {login:.64} does not start with one of your profiles ({}); try `ssh {first}@HOST`",
                 own.join(", ")
             ),
-            None => failure!(
-                "the user {} has no profiles; ask the gateway's operator for one",
-                permit.user()
-            ),
+            None => {
+                failure!("the user {user_name} has no profiles; ask the gateway's operator for one")
+            }
         });
     };
-    if let Some(suffix) = suffix {
-        let suffix: Suffix = suffix.parse().map_err(Failure::new)?;
-        return Err(failure!(
-            "the profile {name} is one shared container and takes no `.{suffix}`; log in as {name}"
-        ));
+    let name: SandboxName = login.parse().map_err(Failure::new)?;
+    match &name.suffix {
+        Some(suffix) if !profile.is_persistent() => Err(failure!(
+            "the profile {wanted} is {} and takes no `.{suffix}`; log in as {wanted}",
+            unnamed(profile)
+        )),
+        _ => Ok(Destination {
+            name,
+            profile: profile.clone(),
+        }),
     }
-    Ok(Destination {
-        name: name.clone(),
-        profile: profile.clone(),
-    })
+}
+
+fn unnamed(profile: &Profile) -> &'static str {
+    if profile.container.is_some() {
+        "one shared container"
+    } else {
+        "ephemeral"
+    }
+}
+
+/// Proof that a connection may give control commands.
+pub struct Caller {
+    config: Arc<Config>,
+    name: UserName,
+    admin: bool,
+}
+
+impl Caller {
+    pub fn new(config: Arc<Config>, permit: &Permit) -> Result<Self, Failure> {
+        if permit.restrictions().restricted || permit.restrictions().command.is_some() {
+            return Err(failure!(
+                "a key with `restrict` or a forced command gets no control commands; use another key"
+            ));
+        }
+        let admin = user_of(&config, permit.user())?.admin;
+        Ok(Self {
+            config,
+            name: permit.user().clone(),
+            admin,
+        })
+    }
+
+    pub fn name(&self) -> &UserName {
+        &self.name
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.admin
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn profiles(&self) -> impl Iterator<Item = (&ProfileName, &Profile)> {
+        let user = self.config.users.get(&self.name);
+        self.config
+            .profiles
+            .iter()
+            .filter(move |(name, _)| user.is_some_and(|user| user.may_use(name)))
+    }
+
+    /// Splits `[USER/]NAME` into an owner that the caller may act for, and the rest in lower case.
+    pub fn split(&self, word: &str) -> Result<(UserName, String), Failure> {
+        let word = word.to_ascii_lowercase();
+        match word.split_once('/') {
+            None => Ok((self.name.clone(), word)),
+            Some((owner, rest)) if self.admin || owner == &*self.name => {
+                Ok((owner.parse().map_err(Failure::new)?, rest.to_owned()))
+            }
+            Some(_) => Err(failure!("only an admin may name another user's sandbox")),
+        }
+    }
+
+    /// The owner, name and profile of a sandbox that `word` asks to have made.
+    pub fn new_sandbox(&self, word: &str) -> Result<(UserName, SandboxName, Profile), Failure> {
+        let (owner, name) = self.split(word)?;
+        let Destination { name, profile } = destination_of(&self.config, &owner, &name)?;
+        if !profile.is_persistent() {
+            return Err(failure!(
+                "the profile {name} is {} and has no named sandboxes; just log in as {name}",
+                unnamed(&profile)
+            ));
+        }
+        Ok((owner, name, profile))
+    }
 }

@@ -13,7 +13,7 @@ mod source;
 
 pub use files::KeyFiles;
 pub use keyring::{Keyring, Permit, Refusal, fingerprint};
-pub use login::{Destination, destination};
+pub use login::{Caller, Destination, destination, is_control};
 
 /// Why a line of an `authorized_keys` file would let nobody in.
 pub fn check_key_line(line: &str) -> Result<(), String> {

@@ -4,13 +4,13 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::ensure;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::{KeyFiles, fingerprint};
-use crate::config::{Config, Transport};
-use crate::daemon;
-use crate::link::Installer;
-use crate::session::Sessions;
+use crate::config::{Config, LiveConfig, Transport};
+use crate::daemon::Parts;
+use crate::sandboxes::image_source;
 use crate::state::StateDir;
 
 #[derive(Default)]
@@ -39,8 +39,13 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
     let loaded = Config::load(path);
     report.add("config", loaded.as_ref().map(|_| path.display()));
     if let Ok(config) = loaded {
+        let live = LiveConfig::new(config);
+        let config = live.get();
+        let parts = |state: &StateDir| {
+            Parts::new(&live, state, &TaskTracker::new(), &CancellationToken::new())
+        };
         let state = StateDir::open(&config.state_dir)
-            .and_then(|state| Ok((state.host_key()?, daemon::installer(&config, &state)?)));
+            .and_then(|state| Ok((state.host_key()?, parts(&state)?)));
         report.add(
             "host key",
             state
@@ -48,8 +53,8 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
                 .map(|(key, _)| fingerprint(key.public_key().key_data())),
         );
         check_users(&config, &mut report);
-        if let Ok((_, installer)) = state {
-            check_profiles(&config, installer, &mut report).await;
+        if let Ok((_, parts)) = state {
+            check_profiles(&config, &parts, &mut report).await;
         }
     }
     ensure!(
@@ -93,21 +98,28 @@ fn check_users(config: &Config, report: &mut Report) {
     }
 }
 
-async fn check_profiles(config: &Config, installer: Installer, report: &mut Report) {
+async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     if config.profiles.is_empty() {
         report.add(
             "profiles",
             Err::<&str, _>("there are none; add a [profiles.NAME] table"),
         );
     }
-    let found = installer.engine.describe().await;
+    let found = parts.engine.describe().await;
     report.add("engine", found.as_ref());
     if found.is_err() {
         return;
     }
-    let sessions = Sessions::new(installer, TaskTracker::new());
     for (name, profile) in &config.profiles {
-        let outcome = sessions.rehearse(profile).await;
+        let Some(container) = &profile.container else {
+            let source = image_source(profile);
+            match parts.sandboxes.rehearse(profile).await {
+                Ok(false) => report.warn(format!("profile {name}: the image {source} is not on the engine; the first login pulls or builds it")),
+                outcome => report.add(format!("profile {name}"), outcome.map(|_| format!("sandboxes are made from {source}"))),
+            }
+            continue;
+        };
+        let outcome = parts.sessions.rehearse(container, profile).await;
         let transport = |no_guest: &Option<String>| {
             if no_guest.is_some() {
                 "direct"
@@ -118,7 +130,7 @@ async fn check_profiles(config: &Config, installer: Installer, report: &mut Repo
         let words = outcome.as_ref().map(|no_guest| {
             format!(
                 "sessions start in {}, on the {} transport",
-                profile.container,
+                container,
                 transport(no_guest)
             )
         });

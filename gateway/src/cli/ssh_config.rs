@@ -13,9 +13,9 @@ use crate::state::StateDir;
 pub struct Options {
     #[command(flatten)]
     file: ConfigFile,
-    /// The name to type after `ssh`
-    #[arg(long, default_value = "arq-runner", value_name = "NAME", value_parser = word)]
-    host: String,
+    /// The name to type after `ssh` [default: `host_alias`, which is arq-runner]
+    #[arg(long, value_name = "NAME", value_parser = word)]
+    host: Option<String>,
     /// The address at which clients reach the gateway [default: from `listen`]
     #[arg(long, value_name = "HOST", value_parser = word)]
     hostname: Option<String>,
@@ -65,9 +65,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let config = Config::load(&options.file.config)?;
     let host_key = StateDir::open(&config.state_dir)?.host_key()?;
     let public = PublicKey::new(host_key.public_key().key_data().clone(), "").to_openssh()?;
+    let host = options.host.as_deref().unwrap_or(&config.host_alias);
     let (block, line) = (
-        host_block(options, &config)?,
-        format!("{} {public}", options.host),
+        host_block(host, options, &config)?,
+        format!("{host} {public}"),
     );
     match options.only {
         Some(Part::Config) => print!("{block}"),
@@ -83,7 +84,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn host_block(options: &Options, config: &Config) -> Result<String, std::fmt::Error> {
+fn host_block(host: &str, options: &Options, config: &Config) -> Result<String, std::fmt::Error> {
     let listen = config.listen.0;
     let hostname = options.hostname.clone().unwrap_or_else(|| {
         if listen.ip().is_unspecified() {
@@ -97,7 +98,7 @@ fn host_block(options: &Options, config: &Config) -> Result<String, std::fmt::Er
     });
     let mut block = format!(
         "Host {}\n    HostName {hostname}\n    Port {}\n",
-        options.host,
+        host,
         options.port.unwrap_or(listen.port())
     );
     if let Some((profile, _)) = config
@@ -107,11 +108,7 @@ fn host_block(options: &Options, config: &Config) -> Result<String, std::fmt::Er
     {
         writeln!(block, "    User {profile}")?;
     }
-    writeln!(
-        block,
-        "    HostKeyAlias {}\n    ForwardAgent no",
-        options.host
-    )?;
+    writeln!(block, "    HostKeyAlias {}\n    ForwardAgent no", host)?;
     if let Some(identity) = &options.identity {
         writeln!(block, "    IdentityFile {identity}\n    IdentitiesOnly yes")?;
     }

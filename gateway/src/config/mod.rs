@@ -2,6 +2,7 @@
 
 mod error;
 mod limits;
+mod mounts;
 mod profile;
 mod units;
 
@@ -15,11 +16,12 @@ use serde::Deserialize;
 pub use error::ConfigError;
 use error::Problem;
 pub use limits::Limits;
-pub use profile::{Profile, Transport};
-pub use units::Address;
+pub use mounts::Mode;
+pub use profile::{Home, MIN_MEMORY, Profile, Transport};
+pub use units::{Address, Cpus, Size};
 
 use crate::lock::Lock;
-use crate::names::{Instance, ProfileName, UserName};
+use crate::names::{HostAlias, Instance, ProfileName, UserName};
 use crate::{state, text};
 
 #[derive(Debug, Deserialize)]
@@ -28,6 +30,8 @@ pub struct Config {
     pub listen: Address,
     pub state_dir: PathBuf,
     pub instance: Option<Instance>,
+    /// What users type after `ssh`, for the commands that the gateway suggests.
+    pub host_alias: HostAlias,
     pub trusted_user_cas: Option<PathBuf>,
     pub revoked_keys: Option<PathBuf>,
     pub engine: EngineSettings,
@@ -42,6 +46,7 @@ impl Default for Config {
             listen: Address(SocketAddr::from(([127, 0, 0, 1], 2222))),
             state_dir: "state".into(),
             instance: None,
+            host_alias: HostAlias::default(),
             trusted_user_cas: None,
             revoked_keys: None,
             engine: EngineSettings::default(),
@@ -66,12 +71,24 @@ pub enum EngineKind {
     Docker,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct User {
     pub authorized_keys: Option<PathBuf>,
     pub profiles: Option<Vec<ProfileName>>,
     pub admin: bool,
+    pub max_sandboxes: usize,
+}
+
+impl Default for User {
+    fn default() -> Self {
+        Self {
+            authorized_keys: None,
+            profiles: None,
+            admin: false,
+            max_sandboxes: 20,
+        }
+    }
 }
 
 impl User {
@@ -94,19 +111,25 @@ impl Config {
         let document = toml::Deserializer::parse(source).map_err(Problem::syntax)?;
         let mut config: Self =
             serde_path_to_error::deserialize(document).map_err(Problem::shape)?;
-        config.validate()?;
+        config.validate(&source.parse().map_err(Problem::syntax)?)?;
         let keys = config
             .users
             .values_mut()
             .map(|user| &mut user.authorized_keys);
-        let optional = keys.chain([&mut config.trusted_user_cas, &mut config.revoked_keys]);
+        let inputs = config
+            .profiles
+            .values_mut()
+            .flat_map(|profile| [&mut profile.dockerfile, &mut profile.skeleton]);
+        let optional = keys
+            .chain(inputs)
+            .chain([&mut config.trusted_user_cas, &mut config.revoked_keys]);
         for path in optional.flatten().chain([&mut config.state_dir]) {
             *path = folder.join(&*path);
         }
         Ok(config)
     }
 
-    fn validate(&self) -> Result<(), Problem> {
+    fn validate(&self, written: &toml::Table) -> Result<(), Problem> {
         for (name, user) in &self.users {
             if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
                 let words = "needs `authorized_keys`, unless `trusted_user_cas` is set";
@@ -125,11 +148,17 @@ impl Config {
             }
         }
         for (name, profile) in &self.profiles {
+            let table = written
+                .get("profiles")
+                .and_then(|profiles| profiles.get(&**name)?.as_table());
+            let keys = table
+                .into_iter()
+                .flat_map(|table| table.keys().map(String::as_str));
             profile
-                .validate()
+                .validate(keys)
                 .map_err(|problem| problem.under(&["profiles", name]))?;
         }
-        Ok(())
+        mounts::validate(&self.profiles, &self.users.keys().collect::<Vec<_>>())
     }
 }
 

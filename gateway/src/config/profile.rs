@@ -1,95 +1,263 @@
 //! A `[profiles.NAME]` table: where a login leads and what runs there.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
 use super::error::Problem;
-use crate::names::{ContainerName, RunAs, VariableName};
+use super::mounts::Mount;
+use super::units::{Cpus, Period, Size};
+use crate::names::{ContainerName, ImageName, RunAs, VariableName};
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// The keys that apply to every kind of profile. Any other is for sandboxes, or is `transport`.
+const COMMON_KEYS: [&str; 9] = [
+    "run_as",
+    "workdir",
+    "command",
+    "bypass_args",
+    "require_env",
+    "env",
+    "accept_env",
+    "forwarding",
+    "agent_forwarding",
+];
+const MAX_SPARES: usize = 100;
+/// Below these the engine's own helper, or the guest, cannot start.
+const MIN_PIDS: u32 = 16;
+pub const MIN_MEMORY: Size = Size(16 << 20);
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
 pub struct Profile {
-    pub container: ContainerName,
-    #[serde(default)]
+    pub container: Option<ContainerName>,
+    pub image: Option<ImageName>,
+    pub dockerfile: Option<PathBuf>,
     pub transport: Transport,
+
     pub run_as: Option<RunAs>,
     pub workdir: Option<String>,
     pub command: Option<Vec<String>>,
-    #[serde(default)]
     pub bypass_args: Vec<String>,
-    #[serde(default)]
     pub require_env: Vec<VariableName>,
-    #[serde(default)]
     pub env: BTreeMap<VariableName, String>,
-    #[serde(default = "locale_variables")]
     pub accept_env: Vec<String>,
-    #[serde(default = "yes")]
     pub forwarding: bool,
-    #[serde(default)]
     pub agent_forwarding: bool,
+
+    pub lifetime: Lifetime,
+    pub spares: usize,
+    pub cpus: Cpus,
+    pub memory: Size,
+    pub max_cpus: Option<Cpus>,
+    pub max_memory: Option<Size>,
+    pub pids: NonZeroU32,
+    pub read_only: bool,
+    pub network: ContainerName,
+    pub home: Home,
+    pub runtime: Option<ContainerName>,
+    pub skeleton: Option<PathBuf>,
+    pub idle_stop: Option<Period>,
+    pub max_runtime: Option<Period>,
+    pub mounts: Vec<Mount>,
 }
 
-fn locale_variables() -> Vec<String> {
-    vec!["LANG".into(), "LC_*".into()]
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            container: None,
+            image: None,
+            dockerfile: None,
+            transport: Transport::Auto,
+            run_as: None,
+            workdir: None,
+            command: None,
+            bypass_args: Vec::new(),
+            require_env: Vec::new(),
+            env: BTreeMap::new(),
+            accept_env: vec!["LANG".into(), "LC_*".into()],
+            forwarding: true,
+            agent_forwarding: false,
+            lifetime: Lifetime::Persistent,
+            spares: 0,
+            cpus: Cpus::whole(2),
+            memory: Size(2 << 30),
+            max_cpus: None,
+            max_memory: None,
+            pids: NonZeroU32::MIN.saturating_add(1023),
+            read_only: true,
+            network: ContainerName::none(),
+            home: Home::Own,
+            runtime: None,
+            skeleton: None,
+            idle_stop: None,
+            max_runtime: None,
+            mounts: Vec::new(),
+        }
+    }
 }
 
-fn yes() -> bool {
-    true
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
-    #[default]
     Auto,
     Direct,
     Guest,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lifetime {
+    Persistent,
+    Ephemeral,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Home {
+    Own,
+    Shared,
+}
+
 impl Profile {
-    pub(super) fn validate(&self) -> Result<(), Problem> {
-        if let Some(folder) = &self.workdir
-            && !(folder.starts_with('/') || folder == "~" || folder.starts_with("~/"))
-        {
-            return Err(Problem::at(
-                &["workdir"],
-                "must be an absolute path, `~` or `~/FOLDER`",
-            ));
+    /// "container", "persistent" or "ephemeral".
+    pub fn kind(&self) -> &'static str {
+        match (&self.container, self.lifetime) {
+            (Some(_), _) => "container",
+            (None, Lifetime::Persistent) => "persistent",
+            (None, Lifetime::Ephemeral) => "ephemeral",
         }
-        match self.command.as_deref() {
-            Some([]) => {
-                return Err(Problem::at(
-                    &["command"],
-                    "is empty; leave it out for the login shell",
-                ));
-            }
-            None if !self.bypass_args.is_empty() => {
-                return Err(Problem::at(&["bypass_args"], "needs `command`"));
-            }
-            None if !self.require_env.is_empty() => {
-                return Err(Problem::at(&["require_env"], "needs `command`"));
-            }
-            _ => {}
-        }
-        let texts: [(&str, Vec<&String>); 4] = [
-            ("workdir", self.workdir.iter().collect()),
-            ("command", self.command.iter().flatten().collect()),
-            ("bypass_args", self.bypass_args.iter().collect()),
-            ("env", self.env.values().collect()),
-        ];
-        match texts
-            .iter()
-            .find(|(_, texts)| texts.iter().any(|text| text.contains('\0')))
-        {
-            Some((key, _)) => Err(Problem::at(&[key], "cannot hold a NUL character")),
-            None => Ok(()),
-        }
+    }
+
+    pub fn is_persistent(&self) -> bool {
+        self.container.is_none() && self.lifetime == Lifetime::Persistent
+    }
+
+    pub fn max_cpus(&self) -> Cpus {
+        self.max_cpus.unwrap_or(self.cpus)
+    }
+
+    pub fn max_memory(&self) -> Size {
+        self.max_memory.unwrap_or(self.memory)
     }
 
     pub fn accepts(&self, variable: &str) -> bool {
         self.accept_env
             .iter()
             .any(|wanted| crate::pattern::matches(wanted, variable))
+    }
+
+    /// `written` is the keys that the file gives, as opposed to those with their defaults.
+    pub(super) fn validate<'a>(
+        &self,
+        mut written: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Problem> {
+        match (&self.container, &self.image, &self.dockerfile) {
+            (Some(_), None, None) => {
+                if let Some(key) = written.find(|key| {
+                    !COMMON_KEYS.contains(key) && !["container", "transport"].contains(key)
+                }) {
+                    return Err(Problem::at(
+                        &[key],
+                        "applies only to a profile with `image` or `dockerfile`",
+                    ));
+                }
+            }
+            (None, Some(_), None) | (None, None, Some(_)) => {
+                if written.any(|key| key == "transport") {
+                    return Err(Problem::at(
+                        &["transport"],
+                        "applies only to a profile with `container`",
+                    ));
+                }
+            }
+            _ => {
+                return Err(Problem::at(
+                    &[],
+                    "needs exactly one of `container`, `image` and `dockerfile`",
+                ));
+            }
+        }
+        match self.faults().into_iter().find(|(_, wrong, _)| *wrong) {
+            Some((key, _, words)) => Err(Problem::at(&[key], words)),
+            None => Ok(()),
+        }
+    }
+
+    /// Each rule as its key, whether it is broken, and what to say.
+    fn faults(&self) -> Vec<(&'static str, bool, &'static str)> {
+        const NUL: &str = "cannot hold a NUL character";
+        const NO_COMMAND: &str = "needs `command`";
+        fn has_nul<'a>(texts: impl IntoIterator<Item = &'a String>) -> bool {
+            texts.into_iter().any(|text| text.contains('\0'))
+        }
+        let ephemeral = self.lifetime == Lifetime::Ephemeral;
+        let relative = |folder: &String| {
+            !(folder.starts_with('/') || folder == "~" || folder.starts_with("~/"))
+        };
+        vec![
+            (
+                "workdir",
+                self.workdir.iter().any(relative),
+                "must be an absolute path, `~` or `~/FOLDER`",
+            ),
+            ("workdir", has_nul(&self.workdir), NUL),
+            (
+                "command",
+                self.command.iter().any(Vec::is_empty),
+                "is empty; leave it out for the login shell",
+            ),
+            ("command", has_nul(self.command.iter().flatten()), NUL),
+            (
+                "bypass_args",
+                self.command.is_none() && !self.bypass_args.is_empty(),
+                NO_COMMAND,
+            ),
+            ("bypass_args", has_nul(&self.bypass_args), NUL),
+            (
+                "require_env",
+                self.command.is_none() && !self.require_env.is_empty(),
+                NO_COMMAND,
+            ),
+            ("env", has_nul(self.env.values()), NUL),
+            (
+                "spares",
+                self.spares > 0 && !ephemeral,
+                "needs lifetime = \"ephemeral\"",
+            ),
+            ("spares", self.spares > MAX_SPARES, "must be at most 100"),
+            (
+                "spares",
+                self.spares > 0 && self.mounts.iter().any(Mount::has_placeholder),
+                "a spare has no user yet, so no mount can hold {user} or {sandbox}",
+            ),
+            (
+                "home",
+                ephemeral && self.home == Home::Shared,
+                "an ephemeral sandbox cannot have a shared home",
+            ),
+            (
+                "memory",
+                self.memory < MIN_MEMORY,
+                "must be at least 16MiB; write it with a unit, like \"2GiB\"",
+            ),
+            (
+                "max_memory",
+                self.max_memory() < self.memory,
+                "must be at least `memory`",
+            ),
+            (
+                "max_cpus",
+                self.max_cpus() < self.cpus,
+                "must be at least `cpus`",
+            ),
+            ("pids", self.pids.get() < MIN_PIDS, "must be at least 16"),
+            (
+                "network",
+                &*self.network == "host",
+                "a sandbox cannot share the host's network; name a Docker network",
+            ),
+        ]
     }
 }

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Bytes. Every suffix is binary, as with Docker: `512m`, `512MB` and `512MiB` are the same.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Size(pub u64);
 
 impl FromStr for Size {
@@ -40,6 +40,50 @@ impl fmt::Display for Size {
         let amount = self.0 as f64 / (1u64 << (10 * power)) as f64;
         let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
         write!(f, "{}{unit}", (amount * 10.0).round() / 10.0)
+    }
+}
+
+/// A number of processors, in thousandths.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cpus(u32);
+
+impl Cpus {
+    pub const fn whole(count: u32) -> Self {
+        Self(count * 1000)
+    }
+
+    pub fn thousandths(self) -> u32 {
+        self.0
+    }
+}
+
+impl FromStr for Cpus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().parse::<f64>() {
+            Ok(count) if (0.01..=4096.0).contains(&count) => {
+                Ok(Self((count * 1000.0).round() as u32))
+            }
+            _ => Err(format!(
+                "{text:?} is not a number of CPUs; write it like 2 or 0.5"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Cpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f64::from(self.0) / 1000.0).fmt(f)
+    }
+}
+
+impl Serialize for Cpus {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 % 1000 {
+            0 => serializer.serialize_u32(self.0 / 1000),
+            _ => serializer.serialize_f64(f64::from(self.0) / 1000.0),
+        }
     }
 }
 
@@ -97,7 +141,7 @@ macro_rules! deserialize_by_parsing {
         }
     )*};
 }
-deserialize_by_parsing!(Size, Period, Address);
+deserialize_by_parsing!(Size, Cpus, Period, Address);
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,8 @@
 //! What the gateway needs of a container engine.
 
+mod account;
 pub mod docker;
+mod sandbox;
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -10,8 +12,10 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
+pub use sandbox::*;
+
 use crate::failure::{Failure, failure};
-use crate::names::{ContainerName, RunAs};
+use crate::names::{ContainerName, RunAs, SandboxName};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EngineError {
@@ -29,6 +33,9 @@ pub enum EngineError {
         "the container engine refused: {0}; ask the gateway's operator to run `arq-gateway check`"
     )]
     Refused(String),
+    /// In the user's words, with the remedy.
+    #[error("{0}")]
+    Failed(String),
 }
 
 impl From<EngineError> for Failure {
@@ -48,6 +55,9 @@ pub enum Stream {
 pub struct Container {
     pub id: ContainerName,
     pub name: ContainerName,
+    /// Set if the gateway made it. Users know it by this name.
+    pub sandbox: Option<SandboxName>,
+    pub started: jiff::Timestamp,
     pub variables: BTreeMap<String, String>,
 }
 
@@ -62,7 +72,10 @@ impl Container {
 
 impl std::fmt::Display for Container {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.name.fmt(f)
+        match &self.sandbox {
+            Some(sandbox) => sandbox.fmt(f),
+            None => self.name.fmt(f),
+        }
     }
 }
 
@@ -86,7 +99,7 @@ pub struct Exec {
 
 /// Every call ends within a deadline, but for reading and writing an [`Exec`].
 #[async_trait]
-pub trait Engine: Send + Sync {
+pub trait Engine: SandboxEngine {
     /// The engine's name, version and address.
     async fn describe(&self) -> Result<String, EngineError>;
 

@@ -12,10 +12,11 @@ use arq_wire::{Address, Event, Listener, Opener, Refusal, Reply, Request, Stream
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub use install::Installer;
+pub use install::{GUEST, GUEST_HASH, Installer};
+pub use opening::Opened;
 pub use pool::{Links, Reach};
 
-use crate::engine::{Container, Engine};
+use crate::engine::{Container, Engine, EngineError};
 use crate::failure::{Failure, failure};
 
 /// As many stalled streams as the link's window has room for.
@@ -32,6 +33,8 @@ pub struct Link {
     closed: CancellationToken,
     /// What the guest did to have its link closed.
     fault: OnceLock<String>,
+    /// Why the gateway ended it.
+    ending: OnceLock<Failure>,
 }
 
 /// Why a request did not succeed.
@@ -61,6 +64,29 @@ impl Link {
         !self.closed.is_cancelled()
     }
 
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// Ends every channel with `why`.
+    pub fn end(&self, why: Failure) {
+        let _ = self.ending.set(why);
+        self.closed.cancel();
+    }
+
+    /// Fails with what the engine knows, if that explains the guest's silence.
+    async fn check_running(&self) -> Result<(), Failure> {
+        match (
+            self.engine.running(&self.container.name).await,
+            &self.container.sandbox,
+        ) {
+            (Err(EngineError::Stopped(_) | EngineError::Missing(_)), Some(name)) => Err(failure!(
+                "the sandbox {name} stopped: it was killed, or ran out of memory; connect again to start it"
+            )),
+            (found, _) => Ok(found.map(drop)?),
+        }
+    }
+
     /// Opens a stream with `request`. `expected` picks the one kind of reply that fits it.
     pub async fn call<T>(
         &self,
@@ -81,7 +107,7 @@ impl Link {
         };
         let giving_up = async {
             tokio::time::sleep(SLOW).await;
-            self.engine.running(&self.container.name).await?;
+            self.check_running().await?;
             // The watchdog finds a silent guest sooner. This is for one that only answers pings.
             tokio::time::sleep(2 * self.timeout).await;
             Err::<std::convert::Infallible, _>(failure!(
@@ -144,8 +170,11 @@ impl Link {
     /// The user's words for an error on one of this link's streams.
     pub async fn explain(&self, error: &io::Error) -> Failure {
         self.note(error);
-        if let Err(error) = self.engine.running(&self.container.name).await {
-            return error.into();
+        if let Some(why) = self.ending.get() {
+            return why.clone();
+        }
+        if let Err(failure) = self.check_running().await {
+            return failure;
         }
         let fault = self.fault.get().map_or(
             "was cut off, by a kill or a stop of it, its container or the engine",

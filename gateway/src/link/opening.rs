@@ -99,6 +99,7 @@ impl Link {
             used,
             closed,
             fault,
+            ending: Default::default(),
         });
         let driven = link.clone();
         let driving = async move {

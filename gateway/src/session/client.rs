@@ -20,7 +20,7 @@ pub struct Client {
 }
 
 #[async_trait]
-pub trait Input: Send {
+pub trait Input: Send + Sync {
     /// `None` is the client's EOF; a client that leaves without one is an error. Cancelling the call loses nothing.
     async fn read(&mut self) -> Result<Option<Bytes>, Failure>;
 }

@@ -26,13 +26,13 @@ pub async fn run(link: &Link, launch: Launch, client: Client) -> Result<Exit, Fa
             mut receiver,
         },
     ) = start(link, &launch).await?;
+    let lingers = launch.terminal.is_none();
     let showing = async {
-        match show(&mut receiver, &*output).await {
+        match show(&mut receiver, &*output, if lingers { "\n" } else { "\r\n" }).await {
             Ok(exit) => Ok(exit),
             Err(error) => Err(link.explain(&error).await),
         }
     };
-    let lingers = launch.terminal.is_none();
     drop(launch);
     tokio::select! {
         exit = showing => exit,
@@ -61,16 +61,20 @@ async fn start(link: &Link, launch: &Launch) -> Result<(u64, arq_wire::Stream), 
     };
     let place = link.container();
     link.call(&Call::Start(process), started).await.map_err(|error| match error {
-        CallError::Refused(Refusal::Workdir) => launch.bad_workdir(&place.name),
-        CallError::Refused(Refusal::NoProgram) => launch.no_program(&place.name),
+        CallError::Refused(Refusal::Workdir) => launch.bad_workdir(place),
+        CallError::Refused(Refusal::NoProgram) => launch.no_program(place),
         CallError::Refused(Refusal::Failed(why)) => {
-            failure!("cannot start a process in {place} ({why:.200}); end some of its processes, or restart it")
+            failure!("cannot start a process in {place} ({why:.200}); end some of its processes, or stop it and connect again")
         }
         other => other.into(),
     })
 }
 
-async fn show(receiver: &mut Receiver, output: &dyn Output) -> std::io::Result<Exit> {
+async fn show(
+    receiver: &mut Receiver,
+    output: &dyn Output,
+    line_end: &str,
+) -> std::io::Result<Exit> {
     loop {
         match receiver.frame().await? {
             Some(Frame::Stdout(data)) => output.write(Stream::Stdout, data).await,
@@ -83,6 +87,12 @@ async fn show(receiver: &mut Receiver, output: &dyn Output) -> std::io::Result<E
                     && name.bytes().all(|byte| byte.is_ascii_graphic()) =>
             {
                 return Ok(Exit::Signal { name, core_dumped });
+            }
+            Some(Frame::Message(Event::OutOfMemory)) => {
+                let words = "the container ran out of memory, and the kernel killed a process; use less, or raise its `memory`";
+                output
+                    .write(Stream::Stderr, format!("arq: {words}{line_end}").into())
+                    .await;
             }
             Some(Frame::Message(_)) => return Err(unasked()),
             None => return Err(std::io::ErrorKind::UnexpectedEof.into()),

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use arq_wire::{Program, Terminal};
 
 use crate::access::{Destination, Permit};
+use crate::engine::{Container, WORKSPACE};
 use crate::failure::{Failure, failure};
 use crate::names::{RunAs, VariableName};
 
@@ -116,12 +117,15 @@ impl Launch {
             program,
             terminal,
             env,
-            workdir: profile.workdir.clone(),
+            workdir: profile
+                .workdir
+                .clone()
+                .or(profile.container.is_none().then(|| WORKSPACE.into())),
             run_as: profile.run_as.clone(),
         })
     }
 
-    pub fn no_program(&self, place: &str) -> Failure {
+    pub fn no_program(&self, place: &Container) -> Failure {
         match &self.program {
             Program::Argv(argv) => failure!(
                 "the program {} is not in {place}; install it, or correct the profile's `command`",
@@ -131,7 +135,7 @@ impl Launch {
         }
     }
 
-    pub fn bad_workdir(&self, place: &str) -> Failure {
+    pub fn bad_workdir(&self, place: &Container) -> Failure {
         let workdir = self.workdir.as_deref().unwrap_or_default();
         failure!(
             "cannot enter the workdir {workdir} in {place}; create it, or correct the profile's `workdir`"
@@ -153,7 +157,7 @@ fn check_required(
     match names.first() {
         Some(first) if !names.iter().any(is_set) => Err(failure!(
             "the profile {} needs {} to be set; export it and connect with `ssh -o SendEnv={first}`",
-            to.name,
+            to.name.profile,
             names.join(" or ")
         )),
         _ => Ok(()),

@@ -4,8 +4,10 @@ mod client;
 mod direct;
 mod guest;
 mod launch;
+mod notices;
 mod tunnel;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arq_wire::{Address, Program};
@@ -15,17 +17,22 @@ pub use client::{Client, Exit, Input, Output, Requests, Stream, Terminal, Window
 use direct::Direct;
 use launch::Launch;
 pub use launch::{Start, Wanted};
+pub use notices::with_progress;
 pub use tunnel::relay;
 
 use crate::access::{Destination, Permit};
-use crate::config::{Profile, Transport};
+use crate::config::{LiveConfig, Profile, Transport};
 use crate::engine::{Container, Engine};
 use crate::failure::{Failure, failure};
 use crate::link::{Installer, Link, Links, Reach};
+use crate::names::ContainerName;
+use crate::sandboxes::{Hold, Sandboxes, Visit};
 
 pub struct Sessions {
     engine: Arc<dyn Engine>,
+    config: LiveConfig,
     links: Links,
+    sandboxes: Arc<Sandboxes>,
     direct: Direct,
 }
 
@@ -35,9 +42,21 @@ enum Way {
     Direct(Container, String),
 }
 
+/// One connection, as sessions see it.
+pub struct Visitor {
+    pub permit: Permit,
+    pub login: String,
+    pub visit: Visit,
+}
+
 impl Sessions {
     /// `tasks` takes the clean-up that outlasts a session, so that shutdown can wait for it.
-    pub fn new(installer: Installer, tasks: TaskTracker) -> Self {
+    pub fn new(
+        installer: Installer,
+        config: LiveConfig,
+        sandboxes: Arc<Sandboxes>,
+        tasks: TaskTracker,
+    ) -> Self {
         let engine = installer.engine.clone();
         let direct = Direct {
             engine: engine.clone(),
@@ -46,24 +65,30 @@ impl Sessions {
         };
         Self {
             engine,
+            config,
             links: Links::new(installer),
+            sandboxes,
             direct,
         }
     }
 
-    async fn way(&self, profile: &Profile) -> Result<Way, Failure> {
+    pub fn welcome(&self, permit: Permit, login: String) -> Visitor {
+        Visitor {
+            permit,
+            login,
+            visit: Visit::new(self.sandboxes.clone()),
+        }
+    }
+
+    async fn way(&self, name: &ContainerName, profile: &Profile) -> Result<Way, Failure> {
         if profile.transport == Transport::Direct {
-            let container = self.engine.running(&profile.container).await?;
+            let container = self.engine.running(name).await?;
             return Ok(Way::Direct(
                 container,
                 "the profile's transport is \"direct\"".into(),
             ));
         }
-        match self
-            .links
-            .reach(&profile.container, profile.run_as.as_ref())
-            .await?
-        {
+        match self.links.reach(name, profile.run_as.as_ref()).await? {
             Reach::Guest(link) => Ok(Way::Guest(link)),
             Reach::NoGuest {
                 container, reason, ..
@@ -74,10 +99,30 @@ impl Sessions {
         }
     }
 
-    /// The link that forwards go through.
-    pub async fn link(&self, to: &Destination) -> Result<Arc<Link>, Failure> {
-        match self.way(&to.profile).await? {
-            Way::Guest(link) => Ok(link),
+    async fn enter(
+        &self,
+        visitor: &Visitor,
+        to: &Destination,
+    ) -> Result<(Arc<Link>, Hold), Failure> {
+        self.sandboxes
+            .enter(&visitor.visit, visitor.permit.user(), &to.name, &to.profile)
+            .await
+    }
+
+    /// The link that forwards go through, and what keeps a sandbox in use meanwhile.
+    pub async fn link(
+        &self,
+        visitor: &Visitor,
+        to: &Destination,
+    ) -> Result<(Arc<Link>, Option<Hold>), Failure> {
+        let Some(container) = &to.profile.container else {
+            return self
+                .enter(visitor, to)
+                .await
+                .map(|(link, hold)| (link, Some(hold)));
+        };
+        match self.way(container, &to.profile).await? {
+            Way::Guest(link) => Ok((link, None)),
             Way::Direct(_, reason) => Err(failure!("forwarding needs the guest, and {reason}")),
         }
     }
@@ -85,36 +130,65 @@ impl Sessions {
     /// `agent` gives the socket of the client's forwarded agent, if it has one.
     pub async fn run<A: Future<Output = Option<Address>>>(
         &self,
-        permit: &Permit,
+        visitor: &Visitor,
         to: &Destination,
         start: Start,
         client: Client,
         agent: impl FnOnce(Arc<Link>) -> A,
     ) -> Result<Exit, Failure> {
-        match self.way(&to.profile).await? {
-            Way::Guest(link) => {
-                let mut launch = Launch::plan(start, permit, to, &link.container().variables)?;
-                if let Some(Address::Unix { path }) = agent(link.clone()).await {
-                    launch.env.insert("SSH_AUTH_SOCK".into(), path);
-                }
-                guest::run(&link, launch, client).await
+        let permit = &visitor.permit;
+        let output = client.output.clone();
+        let terminal = start.terminal.is_some().then_some(&*output);
+        let is_login = start.wanted == Wanted::Shell && permit.restrictions().command.is_none();
+        let (link, mut launch, _hold) = match &to.profile.container {
+            None => {
+                // Planned first, so that nothing is created for a session that cannot start.
+                let launch = Launch::plan(start, permit, to, &BTreeMap::new())?;
+                let entering = with_progress(
+                    self.sandboxes.watch_image(&to.profile),
+                    terminal,
+                    self.enter(visitor, to),
+                );
+                let Some(entered) = client.gone.run_until_cancelled(entering).await else {
+                    return Ok(Exit::Abandoned);
+                };
+                entered.map(|(link, hold)| (link, launch, Some(hold)))?
             }
-            Way::Direct(container, reason) => {
-                match Launch::plan(start, permit, to, &container.variables)? {
-                    Launch {
-                        program: Program::Sftp,
-                        ..
-                    } => Err(failure!("SFTP needs the guest, and {reason}; use rsync")),
-                    launch => self.direct.run(&container, launch, client).await,
+            Some(container) => match self.way(container, &to.profile).await? {
+                Way::Guest(link) => (
+                    link.clone(),
+                    Launch::plan(start, permit, to, &link.container().variables)?,
+                    None,
+                ),
+                Way::Direct(container, reason) => {
+                    return match Launch::plan(start, permit, to, &container.variables)? {
+                        Launch {
+                            program: Program::Sftp,
+                            ..
+                        } => Err(failure!("SFTP needs the guest, and {reason}; use rsync")),
+                        launch => self.direct.run(&container, launch, client).await,
+                    };
                 }
-            }
+            },
+        };
+        if let Some(Address::Unix { path }) = agent(link.clone()).await {
+            launch.env.insert("SSH_AUTH_SOCK".into(), path);
         }
+        let exit = guest::run(&link, launch, client).await?;
+        if let Some(terminal) = terminal.filter(|_| is_login && to.profile.is_persistent()) {
+            notices::leaving(terminal, &to.name, &self.config.get().host_alias).await;
+        }
+        Ok(exit)
     }
 
     /// Starts as a session of `profile` would, and runs nothing. Gives the reason, if there is
     /// one, why sessions do not use the guest.
-    pub async fn rehearse(&self, profile: &Profile) -> Result<Option<String>, Failure> {
-        let (container, reason) = match self.way(profile).await? {
+    pub async fn rehearse(
+        &self,
+        container: &ContainerName,
+        profile: &Profile,
+    ) -> Result<Option<String>, Failure> {
+        let (container, reason) = match self.way(container, profile).await? {
             Way::Guest(link) => (link.container().clone(), None),
             Way::Direct(container, reason) => (container, Some(reason)),
         };

@@ -17,13 +17,14 @@ use tracing::Instrument;
 
 use super::Server;
 use super::channel::TaskEnd;
-use super::login::Identity;
 use crate::access::{self, Destination};
 use crate::config::Transport;
 use crate::failure::{Failure, failure};
 use crate::link::{Incoming, Link, Listening};
 use crate::lock::Lock;
+use crate::sandboxes::Hold;
 use crate::session;
+use crate::session::Visitor;
 
 const MAX_LISTENERS: usize = 100;
 /// Channels that the container has open to one client. Further callers wait.
@@ -35,7 +36,7 @@ const CONNECT_FAILED: u32 = 2;
 
 pub struct Forwards {
     server: Arc<Server>,
-    identity: Arc<Identity>,
+    visitor: Arc<Visitor>,
     handle: Handle,
     /// Cancelled when the connection ends.
     closed: CancellationToken,
@@ -50,7 +51,7 @@ pub struct Forwards {
 impl Forwards {
     pub fn new(
         server: Arc<Server>,
-        identity: Arc<Identity>,
+        visitor: Arc<Visitor>,
         handle: Handle,
         closed: CancellationToken,
     ) -> Arc<Self> {
@@ -60,7 +61,7 @@ impl Forwards {
         let (listeners, agent, confirmed, confirmation) = Default::default();
         Arc::new(Self {
             server,
-            identity,
+            visitor,
             handle,
             closed,
             listeners,
@@ -74,8 +75,8 @@ impl Forwards {
     fn destination(&self, key_allows: bool) -> Result<Destination, Failure> {
         let to = access::destination(
             &self.server.config.get(),
-            &self.identity.permit,
-            &self.identity.login,
+            &self.visitor.permit,
+            &self.visitor.login,
         )?;
         if !key_allows {
             Err(failure!(
@@ -84,7 +85,7 @@ impl Forwards {
         } else if !to.profile.forwarding || to.profile.transport == Transport::Direct {
             Err(failure!(
                 "the profile {} does not allow forwarding",
-                to.name
+                to.name.profile
             ))
         } else {
             Ok(to)
@@ -102,19 +103,19 @@ impl Forwards {
         let (client, writer) = end.attach(channel, self.handle.clone());
         let opening = async {
             let to = self
-                .destination(self.identity.permit.restrictions().may_open(&address))
+                .destination(self.visitor.permit.restrictions().may_open(&address))
                 .map_err(|why| (PROHIBITED, why))?;
-            let link = self
+            let (link, hold) = self
                 .server
                 .sessions
-                .link(&to)
+                .link(&self.visitor, &to)
                 .await
                 .map_err(|why| (CONNECT_FAILED, why))?;
             let asked = link
                 .ask(&Request::Connect(address.clone()))
                 .await
                 .map_err(Failure::from);
-            asked.map_err(|why| {
+            asked.map(|stream| (stream, hold)).map_err(|why| {
                 (
                     CONNECT_FAILED,
                     failure!("cannot connect to {address} in {}: {why}", link.container()),
@@ -123,9 +124,10 @@ impl Forwards {
         };
         match self.closed.run_until_cancelled(opening).await {
             None => {}
-            Some(Ok(stream)) => {
+            Some(Ok((stream, hold))) => {
                 reply.accept().await;
                 session::relay(client, stream).await;
+                drop(hold);
                 writer.close().await;
             }
             Some(Err((code, why))) => {
@@ -150,7 +152,7 @@ impl Forwards {
     }
 
     async fn start_listening(self: &Arc<Self>, mut address: Address) -> Result<Address, Failure> {
-        let to = self.destination(self.identity.permit.restrictions().may_listen(&address))?;
+        let to = self.destination(self.visitor.permit.restrictions().may_listen(&address))?;
         self.listeners
             .lock()
             .retain(|_, (_, task)| !task.is_finished());
@@ -163,13 +165,8 @@ impl Forwards {
             Address::Tcp { port, .. } => Listener::Loopback { port: *port },
             Address::Unix { path } => Listener::Unix { path: path.clone() },
         };
-        let listening = self
-            .server
-            .sessions
-            .link(&to)
-            .await?
-            .listen(listener)
-            .await?;
+        let (link, hold) = self.server.sessions.link(&self.visitor, &to).await?;
+        let listening = link.listen(listener).await?;
         // The guest chooses a port only if the client left that to it.
         if let (
             Address::Tcp {
@@ -181,7 +178,7 @@ impl Forwards {
             *asked = *bound;
         }
         let stop = self.closed.child_token();
-        let task = self.attend(listening, Some(address.clone()), stop.clone());
+        let task = self.attend(listening, Some(address.clone()), stop.clone(), hold);
         if let Some((replaced, _)) = self.listeners.lock().insert(address.clone(), (stop, task)) {
             replaced.cancel();
         }
@@ -207,7 +204,7 @@ impl Forwards {
                 .ok()?;
             *agent = Some((
                 listening.address.clone(),
-                self.attend(listening, None, self.closed.clone()),
+                self.attend(listening, None, self.closed.clone(), None),
             ));
         }
         agent.as_ref().map(|(address, _)| address.clone())
@@ -219,6 +216,7 @@ impl Forwards {
         mut listening: Listening,
         forward: Option<Address>,
         stop: CancellationToken,
+        hold: Option<Hold>,
     ) -> JoinHandle<()> {
         let this = self.clone();
         let attending = async move {
@@ -233,6 +231,7 @@ impl Forwards {
                 }
             };
             let lost = stop.run_until_cancelled(accepting).await.is_some();
+            drop(hold);
             listening.close().await;
             if let (true, Some(address)) = (lost, forward) {
                 this.closed.run_until_cancelled(this.give_up(address)).await;

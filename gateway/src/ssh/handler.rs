@@ -182,11 +182,11 @@ impl russh::server::Handler for Handler {
     }
 
     async fn auth_succeeded(&mut self, session: &mut Session) -> Result<(), Error> {
-        let identity = self.login.identity().ok_or(Error::NotAuthenticated)?;
+        let visitor = self.login.visitor().ok_or(Error::NotAuthenticated)?;
         let closed = CancellationToken::new();
         self.forwards = Some(Forwards::new(
             self.server.clone(),
-            identity.clone(),
+            visitor.clone(),
             session.handle(),
             closed.clone(),
         ));
@@ -200,11 +200,7 @@ impl russh::server::Handler for Handler {
         reply: ChannelOpenHandle,
         session: &mut Session,
     ) -> Result<(), Error> {
-        let identity = self
-            .login
-            .identity()
-            .ok_or(Error::NotAuthenticated)?
-            .clone();
+        let visitor = self.login.visitor().ok_or(Error::NotAuthenticated)?.clone();
         if self.is_full() {
             reply.reject(ChannelOpenFailure::ResourceShortage).await;
             return Ok(());
@@ -213,7 +209,7 @@ impl russh::server::Handler for Handler {
         let (client, writer) = self.route(id).attach(channel, session.handle());
         self.setups.insert(
             id,
-            Setup::new(&self.server.config.get(), identity, client, writer),
+            Setup::new(&self.server.config.get(), visitor, client, writer),
         );
         reply.accept().await;
         Ok(())
@@ -411,8 +407,8 @@ impl russh::server::Handler for Handler {
         // As with sshd, a forced command takes no signals.
         let free = self
             .login
-            .identity()
-            .is_some_and(|identity| identity.permit.restrictions().command.is_none());
+            .visitor()
+            .is_some_and(|visitor| visitor.permit.restrictions().command.is_none());
         let route = self
             .routes
             .get(&id)

@@ -12,13 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::Server;
 use super::admission::LoginSeat;
 use crate::access::{Keyring, Permit, Refusal, fingerprint};
-
-/// Who logged in, and under which login name.
-#[derive(Debug)]
-pub struct Identity {
-    pub permit: Permit,
-    pub login: String,
-}
+use crate::session::Visitor;
 
 pub struct Login {
     server: Arc<Server>,
@@ -26,7 +20,7 @@ pub struct Login {
     seat: Option<LoginSeat>,
     succeeded: CancellationToken,
     keyring: Option<Arc<Keyring>>,
-    identity: Option<Arc<Identity>>,
+    visitor: Option<Arc<Visitor>>,
 }
 
 impl Login {
@@ -42,12 +36,12 @@ impl Login {
             seat: Some(seat),
             succeeded,
             keyring: None,
-            identity: None,
+            visitor: None,
         }
     }
 
-    pub fn identity(&self) -> Option<&Arc<Identity>> {
-        self.identity.as_ref()
+    pub fn visitor(&self) -> Option<&Arc<Visitor>> {
+        self.visitor.as_ref()
     }
 
     async fn keyring(&mut self) -> Result<Arc<Keyring>, Refusal> {
@@ -64,7 +58,7 @@ impl Login {
             .clone())
     }
 
-    /// An offer is unproven, so it gives no identity. russh makes one before every signature.
+    /// An offer is unproven, so it gives no visitor. russh makes one before every signature.
     pub async fn offered(&mut self, login: &str, key: &KeyData, algorithm: &Algorithm) -> Auth {
         let address = self.peer.ip();
         match self
@@ -105,7 +99,7 @@ impl Login {
             key = fingerprint(key),
             "logged in"
         );
-        self.identity = Some(Arc::new(Identity { permit, login }));
+        self.visitor = Some(Arc::new(self.server.sessions.welcome(permit, login)));
         (self.seat, self.keyring) = (None, None);
         self.succeeded.cancel();
         Auth::Accept

@@ -24,6 +24,7 @@ pub use listener::bind;
 
 use crate::access::KeyFiles;
 use crate::config::{Limits, LiveConfig};
+use crate::control::Control;
 use crate::session::Sessions;
 use crate::state::StateDir;
 
@@ -36,6 +37,7 @@ pub struct Server {
     admission: Arc<admission::Admission>,
     spool: Arc<spool::Space>,
     sessions: Sessions,
+    control: Control,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -46,6 +48,7 @@ impl Server {
         state: &StateDir,
         host_key: PrivateKey,
         sessions: Sessions,
+        control: Control,
         tasks: TaskTracker,
         stopping: CancellationToken,
     ) -> Arc<Self> {
@@ -61,6 +64,7 @@ impl Server {
             limits,
             keys,
             sessions,
+            control,
             tasks,
             stopping,
         })

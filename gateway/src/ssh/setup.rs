@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::Server;
 use super::channel::Writer;
 use super::forwards::Forwards;
-use super::login::Identity;
-use crate::access::{self, Destination};
+use crate::access::{self, Caller, Destination};
 use crate::config::{Config, Transport};
 use crate::failure::Failure;
 use crate::names::VariableName;
+use crate::session::Visitor;
 use crate::session::{Client, Start, Terminal, Wanted, WindowSize};
 
 const MAX_VARIABLES: usize = 128;
@@ -19,7 +19,7 @@ const MAX_VARIABLE_BYTES: usize = 64 << 10;
 const MAX_TERM: usize = 128;
 
 pub struct Setup {
-    identity: Arc<Identity>,
+    visitor: Arc<Visitor>,
     client: Client,
     writer: Arc<Writer>,
     /// A failure is kept until there is a session to tell it in.
@@ -33,13 +33,13 @@ pub struct Setup {
 impl Setup {
     pub fn new(
         config: &Config,
-        identity: Arc<Identity>,
+        visitor: Arc<Visitor>,
         client: Client,
         writer: Arc<Writer>,
     ) -> Self {
-        let destination = access::destination(config, &identity.permit, &identity.login);
+        let destination = access::destination(config, &visitor.permit, &visitor.login);
         Self {
-            identity,
+            visitor,
             client,
             writer,
             destination,
@@ -51,7 +51,7 @@ impl Setup {
 
     pub fn set_terminal(&mut self, terminal: Terminal) -> bool {
         let valid = terminal.term.len() <= MAX_TERM && !terminal.term.contains('\0');
-        let granted = valid && self.identity.permit.restrictions().pty && self.terminal.is_none();
+        let granted = valid && self.visitor.permit.restrictions().pty && self.terminal.is_none();
         if granted {
             self.terminal = Some(terminal);
         }
@@ -87,7 +87,7 @@ impl Setup {
     }
 
     pub fn forward_agent(&mut self) -> bool {
-        self.agent = self.identity.permit.restrictions().agent_forwarding
+        self.agent = self.visitor.permit.restrictions().agent_forwarding
             && self
                 .destination
                 .as_ref()
@@ -98,7 +98,7 @@ impl Setup {
 
     /// As with sshd, a forced command runs in the place of a subsystem too.
     pub fn offers_sftp(&self) -> bool {
-        !self.is_direct() || self.identity.permit.restrictions().command.is_some()
+        !self.is_direct() || self.visitor.permit.restrictions().command.is_some()
     }
 
     /// Owns the channel from here to its close.
@@ -111,7 +111,7 @@ impl Setup {
         local: SocketAddr,
     ) {
         let Self {
-            identity,
+            visitor,
             client,
             writer,
             destination,
@@ -142,9 +142,19 @@ impl Setup {
             }
         };
         let outcome = async {
+            if access::is_control(&visitor.login) {
+                return server
+                    .control
+                    .run(
+                        Caller::new(server.config.get(), &visitor.permit)?,
+                        start,
+                        client,
+                    )
+                    .await;
+            }
             server
                 .sessions
-                .run(&identity.permit, &destination?, start, client, agent)
+                .run(&visitor, &destination?, start, client, agent)
                 .await
         };
         writer.finish(outcome.await, has_terminal).await;

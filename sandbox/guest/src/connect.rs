@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -17,8 +17,25 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 5;
 
 pub fn run(folder: &Path) -> io::Result<()> {
-    let mut daemon = join(folder)?;
-    // The engine closes the exec's streams when this process ends, so it stays while they are used.
+    stay(join(folder)?)
+}
+
+/// `arq-guest connect`, in a sandbox whose PID 1 is the daemon and may only just have started.
+pub fn run_to_init() -> io::Result<()> {
+    let (address, deadline) = (handover::init_address()?, Instant::now() + PATIENCE);
+    let daemon = loop {
+        match UnixStream::connect_addr(&address) {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+            connected => break connected?,
+        }
+    };
+    daemon.set_read_timeout(Some(PATIENCE))?;
+    handover::give(&daemon)?;
+    stay(daemon)
+}
+
+/// The engine closes the exec's streams when this process ends, so it stays while they are used.
+fn stay(mut daemon: UnixStream) -> io::Result<()> {
     daemon.set_read_timeout(None)?;
     while daemon
         .read(&mut [0])

@@ -12,7 +12,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::children::Children;
-use crate::{link, sys};
+use crate::{handover, link, sys};
+
+/// How long a stopping sandbox's programs have to save their work.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// What all links share.
 pub struct Guest {
@@ -33,6 +36,28 @@ pub fn serve() -> io::Result<()> {
         .and_then(Path::parent)
         .ok_or(io::ErrorKind::InvalidInput)?
         .to_owned();
+    run(listener, scratch, false)
+}
+
+/// `arq-guest init`, as PID 1 of a sandbox. It stays until it is told to stop.
+pub fn init() -> io::Result<()> {
+    if !getpid().is_init() {
+        return Err(io::Error::other(
+            "`init` must be a container's first process",
+        ));
+    }
+    run(
+        std::os::unix::net::UnixListener::bind_addr(&handover::init_address()?)?,
+        "/tmp".into(),
+        true,
+    )
+}
+
+fn run(
+    listener: std::os::unix::net::UnixListener,
+    scratch: PathBuf,
+    is_init: bool,
+) -> io::Result<()> {
     sys::seal_inherited_descriptors()?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     set_child_subreaper(Some(getpid()))?;
@@ -45,12 +70,13 @@ pub fn serve() -> io::Result<()> {
         .enable_all()
         .build()?;
     LocalSet::new().block_on(&runtime, async {
-        attend(guest, UnixListener::from_std(listener)?).await
+        attend(guest, UnixListener::from_std(listener)?, is_init).await
     })
 }
 
-async fn attend(guest: Rc<Guest>, listener: UnixListener) -> io::Result<()> {
+async fn attend(guest: Rc<Guest>, listener: UnixListener, is_init: bool) -> io::Result<()> {
     let mut child_ended = signal(SignalKind::child())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut links = JoinSet::new();
     loop {
         tokio::select! {
@@ -60,9 +86,22 @@ async fn attend(guest: Rc<Guest>, listener: UnixListener) -> io::Result<()> {
             },
             Some(_) = links.join_next() => {}
             _ = child_ended.recv() => {}
+            _ = terminate.recv() => break,
         }
-        if !guest.children.reap() && links.is_empty() {
+        if !guest.children.reap() && links.is_empty() && !is_init {
             return Ok(());
         }
     }
+    // The links go first, so that no session reports this as its program's own end.
+    links.shutdown().await;
+    if is_init {
+        sys::ask_all_to_end();
+        let ending = async {
+            while guest.children.reap() {
+                child_ended.recv().await;
+            }
+        };
+        let _ = tokio::time::timeout(GRACE, ending).await;
+    }
+    Ok(())
 }

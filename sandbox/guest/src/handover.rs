@@ -6,6 +6,8 @@
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -14,6 +16,11 @@ use rustix::net::{
 use tokio::io::{AsyncWriteExt, Interest};
 
 pub const SOCKET: &str = "socket";
+
+/// PID 1's socket. It is abstract, so no clean-up can remove it, and a sandbox's network is its own.
+pub fn init_address() -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name("arq-guest")
+}
 
 pub fn give(mut daemon: &std::os::unix::net::UnixStream) -> io::Result<()> {
     daemon.read_exact(&mut [0])?;
@@ -32,6 +39,9 @@ pub fn give(mut daemon: &std::os::unix::net::UnixStream) -> io::Result<()> {
 }
 
 pub async fn take(giver: &mut tokio::net::UnixStream) -> io::Result<[OwnedFd; 2]> {
+    if giver.peer_cred()?.uid() != rustix::process::getuid().as_raw() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     giver.write_all(&[1]).await?;
     let receive = || {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];

@@ -26,6 +26,7 @@ pub mod sftp;
 mod signals;
 #[allow(unsafe_code)]
 mod sys;
+mod usage;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -41,6 +42,9 @@ pub fn run() -> ExitCode {
         .collect();
     let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [folder, "connect"] => connect::run(Path::new(folder)),
+        ["init"] => daemon::init(),
+        ["connect"] => connect::run_to_init(),
+        ["usage", ref folders @ ..] => usage::print_disk_use(folders),
         ["serve"] => daemon::serve(),
         ["sftp"] => return sftp::run(),
         ["resolve", host] => dial::print_addresses(host),

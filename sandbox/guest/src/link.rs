@@ -10,7 +10,7 @@ use tokio::net::UnixStream;
 use crate::daemon::Guest;
 use crate::listen::{self, Waiting};
 use crate::session::{self, Processes};
-use crate::{dial, handover, pipe};
+use crate::{dial, handover, pipe, usage};
 
 const PIPE_SIZE: usize = 256 << 10;
 
@@ -72,6 +72,9 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
             Some(socket) => Ok(socket.relay(&mut stream).await),
             None => Err(Refusal::Failed("no such connection is waiting".into())),
         },
+        Ok(Request::Status) => Ok(Ending::With(Reply::Status {
+            cpu_ms: usage::cpu_ms(),
+        })),
         Err(_) => Err(Refusal::Unsupported),
     };
     let reply = match served {

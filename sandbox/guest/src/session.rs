@@ -7,14 +7,16 @@ use std::process::Command;
 use std::rc::Rc;
 
 use arq_wire::frame::Kind;
-use arq_wire::{Event, Process, Receiver, Refusal, Reply, Sender, Stream, Terminal, WindowSize};
+use arq_wire::{
+    Event, Exit, Process, Receiver, Refusal, Reply, Sender, Stream, Terminal, WindowSize,
+};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, kill_process_group};
 
 use crate::children::Children;
 use crate::link::{Ending, Link};
 use crate::pty::Pty;
-use crate::{pipe, program, signals};
+use crate::{pipe, program, signals, usage};
 
 /// More than a terminal holds. Past it, what is read after the exit is a background job's.
 const LAST_OUTPUT: usize = 256 << 10;
@@ -73,10 +75,19 @@ impl Processes {
 
 pub async fn run(link: &Link, process: Process, stream: &mut Stream) -> Result<Ending, Refusal> {
     let command = program::command(&process)?;
-    match &process.terminal {
-        Some(terminal) => on_terminal(link, command, terminal, stream).await,
-        None => on_pipes(link, command, stream).await,
-    }
+    let oom_kills = usage::oom_kills();
+    let exit = match &process.terminal {
+        Some(terminal) => on_terminal(link, command, terminal, stream).await?,
+        None => on_pipes(link, command, stream).await?,
+    };
+    let reporting = async {
+        let exit = exit?;
+        if exit != Exit::Status(0) && usage::oom_kills() > oom_kills {
+            stream.sender.message(&Event::OutOfMemory).await?;
+        }
+        stream.sender.message(&Event::Exited(exit)).await
+    };
+    Ok(reporting.await.into())
 }
 
 /// Ends when the process does, whatever still holds its terminal.
@@ -85,7 +96,7 @@ async fn on_terminal(
     command: Command,
     terminal: &Terminal,
     stream: &mut Stream,
-) -> Result<Ending, Refusal> {
+) -> Result<io::Result<Exit>, Refusal> {
     let Stream { sender, receiver } = stream;
     let pty = Rc::new(Pty::open(terminal)?);
     let mut child = program::spawn_on(&pty, command, &link.guest.children)?;
@@ -114,10 +125,10 @@ async fn on_terminal(
             drained += output.len();
             sender.frame(Kind::Stdout, output).await?;
         }
-        sender.message(&Event::Exited(exit)).await
+        Ok(exit)
     };
     Ok(tokio::select! {
-        shown = showing => shown.into(),
+        shown = showing => shown,
         never = typing => never,
     })
 }
@@ -127,7 +138,7 @@ async fn on_pipes(
     link: &Link,
     mut command: Command,
     stream: &mut Stream,
-) -> Result<Ending, Refusal> {
+) -> Result<io::Result<Exit>, Refusal> {
     let Stream { sender, receiver } = stream;
     let new_pipe = || pipe_with(PipeFlags::CLOEXEC).map_err(io::Error::from);
     let ((their_stdin, stdin), (stdout, their_stdout), (stderr, their_stderr)) =
@@ -169,10 +180,7 @@ async fn on_pipes(
         show(sender, stdout, stderr).await
     };
     let (exit, shown) = tokio::join!(running, showing);
-    Ok(match (exit, shown) {
-        (Ok(exit), Ok(())) => sender.message(&Event::Exited(exit)).await.into(),
-        _ => Ending::Reset,
-    })
+    Ok(shown.and(exit.map_err(io::Error::other)))
 }
 
 /// Once the process stops reading, the rest is dropped, as by sshd.

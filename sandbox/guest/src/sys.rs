@@ -1,4 +1,4 @@
-//! All of the guest's unsafe code: what must happen between fork and exec.
+//! All of the guest's unsafe code, which is mostly what must happen between fork and exec.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -68,4 +68,12 @@ pub fn seal_inherited_descriptors() -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Signals every other process of the container. An interactive shell ignores TERM, and not HUP.
+pub fn ask_all_to_end() {
+    for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGCONT] {
+        // SAFETY: `kill` touches no memory.
+        unsafe { libc::kill(-1, signal) };
+    }
 }

@@ -29,6 +29,9 @@ pub use stream::Stream;
 /// older guest answers it with [`Refusal::Unsupported`].
 pub const VERSION: u32 = 1;
 
+/// Where a sandbox that the gateway creates has its guest.
+pub const GUEST_PATH: &str = "/.arq/guest";
+
 pub const MAGIC: &[u8; 8] = b"arq-link";
 
 pub type Greeting = [u8; 12];

@@ -29,6 +29,8 @@ pub enum Request {
     Accept {
         id: u64,
     },
+    /// Answered by [`Reply::Status`].
+    Status,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -92,8 +94,14 @@ pub enum Listener {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Done,
-    Started { process: u64 },
+    Started {
+        process: u64,
+    },
     Listening(Address),
+    /// The processor time that the container's processes have used.
+    Status {
+        cpu_ms: u64,
+    },
     Refused(Refusal),
 }
 
@@ -126,6 +134,8 @@ impl From<std::io::Error> for Refusal {
 pub enum Event {
     /// Comes after the last byte of output.
     Exited(Exit),
+    /// Comes before a failed exit, if the kernel killed for want of memory while the process ran.
+    OutOfMemory,
     /// `port` is the caller's, or 0 on a Unix socket.
     Incoming { id: u64, port: u16 },
 }

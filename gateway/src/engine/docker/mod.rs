@@ -1,7 +1,14 @@
 //! The Docker engine, through bollard.
 
+mod archive;
+mod create;
 mod exec;
+mod helper;
+mod images;
+mod labels;
+mod sandboxes;
 
+use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,18 +17,24 @@ use async_trait::async_trait;
 use bollard::errors::Error;
 use bollard::exec::ResizeExecOptions;
 
+use super::account::ImageUsers;
 use super::{Container, Engine, EngineError, Exec, ExecSpec};
-use crate::names::ContainerName;
+use crate::lock::Lock;
+use crate::names::{ContainerName, ImageName, Instance};
 
 const SHORT_ID: usize = 12;
 
 pub struct Docker {
     host: Option<String>,
     timeout: Duration,
+    instance: Instance,
+    /// By image id.
+    image_users: Lock<HashMap<ImageName, ImageUsers>>,
+    shared_homes: tokio::sync::Mutex<()>,
 }
 
 impl Docker {
-    pub fn new(host: Option<String>, timeout: Duration) -> Self {
+    pub fn new(host: Option<String>, timeout: Duration, instance: Instance) -> Self {
         let host = host.or_else(|| env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()));
         let host = host.map(|host| {
             if host.starts_with('/') {
@@ -30,7 +43,13 @@ impl Docker {
                 host
             }
         });
-        Self { host, timeout }
+        Self {
+            host,
+            timeout,
+            instance,
+            image_users: Lock::default(),
+            shared_homes: Default::default(),
+        }
     }
 
     /// Looked for at each call, so that an engine that starts after the gateway is found.
@@ -63,6 +82,26 @@ impl Docker {
         tokio::time::timeout(self.timeout, call)
             .await
             .unwrap_or(Err(Error::RequestTimeoutError))
+    }
+
+    async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, EngineError> {
+        self.in_time(call)
+            .await
+            .map_err(|error| self.explain(error))
+    }
+
+    /// `None` if the engine has no such object.
+    async fn call_if_there<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<Option<T>, EngineError> {
+        match self.in_time(call).await {
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            done => done.map(Some).map_err(|error| self.explain(error)),
+        }
     }
 
     fn explain(&self, error: Error) -> EngineError {
@@ -98,10 +137,7 @@ fn explain(host: String, error: Error) -> EngineError {
 #[async_trait]
 impl Engine for Docker {
     async fn describe(&self) -> Result<String, EngineError> {
-        let version = self
-            .in_time(self.client()?.version())
-            .await
-            .map_err(|error| self.explain(error))?;
+        let version = self.call(self.client()?.version()).await?;
         Ok(format!(
             "Docker {} at {}",
             version.version.unwrap_or_default(),
@@ -141,6 +177,11 @@ impl Engine for Docker {
                 .parse()
                 .map_err(EngineError::Refused)?,
             name: name.clone(),
+            sandbox: None,
+            started: state
+                .started_at
+                .and_then(|time| time.parse().ok())
+                .unwrap_or_else(jiff::Timestamp::now),
             variables: set
                 .map(|(name, value)| (name.to_owned(), value.to_owned()))
                 .collect(),
@@ -156,8 +197,6 @@ impl Engine for Docker {
             height: rows,
             width: columns,
         };
-        self.in_time(self.client()?.resize_exec(exec, size))
-            .await
-            .map_err(|error| self.explain(error))
+        self.call(self.client()?.resize_exec(exec, size)).await
     }
 }

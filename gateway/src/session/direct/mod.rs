@@ -245,8 +245,8 @@ fn line_editing(terminal: &Terminal) -> Vec<String> {
 
 fn refusal(container: &Container, launch: &Launch, opening: Opening) -> Failure {
     match opening {
-        Opening::Note(note) if note == "!workdir" => launch.bad_workdir(&container.name),
-        Opening::Note(note) if note == "!command" => launch.no_program(&container.name),
+        Opening::Note(note) if note == "!workdir" => launch.bad_workdir(container),
+        Opening::Note(note) if note == "!command" => launch.no_program(container),
         Opening::Note(text) | Opening::Complaint(text) => {
             let unknown_user = launch
                 .run_as

@@ -1,0 +1,173 @@
+//! `new`, `fork`, `stop` and `rm`.
+
+use serde_json::json;
+
+use super::Call;
+use super::show::summary;
+use crate::config::{Cpus, MIN_MEMORY, Profile, Size};
+use crate::failure::{Failure, failure};
+use crate::names::{SandboxName, UserName};
+use crate::sandboxes::Origin;
+use crate::session::with_progress;
+
+#[derive(clap::Args)]
+pub struct New {
+    /// PROFILE or PROFILE.NAME
+    sandbox: String,
+    /// Up to the profile's max_cpus
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+    /// Up to the profile's max_memory
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+}
+
+#[derive(clap::Args)]
+pub struct Stop {
+    sandbox: String,
+    /// Even if it is in use
+    #[arg(long, short)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    #[arg(required_unless_present = "home")]
+    sandbox: Option<String>,
+    /// Remove your shared home of this profile instead
+    #[arg(long, value_name = "PROFILE", conflicts_with = "sandbox")]
+    home: Option<String>,
+    /// Even if it is in use, and without asking
+    #[arg(long, short)]
+    force: bool,
+}
+
+impl Call<'_> {
+    pub(super) async fn create(
+        &self,
+        New {
+            sandbox,
+            cpus,
+            memory,
+        }: New,
+    ) -> Result<(), Failure> {
+        let (owner, name, profile) = self.caller.new_sandbox(&sandbox)?;
+        if cpus.is_some_and(|cpus| cpus > profile.max_cpus()) {
+            return Err(failure!(
+                "--cpus can be at most {}, the profile's max_cpus",
+                profile.max_cpus()
+            ));
+        }
+        if memory.is_some_and(|memory| !(MIN_MEMORY..=profile.max_memory()).contains(&memory)) {
+            return Err(failure!(
+                "--memory must be from {MIN_MEMORY} to {}, the profile's max_memory",
+                profile.max_memory()
+            ));
+        }
+        self.make(&owner, &name, &profile, Origin::New { cpus, memory })
+            .await
+    }
+
+    pub(super) async fn fork(&self, source: &str, new: &str) -> Result<(), Failure> {
+        let source = self.find(source).await?.sandbox;
+        let wanted = &source.name.profile;
+        if source.ephemeral {
+            return Err(failure!(
+                "the profile {wanted} is ephemeral, and its sandboxes cannot be forked"
+            ));
+        }
+        let (owner, name, profile) = self.caller.new_sandbox(new)?;
+        if name.profile != *wanted {
+            return Err(failure!("a fork keeps its profile; name it {wanted}.NAME"));
+        }
+        self.make(&owner, &name, &profile, Origin::Fork(source))
+            .await
+    }
+
+    async fn make(
+        &self,
+        owner: &UserName,
+        name: &SandboxName,
+        profile: &Profile,
+        origin: Origin,
+    ) -> Result<(), Failure> {
+        let sandboxes = &self.control.sandboxes;
+        let terminal = self
+            .console
+            .terminal
+            .then_some(&*self.console.client.output);
+        with_progress(
+            sandboxes.watch_image(profile),
+            terminal,
+            sandboxes.make(owner, name, origin),
+        )
+        .await?;
+        let made = self.find(&format!("{owner}/{name}")).await?;
+        self.console
+            .show(&summary(&made), || {
+                format!(
+                    "Created {name}. Open it with: ssh {name}@{}\n",
+                    self.caller.config().host_alias
+                )
+            })
+            .await
+    }
+
+    pub(super) async fn stop(&self, Stop { sandbox, force }: Stop) -> Result<(), Failure> {
+        let sandbox = self.find(&sandbox).await?.sandbox;
+        self.control.sandboxes.stop(&sandbox, force).await?;
+        let name = sandbox.name.to_string();
+        self.console
+            .show(
+                &json!({ "id": sandbox.id, "name": name, "state": "stopped" }),
+                || format!("Stopped {name}.\n"),
+            )
+            .await
+    }
+
+    pub(super) async fn remove(
+        &mut self,
+        Remove {
+            sandbox,
+            home,
+            force,
+        }: Remove,
+    ) -> Result<(), Failure> {
+        let ask = self.console.terminal && !force;
+        if let Some(home) = home {
+            let (owner, profile) = self.caller.split(&home)?;
+            let profile = profile.parse().map_err(Failure::new)?;
+            if ask {
+                self.console
+                    .confirm(&format!(
+                        "Remove the shared home of {profile} and all its files?"
+                    ))
+                    .await?;
+            }
+            self.control
+                .sandboxes
+                .remove_shared_home(&owner, &profile)
+                .await?;
+            return self
+                .console
+                .show(&json!({ "home": profile, "removed": true }), || {
+                    format!("Removed the shared home of {profile}.\n")
+                })
+                .await;
+        }
+        let sandbox = self.find(&sandbox.unwrap_or_default()).await?.sandbox;
+        let name = sandbox.name.to_string();
+        if ask {
+            self.console
+                .confirm(&format!("Remove {name} and all its files?"))
+                .await?;
+        }
+        self.control.sandboxes.remove(&sandbox, force).await?;
+        self.console
+            .show(
+                &json!({ "id": sandbox.id, "name": name, "removed": true }),
+                || format!("Removed {name}.\n"),
+            )
+            .await
+    }
+}

@@ -1,0 +1,165 @@
+//! The commands behind `ssh arq@HOST`.
+
+mod change;
+mod console;
+mod show;
+
+use std::sync::Arc;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use console::Console;
+
+use crate::access::Caller;
+use crate::failure::{Failure, failure};
+use crate::sandboxes::{Listed, Sandboxes};
+use crate::session::{Client, Exit, Start, Stream, Wanted};
+
+/// Manage your sandboxes. `ssh PROFILE.NAME@HOST` opens one, and makes it if need be.
+#[derive(Parser)]
+#[command(name = "arq", bin_name = "ssh arq@HOST", no_binary_name = true, color = clap::ColorChoice::Never)]
+struct Line {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List your sandboxes
+    Ls {
+        /// Everyone's, for admins
+        #[arg(long)]
+        all: bool,
+    },
+    /// List the profiles that you may use
+    Profiles,
+    /// Show one sandbox in full
+    Inspect { sandbox: String },
+    /// Create a sandbox
+    New(change::New),
+    /// Stop a sandbox and keep its files
+    Stop(change::Stop),
+    /// Remove a sandbox and its files
+    Rm(change::Remove),
+    /// Make a new sandbox with a copy of another's workspace and home
+    Fork { sandbox: String, new: String },
+}
+
+pub struct Control {
+    pub sandboxes: Arc<Sandboxes>,
+}
+
+/// One command's caller, and their channel.
+struct Call<'a> {
+    control: &'a Control,
+    caller: Caller,
+    console: Console,
+}
+
+impl Control {
+    pub async fn run(&self, caller: Caller, start: Start, client: Client) -> Result<Exit, Failure> {
+        let words = match &start.wanted {
+            Wanted::Shell => Vec::new(),
+            Wanted::Sftp => {
+                return Err(failure!(
+                    "the login arq has no files; use a sandbox's login name"
+                ));
+            }
+            Wanted::Exec(line) => {
+                let line = str::from_utf8(line)
+                    .map_err(|_| failure!("a control command must be UTF-8"))?;
+                shell_words::split(line)
+                    .map_err(|_| failure!("the command has a quote that is not closed"))?
+            }
+        };
+        let gone = client.gone.clone();
+        let mut call = Call {
+            control: self,
+            caller,
+            console: Console {
+                client,
+                terminal: start.terminal.is_some(),
+                json: false,
+            },
+        };
+        let line = match Line::try_parse_from(&words) {
+            Ok(line) => line,
+            Err(help) if help.kind() == ErrorKind::DisplayHelp => {
+                call.console.write(Stream::Stdout, &help.to_string()).await;
+                return Ok(Exit::Status(0));
+            }
+            Err(error) => return Err(usage_failure(&error)),
+        };
+        call.console.json = line.json;
+        match gone.run_until_cancelled(call.dispatch(line.command)).await {
+            Some(done) => done.map(|()| Exit::Status(0)),
+            None => Ok(Exit::Abandoned),
+        }
+    }
+}
+
+fn usage_failure(error: &clap::Error) -> Failure {
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let words = lines
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ");
+    failure!(
+        "{:.300}; see `ssh arq@HOST help`",
+        words.trim_start_matches("error: ")
+    )
+}
+
+impl Call<'_> {
+    async fn dispatch(&mut self, command: Option<Command>) -> Result<(), Failure> {
+        match command {
+            None => {
+                self.ls(false).await?;
+                if !self.console.json {
+                    self.console
+                        .write(
+                            Stream::Stdout,
+                            &format!("\n{}", Line::command().render_help()),
+                        )
+                        .await;
+                }
+                Ok(())
+            }
+            Some(Command::Ls { all }) => self.ls(all).await,
+            Some(Command::Profiles) => self.profiles().await,
+            Some(Command::Inspect { sandbox }) => self.inspect(&sandbox).await,
+            Some(Command::New(options)) => self.create(options).await,
+            Some(Command::Stop(options)) => self.stop(options).await,
+            Some(Command::Rm(options)) => self.remove(options).await,
+            Some(Command::Fork { sandbox, new }) => self.fork(&sandbox, &new).await,
+        }
+    }
+
+    /// The sandbox that `word` names. Someone else's reads as missing, except to an admin.
+    async fn find(&self, word: &str) -> Result<Listed, Failure> {
+        let missing = || failure!("there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours");
+        let (owner, name) = self.caller.split(word).map_err(|_| missing())?;
+        let visible = self
+            .control
+            .sandboxes
+            .list(Some(self.caller.name()).filter(|_| !self.caller.is_admin()))
+            .await?;
+        let by_name = visible
+            .iter()
+            .find(|it| it.owner == owner && it.sandbox.name.to_string() == name);
+        let by_id = || {
+            visible
+                .iter()
+                .find(|it| *it.sandbox.id == name && (it.owner == owner || !word.contains('/')))
+        };
+        by_name.or_else(by_id).cloned().ok_or_else(missing)
+    }
+}

@@ -1,0 +1,186 @@
+//! `ls`, `profiles` and `inspect`.
+
+use serde_json::{Value, json};
+
+use super::Call;
+use super::console::{table, yes_or_no};
+use crate::config::{Home, Profile, Size};
+use crate::engine::State;
+use crate::failure::{Failure, failure};
+use crate::names::ProfileName;
+use crate::sandboxes::{Listed, image_source};
+
+fn state_name(state: &State) -> &'static str {
+    match state {
+        State::Starting => "starting",
+        State::Running => "running",
+        State::Stopped => "stopped",
+        State::Broken | State::Unknown(_) => "failed",
+    }
+}
+
+pub(super) fn summary(it: &Listed) -> Value {
+    json!({
+        "id": it.sandbox.id,
+        "name": it.sandbox.name.to_string(),
+        "profile": it.sandbox.name.profile,
+        "owner": it.owner,
+        "state": state_name(&it.state),
+        "pending": it.pending,
+        "ephemeral": it.sandbox.ephemeral,
+        "channels": it.channels,
+    })
+}
+
+fn describe(name: &ProfileName, profile: &Profile) -> Value {
+    match &profile.container {
+        Some(container) => json!({ "name": name, "kind": profile.kind(), "container": container }),
+        None => json!({
+            "name": name,
+            "kind": profile.kind(),
+            "image": image_source(profile),
+            "cpus": profile.cpus,
+            "memory": profile.memory,
+            "max_cpus": profile.max_cpus(),
+            "max_memory": profile.max_memory(),
+        }),
+    }
+}
+
+impl Call<'_> {
+    pub(super) async fn ls(&self, all: bool) -> Result<(), Failure> {
+        if all && !self.caller.is_admin() {
+            return Err(failure!("only an admin may use --all"));
+        }
+        let listed = self
+            .control
+            .sandboxes
+            .list(Some(self.caller.name()).filter(|_| !all))
+            .await?;
+        let name = |it: &Listed| {
+            if all {
+                format!("{}/{}", it.owner, it.sandbox.name)
+            } else {
+                it.sandbox.name.to_string()
+            }
+        };
+        let rows = listed.iter().map(|it| {
+            let note = if it.pending { "changes pending" } else { "" };
+            [
+                name(it),
+                state_name(&it.state).into(),
+                it.channels.to_string(),
+                it.sandbox.id.to_string(),
+                note.into(),
+            ]
+        });
+        let heading = ["NAME", "STATE", "CHANNELS", "ID", "NOTE"].map(String::from);
+        self.console
+            .show(&listed.iter().map(summary).collect::<Vec<_>>(), || {
+                table([heading].into_iter().chain(rows))
+            })
+            .await
+    }
+
+    pub(super) async fn profiles(&self) -> Result<(), Failure> {
+        let own: Vec<(&ProfileName, &Profile)> = self.caller.profiles().collect();
+        let rows = own.iter().map(|(name, profile)| match &profile.container {
+            Some(container) => [
+                name.to_string(),
+                profile.kind().into(),
+                container.to_string(),
+                "-".into(),
+                "-".into(),
+            ],
+            None => [
+                name.to_string(),
+                profile.kind().into(),
+                image_source(profile),
+                profile.cpus.to_string(),
+                profile.memory.to_string(),
+            ],
+        });
+        let heading = ["NAME", "KIND", "FROM", "CPUS", "MEMORY"].map(String::from);
+        let value: Vec<Value> = own
+            .iter()
+            .map(|(name, profile)| describe(name, profile))
+            .collect();
+        self.console
+            .show(&value, || table([heading].into_iter().chain(rows)))
+            .await
+    }
+
+    pub(super) async fn inspect(&self, word: &str) -> Result<(), Failure> {
+        let it = self.find(word).await?;
+        let (container, disk) = self.control.sandboxes.details(&it.sandbox).await?;
+        let (profile, shape) = (
+            self.caller.config().profiles.get(&it.sandbox.name.profile),
+            it.shape.as_ref(),
+        );
+        let (workspace, home) = (
+            disk.map(|disk| disk.workspace),
+            disk.and_then(|disk| disk.home),
+        );
+        let problem = match &it.state {
+            State::Unknown(why) => Some(why.as_str()),
+            State::Broken => {
+                Some("its container is gone; the next login makes a new one around its files")
+            }
+            _ => None,
+        };
+        let more = json!({
+            "problem": problem,
+            "container": container,
+            "image": profile.map(image_source),
+            "cpus": shape.map(|shape| shape.cpus),
+            "memory": shape.map(|shape| shape.memory),
+            "pids": shape.map(|shape| shape.pids),
+            "network": shape.map(|shape| &shape.network),
+            "runtime": shape.and_then(|shape| shape.runtime.as_ref()),
+            "home": profile.map(|profile| if profile.home == Home::Shared { "shared" } else { "own" }),
+            "disk": { "workspace": workspace, "home": home },
+        });
+        let mut value = summary(&it);
+        value
+            .as_object_mut()
+            .into_iter()
+            .zip(more.as_object())
+            .for_each(|(value, more)| value.extend(more.clone()));
+        let size =
+            |bytes: Option<u64>| bytes.map_or("unknown".into(), |bytes| Size(bytes).to_string());
+        let keys = [
+            "name",
+            "id",
+            "owner",
+            "profile",
+            "state",
+            "problem",
+            "pending",
+            "ephemeral",
+            "channels",
+            "container",
+            "image",
+            "runtime",
+            "cpus",
+            "memory",
+            "pids",
+            "network",
+            "home",
+            "disk",
+        ];
+        let rows = keys
+            .into_iter()
+            .filter(|key| !value[key].is_null())
+            .map(|key| {
+                let words = match (key, &value[key]) {
+                    ("memory", memory) => size(memory.as_u64()),
+                    ("disk", _) => format!("workspace {}, home {}", size(workspace), size(home)),
+                    (_, Value::String(text)) => text.clone(),
+                    (_, Value::Bool(yes)) => yes_or_no(*yes),
+                    (_, other) => other.to_string(),
+                };
+                [key.to_owned(), words]
+            });
+        self.console.show(&value, || table(rows)).await
+    }
+}

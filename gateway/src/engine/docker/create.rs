@@ -1,0 +1,295 @@
+//! Makes a sandbox's volumes and its hardened container.
+//!
+//! A new volume is root's, and the engine writes no file into a container whose root is read-only.
+//! So a helper with the same volumes, which is never started, takes the files first.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountBindOptions,
+    MountType,
+};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, CreateContainerOptions};
+use bytes::Bytes;
+
+use super::archive::Archive;
+use super::helper::volume;
+use super::labels::{SHAPE, role};
+use super::{Docker, status};
+use crate::config::Mode;
+use crate::engine::account::{Account, ImageUsers};
+use crate::engine::{Blueprint, Content, EngineError, Entry, Sandbox, Shape, WORKSPACE};
+
+const KIT: &str = "/.arq";
+const MAX_KNOWN_IMAGES: usize = 64;
+/// What package managers need to act as root, for a profile that asks for root and a writable root.
+const INSTALLING: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
+
+pub fn no_health_check() -> HealthConfig {
+    HealthConfig {
+        test: Some(vec!["NONE".into()]),
+        ..Default::default()
+    }
+}
+
+fn bind(source: String, target: String, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source),
+        target: Some(target),
+        read_only: Some(read_only),
+        // Older engines leave the mounts beneath a read-only source writable.
+        bind_options: Some(MountBindOptions {
+            non_recursive: Some(read_only),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn amended(account: &Account) -> impl Iterator<Item = (&'static str, &String)> {
+    [("passwd", &account.passwd), ("group", &account.group)]
+        .into_iter()
+        .filter_map(|(name, text)| Some((name, text.as_ref()?)))
+}
+
+impl Docker {
+    pub(super) async fn create_sandbox(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
+        let Blueprint { sandbox, shape, .. } = blueprint;
+        let (client, name) = (self.client()?, self.container_name(&sandbox.id));
+        let account = self
+            .users_of(sandbox, shape)
+            .await?
+            .account(shape.run_as.as_ref())
+            .map_err(EngineError::Failed)?;
+        self.remove_container(&name).await?;
+        self.furnish(&blueprint, &account).await?;
+        let kit = self
+            .call(client.inspect_volume(&self.volume_name(&sandbox.id, role::KIT)))
+            .await?
+            .mountpoint;
+        let options = CreateContainerOptions {
+            name: Some(name),
+            ..Default::default()
+        };
+        match self
+            .in_time(client.create_container(
+                Some(options),
+                self.container(sandbox, shape, &account, &kit),
+            ))
+            .await
+        {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.explain_start(error)),
+        }
+    }
+
+    pub(super) fn explain_start(&self, error: bollard::errors::Error) -> EngineError {
+        match (status(&error), self.explain(error)) {
+            (Some(_), EngineError::Refused(why)) => {
+                EngineError::Failed(match why.split_once("bind source path does not exist: ") {
+                    Some((_, path)) => format!(
+                        "the mount source {path} does not exist on the engine's host; create it, or correct the profile's `mounts`"
+                    ),
+                    None => format!(
+                        "the engine cannot run this sandbox ({why:.400}); correct its profile"
+                    ),
+                })
+            }
+            (_, other) => other,
+        }
+    }
+
+    async fn users_of(&self, sandbox: &Sandbox, shape: &Shape) -> Result<ImageUsers, EngineError> {
+        if let Some(known) = self.image_users.lock().get(&shape.image) {
+            return Ok(known.clone());
+        }
+        let reading = |helper: String| async move {
+            let (client, bash) = (
+                self.client()?,
+                ContainerArchiveInfoOptions {
+                    path: "/bin/bash".into(),
+                },
+            );
+            Ok(ImageUsers {
+                passwd: self.read_text(&helper, "/etc/passwd").await?,
+                group: self.read_text(&helper, "/etc/group").await?,
+                has_bash: self
+                    .call_if_there(client.get_container_archive_info(&helper, Some(bash)))
+                    .await?
+                    .is_some(),
+            })
+        };
+        let users = self
+            .with_helper(sandbox, &shape.image, Vec::new(), reading)
+            .await?;
+        let mut known = self.image_users.lock();
+        if known.len() >= MAX_KNOWN_IMAGES {
+            known.clear();
+        }
+        known.insert(shape.image.clone(), users.clone());
+        Ok(users)
+    }
+
+    /// The kit, the workspace and the home. An image whose user lives in /workspace has no home apart.
+    fn volumes(
+        &self,
+        sandbox: &Sandbox,
+        shape: &Shape,
+        account: &Account,
+        seed: bool,
+    ) -> Vec<Mount> {
+        let home = match sandbox.owner.as_ref().filter(|_| shape.shared_home) {
+            Some(owner) => volume(
+                self.shared_home_name(owner, &sandbox.name.profile),
+                &account.home,
+                self.labels(sandbox, role::SHARED_HOME),
+                seed,
+            ),
+            None => self.own_volume(sandbox, role::HOME, &account.home, seed),
+        };
+        let mut volumes = vec![
+            self.own_volume(sandbox, role::KIT, KIT, false),
+            self.own_volume(sandbox, role::WORKSPACE, WORKSPACE, seed),
+        ];
+        volumes.extend(Some(home).filter(|_| account.home != WORKSPACE));
+        volumes
+    }
+
+    async fn furnish(
+        &self,
+        blueprint: &Blueprint<'_>,
+        account: &Account,
+    ) -> Result<(), EngineError> {
+        let Blueprint {
+            sandbox,
+            shape,
+            guest,
+            skeleton,
+        } = blueprint;
+        let volumes = self.volumes(sandbox, shape, account, true);
+        let home = volumes
+            .last()
+            .and_then(|home| home.source.clone())
+            .unwrap_or_default();
+        // So that only one of the sandboxes that share a new home finds it new.
+        let _alone = if shape.shared_home {
+            Some(self.shared_homes.lock().await)
+        } else {
+            None
+        };
+        let home_is_new = self
+            .call_if_there(self.client()?.inspect_volume(&home))
+            .await?
+            .is_none();
+
+        let (mut archive, user) = (Archive::new(), (account.uid, account.gid));
+        let entry = |path: &str, mode, content| Entry {
+            path: path.trim_start_matches('/').into(),
+            mode,
+            content,
+        };
+        archive.add(
+            KIT,
+            &entry("guest", 0o555, Content::File(Bytes::from_static(guest))),
+            (0, 0),
+        )?;
+        for (name, text) in amended(account) {
+            archive.add(
+                KIT,
+                &entry(name, 0o444, Content::File(text.clone().into())),
+                (0, 0),
+            )?;
+        }
+        for folder in [WORKSPACE, &account.home] {
+            archive.add("", &entry(folder, 0o755, Content::Folder), user)?;
+        }
+        for file in skeleton.iter().filter(|_| home_is_new) {
+            archive.add(&account.home, file, user)?;
+        }
+        let furnished = self
+            .with_helper(sandbox, &shape.image, volumes, |helper| async move {
+                self.upload(&helper, archive).await
+            })
+            .await;
+        if furnished.is_err() && home_is_new {
+            let _ = self.remove_volume(&home).await;
+        }
+        furnished
+    }
+
+    /// `kit` is the kit volume's path on the engine's host.
+    fn container(
+        &self,
+        sandbox: &Sandbox,
+        shape: &Shape,
+        account: &Account,
+        kit: &str,
+    ) -> ContainerCreateBody {
+        let Account { uid, gid, home, .. } = account;
+        let mut mounts = self.volumes(sandbox, shape, account, false);
+        mounts[0].read_only = Some(true);
+        mounts.extend(
+            amended(account)
+                .map(|(name, _)| bind(format!("{kit}/{name}"), format!("/etc/{name}"), true)),
+        );
+        // Files in /tmp count as memory, so they may take only half of it.
+        let tmp = format!(
+            "rw,exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={}",
+            shape.memory.0 / 2
+        );
+        let mut tmpfs = HashMap::from([("/tmp".to_owned(), tmp)]);
+        for wanted in &shape.mounts {
+            mounts.retain(|mount| mount.target.as_ref() != Some(&wanted.target));
+            tmpfs.remove(&wanted.target);
+            match &wanted.source {
+                Some(source) => mounts.push(bind(
+                    source.clone(),
+                    wanted.target.clone(),
+                    wanted.mode != Mode::Rw,
+                )),
+                None => drop(tmpfs.insert(wanted.target.clone(), "ro,mode=0555,size=4k".into())),
+            }
+        }
+        let mut labels = self.labels(sandbox, role::SANDBOX);
+        labels.insert(SHAPE.into(), shape.digest());
+        let memory = i64::try_from(shape.memory.0).ok();
+        ContainerCreateBody {
+            image: Some(shape.image.to_string()),
+            entrypoint: Some(vec![arq_wire::GUEST_PATH.into()]),
+            cmd: Some(vec!["init".into()]),
+            hostname: Some(sandbox.name.to_string().replace('.', "-")),
+            user: Some(format!("{uid}:{gid}")),
+            env: Some(vec![format!("HOME={home}")]),
+            working_dir: Some("/".into()),
+            stop_signal: Some("SIGTERM".into()),
+            healthcheck: Some(no_health_check()),
+            labels: Some(labels),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts),
+                tmpfs: Some(tmpfs),
+                network_mode: Some(shape.network.to_string()),
+                readonly_rootfs: Some(shape.read_only),
+                cap_drop: Some(vec!["ALL".into()]),
+                cap_add: (*uid == 0 && !shape.read_only)
+                    .then(|| INSTALLING.map(String::from).into()),
+                security_opt: Some(vec!["no-new-privileges".into()]),
+                ipc_mode: Some("private".into()),
+                // A quota, as the engine refuses `NanoCpus` above the host's own number.
+                cpu_period: Some(100_000),
+                cpu_quota: Some(i64::from(shape.cpus.thousandths()) * 100),
+                memory,
+                memory_swap: memory,
+                pids_limit: Some(shape.pids.into()),
+                init: Some(false),
+                runtime: shape.runtime.as_ref().map(ToString::to_string),
+                log_config: Some(HostConfigLogConfig {
+                    typ: Some("none".into()),
+                    config: None,
+                }),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Work on volumes, through a short-lived container that runs nothing of the image's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
+use bollard::query_parameters::{
+    CreateContainerOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+};
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::Docker;
+use super::labels::{self, Labels, role};
+use crate::engine::{DiskUse, EngineError, Sandbox, Shape};
+use crate::lock::Lock;
+use crate::names::SandboxId;
+
+const LONGEST_COPY: Duration = Duration::from_secs(3600);
+const COPY_ATTEMPTS: usize = 3;
+/// A whole tar archive ends with two blocks of zeros.
+const TAR_END: usize = 1024;
+
+/// The engine makes the volume, with `labels`, if there is none. With `seed`, an empty one starts
+/// with what the image has at `target`.
+pub fn volume(name: String, target: &str, labels: Labels, seed: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(name),
+        target: Some(target.into()),
+        volume_options: Some(MountVolumeOptions {
+            no_copy: Some(!seed),
+            labels: Some(labels),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+impl Docker {
+    pub(super) fn own_volume(
+        &self,
+        sandbox: &Sandbox,
+        role: &str,
+        target: &str,
+        seed: bool,
+    ) -> Mount {
+        volume(
+            self.volume_name(&sandbox.id, role),
+            target,
+            self.labels(sandbox, role),
+            seed,
+        )
+    }
+
+    /// Calls `work` with a helper's name, and removes the helper whatever comes of it.
+    pub(super) async fn with_helper<T, F: Future<Output = Result<T, EngineError>>>(
+        &self,
+        sandbox: &Sandbox,
+        image: &str,
+        mounts: Vec<Mount>,
+        work: impl FnOnce(String) -> F,
+    ) -> Result<T, EngineError> {
+        let name = format!(
+            "{}-helper-{:08x}",
+            self.container_name(&sandbox.id),
+            rand::random::<u32>()
+        );
+        let body = ContainerCreateBody {
+            image: Some(image.into()),
+            // The one helper that is started measures disk use.
+            entrypoint: Some([arq_wire::GUEST_PATH, "usage"].map(String::from).into()),
+            cmd: Some(
+                mounts
+                    .iter()
+                    .filter_map(|mount| mount.target.clone())
+                    .collect(),
+            ),
+            user: Some("0:0".into()),
+            working_dir: Some("/".into()),
+            healthcheck: Some(super::create::no_health_check()),
+            labels: Some(self.labels(sandbox, role::HELPER)),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts),
+                network_mode: Some("none".into()),
+                cap_drop: Some(vec!["ALL".into()]),
+                cap_add: Some(vec!["DAC_OVERRIDE".into()]),
+                memory: Some(256 << 20),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let options = CreateContainerOptions {
+            name: Some(name.clone()),
+            ..Default::default()
+        };
+        self.call(self.client()?.create_container(Some(options), body))
+            .await?;
+        let done = work(name.clone()).await;
+        self.remove_container(&name).await.and(done)
+    }
+
+    pub(super) async fn copy_volumes(
+        &self,
+        from: &Sandbox,
+        to: &Sandbox,
+        shape: &Shape,
+    ) -> Result<(), EngineError> {
+        let has_home = self
+            .call_if_there(
+                self.client()?
+                    .inspect_volume(&self.volume_name(&from.id, role::HOME)),
+            )
+            .await?
+            .is_some();
+        let roles =
+            &[role::WORKSPACE, role::HOME][..if has_home && !shape.shared_home { 2 } else { 1 }];
+        let side = |sandbox, folder: &'static str| {
+            roles
+                .iter()
+                .map(move |role| self.own_volume(sandbox, role, &format!("{folder}/{role}"), false))
+        };
+        // Two containers, because the engine holds a container's lock while it reads from it.
+        self.with_helper(
+            to,
+            &shape.image,
+            side(from, "/.arq").collect(),
+            |source| async move {
+                self.with_helper(
+                    to,
+                    &shape.image,
+                    side(to, "/.arq").collect(),
+                    |target| async move {
+                        for role in roles {
+                            let mut copied = self.copy_folder(&source, &target, role).await;
+                            for _ in 1..COPY_ATTEMPTS {
+                                if copied.is_err() {
+                                    copied = self.copy_folder(&source, &target, role).await;
+                                }
+                            }
+                            copied?;
+                        }
+                        Ok(())
+                    },
+                )
+                .await
+            },
+        )
+        .await
+    }
+
+    /// The engine's archive breaks off, with no error, if a file shrinks while it is being read.
+    async fn copy_folder(
+        &self,
+        source: &str,
+        target: &str,
+        folder: &str,
+    ) -> Result<(), EngineError> {
+        let client = self.client()?.with_timeout(LONGEST_COPY);
+        let zeros_at_end = Arc::new(Lock::new(0));
+        let zeros = zeros_at_end.clone();
+        let archive = client
+            .download_from_container(
+                source,
+                Some(DownloadFromContainerOptions {
+                    path: format!("/.arq/{folder}"),
+                }),
+            )
+            .inspect_ok(move |chunk| {
+                let (mut zeros, trailing) = (
+                    zeros.lock(),
+                    chunk.iter().rev().take_while(|&&byte| byte == 0).count(),
+                );
+                *zeros = trailing + if trailing == chunk.len() { *zeros } else { 0 };
+            })
+            .map_err(std::io::Error::other);
+        let options = UploadToContainerOptions {
+            path: "/.arq".into(),
+            ..Default::default()
+        };
+        let copied = client
+            .upload_to_container(target, Some(options), bollard::body_try_stream(archive))
+            .await;
+        match copied {
+            Ok(()) if *zeros_at_end.lock() >= TAR_END => Ok(()),
+            Ok(()) => Err(EngineError::Failed(format!(
+                "the {folder} kept changing while it was copied; stop the sandbox and fork again"
+            ))),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    /// The engine's own figure is for all its volumes and containers at once, which can take minutes.
+    pub(super) async fn measure(&self, id: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+        let client = self.client()?;
+        let Some(container) = self
+            .call_if_there(client.inspect_container(&self.container_name(id), None))
+            .await?
+        else {
+            return Ok(None);
+        };
+        let Some(sandbox) = container
+            .config
+            .and_then(|config| labels::sandbox_of(&config.labels?))
+        else {
+            return Ok(None);
+        };
+        let shared = sandbox
+            .owner
+            .as_ref()
+            .map(|owner| self.shared_home_name(owner, &sandbox.name.profile));
+        let homes = [Some(self.volume_name(id, role::HOME)), shared];
+        let home = container
+            .mounts
+            .into_iter()
+            .flatten()
+            .map(|mount| mount.name)
+            .find(|name| name.is_some() && homes.contains(name));
+        let mut mounts = vec![
+            self.own_volume(&sandbox, role::KIT, "/.arq", false),
+            self.own_volume(&sandbox, role::WORKSPACE, "/.arq-workspace", false),
+        ];
+        mounts.extend(
+            home.flatten()
+                .map(|name| volume(name, "/.arq-home", self.labels(&sandbox, role::HOME), false)),
+        );
+        mounts
+            .iter_mut()
+            .for_each(|mount| mount.read_only = Some(true));
+        self.with_helper(
+            &sandbox,
+            &container.image.unwrap_or_default(),
+            mounts,
+            |helper| async move {
+                let options = bollard::query_parameters::AttachContainerOptions {
+                    stdout: true,
+                    stream: true,
+                    ..Default::default()
+                };
+                let attached = self
+                    .call(client.attach_container(&helper, Some(options)))
+                    .await?;
+                self.call(client.start_container(&helper, None)).await?;
+                let printed = attached
+                    .output
+                    .take(16)
+                    .map_ok(|frame| frame.to_string())
+                    .try_collect::<String>();
+                let Ok(printed) = self.in_time(printed).await else {
+                    return Ok(None);
+                };
+                let mut figures = printed.lines().skip(1).map(|line| line.parse().ok());
+                Ok(figures.next().flatten().map(|workspace| DiskUse {
+                    workspace,
+                    home: figures.next().flatten(),
+                }))
+            },
+        )
+        .await
+    }
+}

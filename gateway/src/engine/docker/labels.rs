@@ -1,0 +1,127 @@
+//! The names and labels of this gateway's containers and volumes.
+
+use std::collections::HashMap;
+
+use super::Docker;
+use crate::digest;
+use crate::engine::{Filter, Sandbox};
+use crate::names::{ProfileName, SandboxId, UserName};
+
+pub type Labels = HashMap<String, String>;
+
+pub const FORMAT: &str = "1";
+pub const ROLE: &str = "arq.role";
+pub const ID: &str = "arq.id";
+pub const SHAPE: &str = "arq.shape";
+
+pub mod role {
+    pub const SANDBOX: &str = "sandbox";
+    /// A container that gives access to volumes for a moment.
+    pub const HELPER: &str = "helper";
+    pub const WORKSPACE: &str = "workspace";
+    pub const HOME: &str = "home";
+    pub const SHARED_HOME: &str = "shared-home";
+    /// The volume with the guest and the amended user files.
+    pub const KIT: &str = "kit";
+}
+
+pub fn label<'a>(labels: &'a Labels, key: &str) -> &'a str {
+    labels.get(key).map_or("", String::as_str)
+}
+
+/// The inverse of [`Docker::labels`].
+pub fn sandbox_of(labels: &Labels) -> Option<Sandbox> {
+    let get = |key| label(labels, key);
+    Some(Sandbox {
+        id: get(ID).parse().ok()?,
+        owner: get("arq.owner").parse().ok(),
+        name: get("arq.name").parse().ok()?,
+        ephemeral: get("arq.lifetime") == "ephemeral",
+        cpus: get("arq.cpus").parse().ok(),
+        memory: get("arq.memory").parse().ok(),
+    })
+}
+
+impl Docker {
+    pub(super) fn container_name(&self, id: &SandboxId) -> String {
+        format!("arq-{}-{id}", self.instance)
+    }
+
+    pub(super) fn volume_name(&self, id: &SandboxId, role: &str) -> String {
+        format!("arq-{}-{id}-{role}", self.instance)
+    }
+
+    pub(super) fn shared_home_name(&self, owner: &UserName, profile: &ProfileName) -> String {
+        format!(
+            "arq-{}-home-{}",
+            self.instance,
+            digest::short([&**owner, &**profile])
+        )
+    }
+
+    /// Every key is set, even if empty, as a container would otherwise inherit it from its image.
+    pub(super) fn labels(&self, sandbox: &Sandbox, role: &str) -> Labels {
+        let shown = |value: Option<String>| value.unwrap_or_default();
+        let shared = role == role::SHARED_HOME;
+        let pairs = [
+            ("arq.format", FORMAT.to_owned()),
+            (ROLE, role.to_owned()),
+            (
+                ID,
+                if shared {
+                    String::new()
+                } else {
+                    sandbox.id.to_string()
+                },
+            ),
+            (
+                "arq.owner",
+                shown(sandbox.owner.as_ref().map(ToString::to_string)),
+            ),
+            (
+                "arq.name",
+                if shared {
+                    sandbox.name.profile.to_string()
+                } else {
+                    sandbox.name.to_string()
+                },
+            ),
+            (
+                "arq.lifetime",
+                if sandbox.ephemeral {
+                    "ephemeral"
+                } else {
+                    "persistent"
+                }
+                .to_owned(),
+            ),
+            ("arq.cpus", shown(sandbox.cpus.map(|cpus| cpus.to_string()))),
+            (
+                "arq.memory",
+                shown(sandbox.memory.map(|memory| memory.0.to_string())),
+            ),
+        ];
+        pairs
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .chain(self.own_label())
+            .collect()
+    }
+
+    pub(super) fn own_label(&self) -> Labels {
+        HashMap::from([("arq.instance".to_owned(), self.instance.to_string())])
+    }
+
+    pub(super) fn filters(&self, filter: &Filter<'_>) -> HashMap<String, Vec<String>> {
+        let mut labels = match filter {
+            Filter::All => Vec::new(),
+            Filter::Owner(owner) => vec![format!("arq.owner={owner}")],
+            Filter::Named(owner, name) => {
+                vec![format!("arq.owner={owner}"), format!("arq.name={name}")]
+            }
+            Filter::Id(id) => vec![format!("{ID}={id}")],
+        };
+        labels.push(format!("arq.instance={}", self.instance));
+        HashMap::from([("label".to_owned(), labels)])
+    }
+}

@@ -1,0 +1,261 @@
+//! Sandboxes on Docker. One exists for as long as a volume holds its files.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
+use bollard::query_parameters::{
+    ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+    StopContainerOptions,
+};
+
+use super::labels::{self, FORMAT, ID, ROLE, SHAPE, label, role};
+use super::{Docker, status};
+use crate::engine::{
+    Blueprint, DiskUse, EngineError, Entry, Filter, Found, Progress, Sandbox, SandboxEngine, Shape,
+    State,
+};
+use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, UserName};
+
+/// A little longer than the guest gives its programs.
+const STOP_SECONDS: i32 = 5;
+
+fn holds_files(volume: &Volume) -> bool {
+    [role::WORKSPACE, role::HOME].contains(&label(&volume.labels, ROLE))
+}
+
+fn label_of<'a>(container: &'a ContainerSummary, key: &str) -> &'a str {
+    container
+        .labels
+        .as_ref()
+        .map_or("", |labels| label(labels, key))
+}
+
+impl Docker {
+    async fn list(
+        &self,
+        filter: &Filter<'_>,
+    ) -> Result<(Vec<ContainerSummary>, Vec<Volume>), EngineError> {
+        let (client, filters) = (self.client()?, Some(self.filters(filter)));
+        let containers = client.list_containers(Some(ListContainersOptions {
+            all: true,
+            filters: filters.clone(),
+            ..Default::default()
+        }));
+        let volumes = client.list_volumes(Some(ListVolumesOptions { filters }));
+        let (containers, volumes) = tokio::try_join!(self.call(containers), self.call(volumes))?;
+        Ok((containers, volumes.volumes.unwrap_or_default()))
+    }
+
+    /// With the nameless volumes that its image asks for.
+    pub(super) async fn remove_container(&self, name: &str) -> Result<(), EngineError> {
+        let client = self.client()?;
+        let removing = async {
+            loop {
+                match client
+                    .remove_container(
+                        name,
+                        Some(RemoveContainerOptions {
+                            force: true,
+                            v: true,
+                            link: false,
+                        }),
+                    )
+                    .await
+                {
+                    // Its removal is in progress already.
+                    Err(error) if status(&error) == Some(409) => {
+                        tokio::time::sleep(std::time::Duration::from_millis(100)).await
+                    }
+                    done => break done,
+                }
+            }
+        };
+        self.call_if_there(removing).await.map(drop)
+    }
+
+    pub(super) async fn remove_volume(&self, name: &str) -> Result<bool, EngineError> {
+        Ok(self
+            .call_if_there(
+                self.client()?
+                    .remove_volume(name, None::<RemoveVolumeOptions>),
+            )
+            .await?
+            .is_some())
+    }
+
+    fn state_of(&self, id: &SandboxId, container: Option<&ContainerSummary>) -> State {
+        let name = self.container_name(id);
+        match container.map(|container| container.state.unwrap_or(Status::EMPTY)) {
+            Some(Status::RUNNING) => State::Running,
+            Some(Status::CREATED | Status::EXITED) => State::Stopped,
+            Some(Status::RESTARTING | Status::REMOVING | Status::STOPPING) => State::Starting,
+            Some(Status::DEAD) | None => State::Broken,
+            Some(Status::PAUSED) => State::Unknown(format!(
+                "it is paused; have the operator run `docker unpause {name}`"
+            )),
+            Some(Status::EMPTY) => State::Unknown(format!(
+                "its state is unknown; have the operator look at the container {name}"
+            )),
+        }
+    }
+}
+
+#[async_trait]
+impl SandboxEngine for Docker {
+    async fn image(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
+        self.image_id(name).await
+    }
+
+    async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError> {
+        self.pull_image(name, progress).await
+    }
+
+    async fn build(
+        &self,
+        tag: &ImageName,
+        dockerfile: &str,
+        context: Vec<Entry>,
+        progress: Progress<'_>,
+    ) -> Result<(), EngineError> {
+        self.build_image(tag, dockerfile, context, progress).await
+    }
+
+    async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
+        if self
+            .call(self.client()?.info())
+            .await?
+            .runtimes
+            .is_some_and(|known| known.contains_key(runtime))
+        {
+            return Ok(());
+        }
+        Err(EngineError::Failed(format!(
+            "the engine has no runtime {runtime}; install it and add it to daemon.json, or correct the profile's `runtime`"
+        )))
+    }
+
+    async fn find(&self, filter: Filter<'_>) -> Result<Vec<Found>, EngineError> {
+        let (containers, volumes) = self.list(&filter).await?;
+        let mut found = BTreeMap::new();
+        for volume in volumes.iter().filter(|volume| holds_files(volume)) {
+            let Some(sandbox) = labels::sandbox_of(&volume.labels) else {
+                continue;
+            };
+            let container = containers
+                .iter()
+                .find(|it| label_of(it, ROLE) == role::SANDBOX && label_of(it, ID) == &*sandbox.id);
+            let state = match label(&volume.labels, "arq.format") {
+                FORMAT => self.state_of(&sandbox.id, container),
+                _ => State::Unknown("a newer gateway made it; upgrade this one".into()),
+            };
+            found.insert(
+                sandbox.id.clone(),
+                Found {
+                    sandbox,
+                    state,
+                    shape: container.map(|it| label_of(it, SHAPE).to_owned()),
+                },
+            );
+        }
+        Ok(found.into_values().collect())
+    }
+
+    fn container_of(&self, sandbox: &SandboxId) -> Result<ContainerName, EngineError> {
+        self.container_name(sandbox)
+            .parse()
+            .map_err(EngineError::Failed)
+    }
+
+    async fn create(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
+        self.create_sandbox(blueprint).await
+    }
+
+    async fn copy(&self, from: &Sandbox, to: &Sandbox, shape: &Shape) -> Result<(), EngineError> {
+        self.copy_volumes(from, to, shape).await
+    }
+
+    async fn start(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+        self.in_time(
+            self.client()?
+                .start_container(&self.container_name(sandbox), None),
+        )
+        .await
+        .map_err(|error| self.explain_start(error))
+    }
+
+    async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+        let options = StopContainerOptions {
+            t: Some(STOP_SECONDS),
+            signal: None,
+        };
+        self.call_if_there(
+            self.client()?
+                .stop_container(&self.container_name(sandbox), Some(options)),
+        )
+        .await
+        .map(drop)
+    }
+
+    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+        let (containers, _) = self.list(&Filter::Id(sandbox)).await?;
+        for container in containers
+            .iter()
+            .filter_map(|container| container.id.as_ref())
+        {
+            self.remove_container(container).await?;
+        }
+        // The workspace last, so that a sandbox that is half removed is still found.
+        for role in [role::KIT, role::HOME, role::WORKSPACE] {
+            self.remove_volume(&self.volume_name(sandbox, role)).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<bool, EngineError> {
+        let _alone = self.shared_homes.lock().await;
+        match self
+            .remove_volume(&self.shared_home_name(owner, profile))
+            .await
+        {
+            Err(EngineError::Refused(why)) if why.contains("in use") => Err(EngineError::Failed(
+                format!("that home is in use; remove the sandboxes of the profile {profile} first"),
+            )),
+            removed => removed,
+        }
+    }
+
+    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+        self.measure(sandbox).await
+    }
+
+    async fn sweep(&self) -> Result<(), EngineError> {
+        let (containers, volumes) = self.list(&Filter::All).await?;
+        let exists = |id: &str| {
+            volumes
+                .iter()
+                .any(|volume| holds_files(volume) && label(&volume.labels, ID) == id)
+        };
+        for helper in containers
+            .iter()
+            .filter(|container| label_of(container, ROLE) == role::HELPER)
+        {
+            self.remove_container(helper.id.as_deref().unwrap_or_default())
+                .await?;
+        }
+        for kit in volumes
+            .iter()
+            .filter(|volume| label(&volume.labels, ROLE) == role::KIT)
+        {
+            // One that a container still uses stays.
+            if !exists(label(&kit.labels, ID)) {
+                let _ = self.remove_volume(&kit.name).await;
+            }
+        }
+        Ok(())
+    }
+}

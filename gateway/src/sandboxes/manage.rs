@@ -1,0 +1,216 @@
+//! What the control commands do to sandboxes. The caller has decided who may.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::slot::Slot;
+use super::start::Origin;
+use super::{Sandboxes, lifecycle};
+use crate::engine::{DiskUse, Filter, Found, Sandbox, Shape, State};
+use crate::failure::{Failure, failure};
+use crate::names::{ContainerName, ProfileName, SandboxName, UserName};
+
+/// A client that has only just left may not have been noticed yet.
+const LEAVING: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone)]
+pub struct Listed {
+    pub sandbox: Sandbox,
+    pub owner: UserName,
+    pub state: State,
+    /// Whether its next start gives it a new container.
+    pub pending: bool,
+    pub channels: usize,
+    /// What its container would be if it were made now.
+    pub shape: Option<Shape>,
+}
+
+impl Sandboxes {
+    /// One user's, or everyone's.
+    pub async fn list(self: &Arc<Self>, user: Option<&UserName>) -> Result<Vec<Listed>, Failure> {
+        self.reconciled().await?;
+        let mut all = self.engine.find(Filter::All).await?;
+        all.retain(|found| !self.records.is_unfinished(&found.sandbox.id));
+        let slots: Vec<Arc<Slot>> = self
+            .slots
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
+        for sandbox in slots.iter().filter_map(|slot| slot.starting.lock().clone()) {
+            all.retain(|found| found.sandbox.id != sandbox.id);
+            all.push(Found {
+                sandbox,
+                state: State::Starting,
+                shape: None,
+            });
+        }
+        let (mut images, mut listed) = (HashMap::new(), Vec::new());
+        for Found {
+            sandbox,
+            state,
+            shape: made,
+        } in all
+        {
+            let slot = self
+                .slots
+                .lock()
+                .get(&super::key_of(&sandbox))
+                .and_then(Weak::upgrade);
+            // One whose connection has ended is on its way out.
+            if sandbox.ephemeral && slot.as_ref().is_none_or(|slot| slot.retired.load(SeqCst)) {
+                continue;
+            }
+            let owner = sandbox
+                .owner
+                .clone()
+                .or_else(|| slot.as_ref()?.owner.get().cloned());
+            let Some(owner) = owner.filter(|owner| user.is_none_or(|user| user == owner)) else {
+                continue;
+            };
+            let profile = self.profile(&sandbox.name.profile).ok();
+            if let Some(profile) = profile
+                .as_ref()
+                .filter(|_| !images.contains_key(&sandbox.name.profile))
+            {
+                images.insert(
+                    sandbox.name.profile.clone(),
+                    self.images.present(profile).await.ok().flatten(),
+                );
+            }
+            let image = images.get(&sandbox.name.profile).cloned().flatten();
+            let shape = profile
+                .as_ref()
+                .zip(image)
+                .map(|(profile, image)| lifecycle::shape(&sandbox, profile, image));
+            let pending =
+                profile.is_some() && made.is_some() && made != shape.as_ref().map(Shape::digest);
+            listed.push(Listed {
+                channels: slot.map_or(0, |slot| slot.activity.channels()),
+                sandbox,
+                owner,
+                state,
+                pending,
+                shape,
+            });
+        }
+        listed.sort_by(|a, b| (&a.owner, &a.sandbox.name).cmp(&(&b.owner, &b.sandbox.name)));
+        Ok(listed)
+    }
+
+    pub async fn details(
+        &self,
+        sandbox: &Sandbox,
+    ) -> Result<(ContainerName, Option<DiskUse>), Failure> {
+        let engine = self.engine.clone();
+        let id = sandbox.id.clone();
+        let disk = self
+            .to_the_end(async move { Ok(engine.disk_use(&id).await.ok().flatten()) })
+            .await?;
+        Ok((self.engine.container_of(&sandbox.id)?, disk))
+    }
+
+    /// Makes and starts a sandbox whose name is free.
+    pub async fn make(
+        self: &Arc<Self>,
+        owner: &UserName,
+        name: &SandboxName,
+        origin: Origin,
+    ) -> Result<(), Failure> {
+        let (this, slot) = (self.clone(), self.named_slot(owner, name));
+        let source = match &origin {
+            Origin::Fork(source) => Some((self.slot_of(source), source.id.clone())),
+            _ => None,
+        };
+        self.to_the_end(async move {
+            // Counts as a channel, so that the source is not removed from under the copy.
+            let _source = source.as_ref().map(|(slot, _)| slot.activity.hold());
+            if let Some((source, id)) = &source {
+                let _turn = source.turn.lock().await;
+                if this
+                    .look_up(source)
+                    .await?
+                    .is_none_or(|found| found.sandbox.id != *id)
+                {
+                    return Err(failure!("the sandbox {} has been removed", source.name));
+                }
+            }
+            this.bring_up(slot, origin).await.map(drop)
+        })
+        .await
+    }
+
+    pub async fn stop(self: &Arc<Self>, sandbox: &Sandbox, force: bool) -> Result<(), Failure> {
+        self.end(sandbox, force, false).await
+    }
+
+    pub async fn remove(self: &Arc<Self>, sandbox: &Sandbox, force: bool) -> Result<(), Failure> {
+        self.end(sandbox, force, true).await
+    }
+
+    async fn end(
+        self: &Arc<Self>,
+        sandbox: &Sandbox,
+        force: bool,
+        remove: bool,
+    ) -> Result<(), Failure> {
+        let (this, slot, Sandbox { id, name, .. }) =
+            (self.clone(), self.slot_of(sandbox), sandbox.clone());
+        self.to_the_end(async move {
+            if !force && slot.activity.channels() > 0 {
+                tokio::time::sleep(LEAVING).await;
+            }
+            let _turn = slot.turn.lock().await;
+            // The name may have passed to a new sandbox meanwhile.
+            let Some(found) = this
+                .look_up(&slot)
+                .await?
+                .filter(|found| found.sandbox.id == id)
+            else {
+                return Err(failure!("the sandbox {name} has been removed"));
+            };
+            let done = if remove { "removed" } else { "stopped" };
+            if !slot.end_run(
+                failure!("the sandbox {name} was {done} by a control command"),
+                !force,
+            ) {
+                return Err(failure!(
+                    "the sandbox {name} is in use; end its sessions, or add --force"
+                ));
+            }
+            let ending = async {
+                if !remove {
+                    return Ok(this.engine.stop(&id).await?);
+                }
+                this.records.mark_unfinished(&id)?;
+                this.erase(&id).await
+            };
+            let ended = ending.await;
+            match &ended {
+                Ok(()) => {
+                    tracing::info!(sandbox = %name, %id, "sandbox {done} by a control command")
+                }
+                // It may still run, and must then be supervised.
+                Err(_) => drop(this.begin_run(&slot, &found.sandbox)),
+            }
+            ended
+        })
+        .await
+    }
+
+    pub async fn remove_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<(), Failure> {
+        if self.engine.remove_shared_home(owner, profile).await? {
+            Ok(())
+        } else {
+            Err(failure!(
+                "{owner} has no shared home of the profile {profile}"
+            ))
+        }
+    }
+}

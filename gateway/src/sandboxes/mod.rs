@@ -1,0 +1,228 @@
+//! Sandboxes that the gateway makes on demand: finds, creates, starts, stops and removes them.
+//!
+//! The engine says what exists. A [`Slot`] is only a turn to act on a name, and a link while it
+//! runs. Only `rm`, or the end of an ephemeral sandbox, deletes anyone's files.
+
+mod ephemeral;
+mod images;
+mod lifecycle;
+mod manage;
+mod quota;
+mod records;
+mod slot;
+mod start;
+mod supervise;
+mod tree;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+pub use ephemeral::Visit;
+pub use images::{ImageProgress, source as image_source};
+pub use manage::Listed;
+pub use slot::Hold;
+use slot::Slot;
+pub use start::Origin;
+
+use crate::config::{Limits, LiveConfig, Profile};
+use crate::engine::{Engine, Filter, Sandbox, State};
+use crate::failure::{Failure, failure};
+use crate::link::Link;
+use crate::lock::Lock;
+use crate::names::{ProfileName, SandboxId, SandboxName, UserName};
+use crate::state::StateDir;
+
+/// An ephemeral sandbox's name is unique by itself, and a spare has no owner.
+type Key = (Option<UserName>, SandboxName);
+
+fn key_of(sandbox: &Sandbox) -> Key {
+    (
+        sandbox.owner.clone().filter(|_| !sandbox.ephemeral),
+        sandbox.name.clone(),
+    )
+}
+
+pub struct Sandboxes {
+    engine: Arc<dyn Engine>,
+    config: LiveConfig,
+    limits: Limits,
+    state: StateDir,
+    records: records::Records,
+    images: images::Images,
+    quotas: quota::Quotas,
+    slots: Lock<HashMap<Key, Weak<Slot>>>,
+    spares: Lock<Vec<Arc<Slot>>>,
+    reconciled: OnceCell<()>,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Sandboxes {
+    pub fn new(
+        engine: Arc<dyn Engine>,
+        config: LiveConfig,
+        state: StateDir,
+        tasks: TaskTracker,
+        stopping: CancellationToken,
+    ) -> std::io::Result<Arc<Self>> {
+        let (quotas, slots, spares, reconciled) = Default::default();
+        Ok(Arc::new(Self {
+            limits: config.get().limits.clone(),
+            records: records::Records::open(&state)?,
+            images: images::Images::new(engine.clone(), state.path().to_owned()),
+            engine,
+            config,
+            state,
+            quotas,
+            slots,
+            spares,
+            reconciled,
+            tasks,
+            stopping,
+        }))
+    }
+
+    /// Takes stock as soon as the engine answers, and keeps spares until the gateway stops.
+    pub async fn run(self: Arc<Self>) {
+        let taking_stock = async {
+            while self.reconciled().await.is_err() {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        self.stopping.run_until_cancelled(taking_stock).await;
+        self.keep_spares().await;
+    }
+
+    /// Before anything else: removes what the last gateway left unfinished, and adopts what runs.
+    async fn reconciled(self: &Arc<Self>) -> Result<(), Failure> {
+        let reconciling = || async {
+            self.engine.sweep().await?;
+            let found = self.engine.find(Filter::All).await?;
+            let ephemeral = found
+                .iter()
+                .filter(|found| found.sandbox.ephemeral)
+                .map(|found| found.sandbox.id.clone());
+            let doomed: Vec<SandboxId> = ephemeral.chain(self.records.unfinished()).collect();
+            for id in &doomed {
+                if let Err(failure) = self.erase(id).await {
+                    tracing::warn!(%id, cause = failure.to_string(), "cannot remove a leftover sandbox");
+                }
+            }
+            for found in found.iter().filter(|found| {
+                found.state == State::Running && !doomed.contains(&found.sandbox.id)
+            }) {
+                self.begin_run(&self.slot_of(&found.sandbox), &found.sandbox);
+            }
+            Ok(())
+        };
+        self.reconciled.get_or_try_init(reconciling).await.copied()
+    }
+
+    /// The link to the user's sandbox `name`, which is created or started if need be.
+    pub async fn enter(
+        self: &Arc<Self>,
+        visit: &Visit,
+        user: &UserName,
+        name: &SandboxName,
+        profile: &Profile,
+    ) -> Result<(Arc<Link>, Hold), Failure> {
+        let slot = if profile.is_persistent() {
+            self.named_slot(user, name)
+        } else {
+            visit.slot(user, &name.profile, profile).await?
+        };
+        let hold = slot.activity.hold();
+        if let Some(link) = slot.link() {
+            return Ok((link, hold));
+        }
+        let attempt = {
+            let mut attempt = slot.attempt.lock();
+            attempt.take_if(|attempt| attempt.peek().is_some());
+            let start = || {
+                let attempt = self
+                    .clone()
+                    .bring_up(slot.clone(), Origin::Login)
+                    .in_current_span()
+                    .boxed()
+                    .shared();
+                self.tasks.spawn(attempt.clone());
+                attempt
+            };
+            attempt.get_or_insert_with(start).clone()
+        };
+        Ok((attempt.await?, hold))
+    }
+
+    pub fn watch_image(&self, profile: &Profile) -> ImageProgress {
+        self.images.watch(profile)
+    }
+
+    /// Checks what a profile needs, and makes nothing. Returns whether its image is there already.
+    pub async fn rehearse(&self, profile: &Profile) -> Result<bool, Failure> {
+        if let Some(runtime) = &profile.runtime {
+            self.engine.check_runtime(runtime).await?;
+        }
+        self.skeleton(profile).await?;
+        Ok(self.images.present(profile).await?.is_some())
+    }
+
+    fn profile(&self, name: &ProfileName) -> Result<Profile, Failure> {
+        let profile = self
+            .config
+            .get()
+            .profiles
+            .get(name)
+            .filter(|profile| profile.container.is_none())
+            .cloned();
+        profile.ok_or_else(|| {
+            failure!("the profile {name} no longer makes sandboxes; ask the gateway's operator")
+        })
+    }
+
+    fn slot_for(&self, key: Key, make: impl FnOnce() -> Arc<Slot>) -> Arc<Slot> {
+        let mut slots = self.slots.lock();
+        slots.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            slots.retain(|_, slot| slot.strong_count() > 0);
+            let slot = make();
+            slots.insert(key, Arc::downgrade(&slot));
+            slot
+        })
+    }
+
+    fn named_slot(&self, owner: &UserName, name: &SandboxName) -> Arc<Slot> {
+        self.slot_for((Some(owner.clone()), name.clone()), || {
+            Slot::new(name.clone(), Some(owner.clone()), None)
+        })
+    }
+
+    fn slot_of(&self, sandbox: &Sandbox) -> Arc<Slot> {
+        let ephemeral = sandbox.ephemeral.then(|| sandbox.clone());
+        self.slot_for(key_of(sandbox), || {
+            Slot::new(sandbox.name.clone(), sandbox.owner.clone(), ephemeral)
+        })
+    }
+
+    async fn erase(&self, id: &SandboxId) -> Result<(), Failure> {
+        self.engine.remove(id).await?;
+        tracing::debug!(%id, "sandbox removed");
+        self.records.mark_finished(id)
+    }
+
+    /// Work on the engine goes on to its end, even if whoever asked for it leaves.
+    async fn to_the_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        self.tasks
+            .spawn(work.in_current_span())
+            .await
+            .map_err(Failure::new)?
+    }
+}

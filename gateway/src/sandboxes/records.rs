@@ -1,0 +1,66 @@
+//! What labels cannot hold about a sandbox, in `state_dir/sandboxes`, by its id.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use crate::failure::{Failure, failure};
+use crate::names::SandboxId;
+use crate::state::{self, StateDir};
+
+/// Marks a sandbox that is half made or half removed. It holds nothing that anyone could have
+/// written and not asked to delete, so whoever finds it removes it.
+const UNFINISHED: &str = "unfinished";
+
+pub struct Records(PathBuf);
+
+fn unwritable(error: io::Error) -> Failure {
+    failure!(
+        "the gateway cannot write to its state_dir ({error}); ask its operator to free some space"
+    )
+}
+
+impl Records {
+    pub fn open(state: &StateDir) -> io::Result<Self> {
+        let folder = state.path().join("sandboxes");
+        state::make_private_folder(&folder)?;
+        Ok(Self(folder))
+    }
+
+    fn marker(&self, id: &SandboxId) -> PathBuf {
+        self.0.join(format!("{id}.{UNFINISHED}"))
+    }
+
+    /// The file is empty, so that a sandbox can be removed when the disk is full.
+    pub fn mark_unfinished(&self, id: &SandboxId) -> Result<(), Failure> {
+        fs::File::create(self.marker(id))
+            .and_then(|_| fs::File::open(&self.0)?.sync_all())
+            .map_err(unwritable)
+    }
+
+    pub fn mark_finished(&self, id: &SandboxId) -> Result<(), Failure> {
+        match fs::remove_file(self.marker(id)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed
+                .and_then(|()| fs::File::open(&self.0)?.sync_all())
+                .map_err(unwritable),
+        }
+    }
+
+    pub fn is_unfinished(&self, id: &SandboxId) -> bool {
+        self.marker(id).exists()
+    }
+
+    pub fn unfinished(&self) -> Vec<SandboxId> {
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        files
+            .filter_map(|file| {
+                file.file_name()
+                    .to_str()?
+                    .strip_suffix(UNFINISHED)?
+                    .strip_suffix('.')?
+                    .parse()
+                    .ok()
+            })
+            .collect()
+    }
+}

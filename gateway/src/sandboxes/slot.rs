@@ -1,0 +1,134 @@
+//! What the gateway knows of one sandbox's name while it is in use.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::Sandbox;
+use crate::failure::Failure;
+use crate::link::Link;
+use crate::lock::Lock;
+use crate::names::{SandboxName, UserName};
+
+pub(super) type Attempt = Shared<BoxFuture<'static, Result<Arc<Link>, Failure>>>;
+
+pub(super) struct Slot {
+    pub name: SandboxName,
+    /// Unset while it is a spare.
+    pub owner: OnceLock<UserName>,
+    /// An ephemeral sandbox has its id before it exists.
+    pub ephemeral: Option<Sandbox>,
+    /// Held by whoever creates, starts, stops or removes it.
+    pub turn: Mutex<()>,
+    pub attempt: Lock<Option<Attempt>>,
+    /// Set while it is being created or started.
+    pub starting: Lock<Option<Sandbox>>,
+    pub run: Lock<Option<Arc<Run>>>,
+    pub activity: Arc<Activity>,
+    /// Its connection has ended, so it must not start again.
+    pub retired: AtomicBool,
+}
+
+/// One stretch of a sandbox's running, from a start to a stop.
+pub(super) struct Run {
+    pub sandbox: Sandbox,
+    pub since: Lock<jiff::Timestamp>,
+    pub link: Lock<Option<Arc<Link>>>,
+    pub ended: CancellationToken,
+}
+
+impl Slot {
+    pub fn new(
+        name: SandboxName,
+        owner: Option<UserName>,
+        ephemeral: Option<Sandbox>,
+    ) -> Arc<Self> {
+        let (turn, attempt, starting, run, retired) = Default::default();
+        let owner = owner.map_or_else(OnceLock::new, OnceLock::from);
+        let activity = Arc::new(Activity {
+            channels: AtomicUsize::new(0),
+            last: Lock::new(Instant::now()),
+        });
+        Arc::new(Self {
+            name,
+            owner,
+            ephemeral,
+            turn,
+            attempt,
+            starting,
+            run,
+            activity,
+            retired,
+        })
+    }
+
+    pub fn link(&self) -> Option<Arc<Link>> {
+        self.run
+            .lock()
+            .as_ref()?
+            .link
+            .lock()
+            .clone()
+            .filter(|link| link.is_open())
+    }
+
+    /// Ends the run, and its channels with `why`. With `unless_used`, does nothing and returns
+    /// false if there is a channel: one that is counted later finds no link, and waits its turn.
+    pub fn end_run(&self, why: Failure, unless_used: bool) -> bool {
+        let mut run = self.run.lock();
+        if unless_used && self.activity.channels() > 0 {
+            return false;
+        }
+        if let Some(run) = run.take() {
+            run.ended.cancel();
+            if let Some(link) = run.link.lock().take() {
+                link.end(why);
+            }
+        }
+        true
+    }
+}
+
+/// What keeps a sandbox from being idle.
+pub struct Activity {
+    channels: AtomicUsize,
+    last: Lock<Instant>,
+}
+
+/// Counts as an open channel until it is dropped.
+pub struct Hold(Arc<Activity>);
+
+impl Activity {
+    pub fn touch(&self) {
+        *self.last.lock() = Instant::now();
+    }
+
+    pub fn hold(self: &Arc<Self>) -> Hold {
+        self.channels.fetch_add(1, SeqCst);
+        Hold(self.clone())
+    }
+
+    pub fn channels(&self) -> usize {
+        self.channels.load(SeqCst)
+    }
+
+    pub fn idle_for(&self) -> Duration {
+        if self.channels() > 0 {
+            Duration::ZERO
+        } else {
+            self.last.lock().elapsed()
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.touch();
+        self.0.channels.fetch_sub(1, SeqCst);
+    }
+}

@@ -1,0 +1,285 @@
+//! Takes a sandbox from whatever state it is in to running, with a link.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::lifecycle::{self, Action};
+use super::slot::Slot;
+use super::{Sandboxes, tree};
+use crate::config::{Cpus, Profile, Size};
+use crate::engine::{
+    Blueprint, EngineError, Entry, ExecSpec, Filter, Found, Sandbox, Shape, WORKSPACE,
+};
+use crate::failure::{Failure, failure};
+use crate::link::{GUEST, Link, Opened};
+use crate::names::SandboxId;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// Why a sandbox is wanted. All but a login need the name to be free.
+pub enum Origin {
+    Login,
+    New {
+        cpus: Option<Cpus>,
+        memory: Option<Size>,
+    },
+    Fork(Sandbox),
+}
+
+/// Shows a sandbox as starting until it is dropped.
+struct Starting<'a>(&'a Slot);
+
+impl<'a> Starting<'a> {
+    fn new(slot: &'a Slot, sandbox: &Sandbox) -> Self {
+        *slot.starting.lock() = Some(sandbox.clone());
+        Self(slot)
+    }
+}
+
+impl Drop for Starting<'_> {
+    fn drop(&mut self) {
+        *self.0.starting.lock() = None;
+    }
+}
+
+impl Sandboxes {
+    /// The caller holds the slot's turn.
+    pub(super) async fn look_up(&self, slot: &Slot) -> Result<Option<Found>, Failure> {
+        let filter = match (&slot.ephemeral, slot.owner.get()) {
+            (Some(sandbox), _) => Filter::Id(&sandbox.id),
+            (None, Some(owner)) => Filter::Named(owner, &slot.name),
+            (None, None) => return Ok(None),
+        };
+        let mut whole = None;
+        for found in self.engine.find(filter).await? {
+            if self.records.is_unfinished(&found.sandbox.id) {
+                self.erase(&found.sandbox.id).await?;
+            } else {
+                whole = Some(found);
+            }
+        }
+        Ok(whole)
+    }
+
+    pub(super) async fn bring_up(
+        self: Arc<Self>,
+        slot: Arc<Slot>,
+        origin: Origin,
+    ) -> Result<Arc<Link>, Failure> {
+        self.reconciled().await?;
+        let name = &slot.name;
+        let deadline = Instant::now() + LONGEST_WAIT;
+        let too_long =
+            || failure!("the sandbox {name} is still not ready after two minutes; try again later");
+        let _turn = tokio::time::timeout_at(deadline, slot.turn.lock())
+            .await
+            .map_err(|_| too_long())?;
+        if slot.retired.load(SeqCst) {
+            return Err(failure!("the sandbox {name} has ended; connect again"));
+        }
+        if let (Origin::Login, Some(link)) = (&origin, slot.link()) {
+            return Ok(link);
+        }
+        let profile = self.profile(&name.profile)?;
+        loop {
+            let found = self.look_up(&slot).await?;
+            let (action, found) = match (
+                lifecycle::next(found.as_ref().map(|found| &found.state)),
+                &found,
+            ) {
+                (Action::Create, _) | (_, None) => {
+                    return self.create(&slot, &profile, origin).await;
+                }
+                _ if !matches!(origin, Origin::Login) => {
+                    return Err(failure!(
+                        "the sandbox {name} exists already; choose another name, or remove it"
+                    ));
+                }
+                (action, Some(found)) => (action, found),
+            };
+            let sandbox = &found.sandbox;
+            match action {
+                Action::Refuse(why) => {
+                    return Err(failure!("the sandbox {name} cannot be used: {why}"));
+                }
+                Action::Wait if Instant::now() >= deadline => return Err(too_long()),
+                Action::Wait | Action::Create => {
+                    tokio::time::sleep(Duration::from_millis(200)).await
+                }
+                Action::Attach => return self.attach(&slot, sandbox).await,
+                Action::Start | Action::Recreate => {
+                    let _starting = Starting::new(&slot, sandbox);
+                    slot.end_run(failure!("the sandbox {name} stopped; connect again"), false);
+                    let shape = self.shape(sandbox, &profile).await?;
+                    let reusable = action == Action::Start && found.shape == Some(shape.digest());
+                    // A container that will not start is broken too.
+                    if !(reusable && self.engine.start(&sandbox.id).await.is_ok()) {
+                        self.build_and_start(sandbox, &profile, &shape).await?;
+                    }
+                    tracing::info!(sandbox = %name, id = %sandbox.id, "sandbox started");
+                    return self.attach(&slot, sandbox).await;
+                }
+            }
+        }
+    }
+
+    async fn create(
+        self: &Arc<Self>,
+        slot: &Arc<Slot>,
+        profile: &Profile,
+        origin: Origin,
+    ) -> Result<Arc<Link>, Failure> {
+        let (cpus, memory) = match &origin {
+            Origin::Login => (None, None),
+            Origin::New { cpus, memory } => (*cpus, *memory),
+            Origin::Fork(source) => (source.cpus, source.memory),
+        };
+        let (id, owner, name) = (
+            SandboxId::random(),
+            slot.owner.get().cloned(),
+            slot.name.clone(),
+        );
+        let sandbox = slot.ephemeral.clone().unwrap_or(Sandbox {
+            id,
+            owner,
+            name,
+            ephemeral: false,
+            cpus,
+            memory,
+        });
+        let _place = match sandbox.owner.as_ref().filter(|_| !sandbox.ephemeral) {
+            Some(owner) => Some(self.reserve(owner, &sandbox.id).await?),
+            None => None,
+        };
+        let _starting = Starting::new(slot, &sandbox);
+        let shape = self.shape(&sandbox, profile).await?;
+        if matches!(origin, Origin::Fork(_))
+            && shape.mounts.iter().any(|mount| mount.target == WORKSPACE)
+        {
+            return Err(failure!(
+                "the workspace of the profile {} is a mount from the host, which fork cannot copy; use git",
+                slot.name.profile
+            ));
+        }
+        if !sandbox.ephemeral {
+            self.records.mark_unfinished(&sandbox.id)?;
+        }
+        let making = async {
+            if let Origin::Fork(source) = &origin {
+                self.engine.copy(source, &sandbox, &shape).await?;
+            }
+            self.build_and_start(&sandbox, profile, &shape).await?;
+            self.records.mark_finished(&sandbox.id)
+        };
+        if let Err(failure) = making.await {
+            let _ = self.erase(&sandbox.id).await;
+            return Err(failure);
+        }
+        tracing::info!(sandbox = %sandbox.name, id = %sandbox.id, "sandbox created");
+        self.attach(slot, &sandbox).await
+    }
+
+    async fn shape(&self, sandbox: &Sandbox, profile: &Profile) -> Result<Shape, Failure> {
+        if let Some(runtime) = &profile.runtime {
+            self.engine.check_runtime(runtime).await?;
+        }
+        Ok(lifecycle::shape(
+            sandbox,
+            profile,
+            self.images.ensure(profile).await?,
+        ))
+    }
+
+    pub(super) async fn skeleton(&self, profile: &Profile) -> Result<Vec<Entry>, Failure> {
+        let Some(folder) = profile.skeleton.clone() else {
+            return Ok(Vec::new());
+        };
+        let (shown, state_dir) = (folder.display().to_string(), self.state.path().to_owned());
+        let read = tokio::task::spawn_blocking(move || {
+            tree::read(&folder, &state_dir, &tree::Ignored::default())
+        })
+        .await;
+        read.map_err(Failure::new)?.map_err(|why| {
+            failure!("cannot read the skeleton {shown} ({why}); correct the profile's `skeleton`")
+        })
+    }
+
+    async fn build_and_start(
+        &self,
+        sandbox: &Sandbox,
+        profile: &Profile,
+        shape: &Shape,
+    ) -> Result<(), Failure> {
+        self.engine
+            .create(Blueprint {
+                sandbox,
+                shape,
+                guest: GUEST,
+                skeleton: self.skeleton(profile).await?,
+            })
+            .await?;
+        Ok(self.engine.start(&sandbox.id).await?)
+    }
+
+    /// Links to a running sandbox. It is supervised from here on, even if it cannot be linked to.
+    pub(super) async fn attach(
+        self: &Arc<Self>,
+        slot: &Arc<Slot>,
+        sandbox: &Sandbox,
+    ) -> Result<Arc<Link>, Failure> {
+        let name = &sandbox.name;
+        let stopped = |error| match error {
+            EngineError::Stopped(_) | EngineError::Missing(_) => {
+                failure!(
+                    "the sandbox {name} stopped at once; try again, and check that its image is for {}",
+                    std::env::consts::ARCH
+                )
+            }
+            other => other.into(),
+        };
+        let mut container = self
+            .engine
+            .running(&self.engine.container_of(&sandbox.id)?)
+            .await
+            .map_err(stopped)?;
+        container.sandbox = Some(name.clone());
+        let run = self.begin_run(slot, sandbox);
+        // A spare's time starts when it is taken.
+        if sandbox.owner.is_some() {
+            *run.since.lock() = container.started;
+        }
+        let spec = ExecSpec {
+            argv: vec![arq_wire::GUEST_PATH.into(), "connect".into()],
+            ..ExecSpec::default()
+        };
+        let exec = self
+            .engine
+            .exec(&container.id, spec)
+            .await
+            .map_err(stopped)?;
+        let limits = &self.limits;
+        match Link::open(
+            self.engine.clone(),
+            container.clone(),
+            exec,
+            limits.engine_timeout.0,
+            limits.guest_timeout.0,
+        )
+        .await?
+        {
+            Opened::Link(link) => Ok(run.link.lock().insert(link).clone()),
+            Opened::Complaint(text) => {
+                self.engine
+                    .running(&container.name)
+                    .await
+                    .map_err(stopped)?;
+                Err(failure!(
+                    "the sandbox {name} does not answer ({text:.200}); restart it with `ssh arq@HOST stop --force {name}`"
+                ))
+            }
+        }
+    }
+}
