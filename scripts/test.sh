@@ -30,7 +30,7 @@ install_packages() {
     local modules=(ensurepip:python3-venv asyncssh:python3-asyncssh)
     if $docker; then
         # None of these packages starts a service.
-        programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core)
+        programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core tmux:tmux)
         modules+=(paramiko:python3-paramiko)
     fi
     for pair in "${programs[@]}"; do
@@ -84,9 +84,10 @@ if $setup_only; then exit; fi
 if $docker; then
     tests/image/build.sh >/dev/null
     tests/clients/build.sh >/dev/null
+    tests/suite/agents/build.sh >/dev/null
 else
-    echo "test.sh: leaving out the tests that need Docker (clients::, conformance::, with_engine::)" >&2
-    runner_args+=(--skip clients:: --skip conformance:: --skip with_engine::)
+    echo "test.sh: leaving out the tests that need Docker (agents::, clients::, conformance::, with_engine::)" >&2
+    runner_args+=(--skip agents:: --skip clients:: --skip conformance:: --skip with_engine::)
 fi
 
 # The suite starts a janitor too; this one is waited for, so nothing is left once the script ends.

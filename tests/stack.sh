@@ -7,14 +7,17 @@ cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 export COMPOSE_PROJECT_NAME=arq-stack-test-$$ ARQ_SANDBOX_NAME=arq-stack-test-$$-sandbox ARQ_PORT=0
 export RUSTUP_HOME=${RUSTUP_HOME:-$HOME/.rustup} DOCKER_CONFIG=${DOCKER_CONFIG:-$HOME/.docker}
-export HOME=$scratch/home
+export HOME=$scratch/home ARQ_AGENTS_IMAGE=$COMPOSE_PROJECT_NAME-agents
 passed=0
 
 # Images lose their tags and keep their layers, which are the next run's cache.
 clean_up() {
     local label=label=com.docker.compose.project=$COMPOSE_PROJECT_NAME
-    docker ps -aq --filter "$label" | xargs -r docker rm -fv
-    docker volume ls -q --filter "$label" | xargs -r docker volume rm
+    local sandboxes=label=arq.instance=$COMPOSE_PROJECT_NAME filter
+    for filter in "$label" "$sandboxes"; do
+        docker ps -aq --filter "$filter" | xargs -r docker rm -fv
+        docker volume ls -q --filter "$filter" | xargs -r docker volume rm
+    done
     docker network ls -q --filter "$label" | xargs -r docker network rm
     docker images --format '{{.Repository}}' | sed -n "/^${COMPOSE_PROJECT_NAME}[-_]/p" | xargs -r docker rmi --no-prune
     rm -rf "$scratch"
@@ -34,6 +37,7 @@ mkdir -p "$scratch/clone" "$HOME/.ssh"
 git ls-files -z --cached --others --exclude-standard | tar --null -T - -c | tar -x -C "$scratch/clone"
 cd "$scratch/clone"
 sed -i "s/\"agent-sandbox\"/\"$ARQ_SANDBOX_NAME\"/" config/gateway.toml
+sed -i "1i instance = \"$COMPOSE_PROJECT_NAME\"" config/gateway.toml
 ((EUID != 0)) || chown 4242:4242 test-workspace
 printf 'Host mine\n    HostName example.com\n' >"$HOME/.ssh/config"
 
@@ -62,5 +66,42 @@ Host arq-runner
     UserKnownHostsFile /dev/null
 CONFIG
 expect "a hand-written entry works" "Linux" "$(runner -n -F "$scratch/by-hand" arq-runner uname 2>&1)"
+
+shipped=$(sha256sum config/gateway.toml config/profiles/*)
+scripts/enable-agents.sh
+expect "enabling the agents changes no shipped file" "$shipped" "$(sha256sum config/gateway.toml config/profiles/*)"
+expect "the claude profile has Claude Code" "(Claude Code)" "$(runner -n claude.a@arq-runner claude --version)"
+expect "the codex profile has Codex" "codex-cli" "$(runner -n codex.a@arq-runner codex --version)"
+expect "the tmp profile has its skeleton" "tmp@example.com" "$(runner -n tmp@arq-runner git config user.email)"
+
+# The gateway's container sees none of these paths.
+host="$scratch/on the, host"
+mkdir -p "$host/dev/private"
+chmod 777 "$host/dev"
+echo from-the-host >"$host/dev/note"
+touch "$host/dev/private/key"
+cat >>config/local.toml <<CONFIG
+
+[profiles.mounted]
+image = "$ARQ_AGENTS_IMAGE"
+mounts = [
+  { source = "$host/{user}", target = "/workspace", mode = "rw" },
+  { target = "/workspace/private", mode = "hidden" },
+]
+
+[profiles.missing]
+image = "$ARQ_AGENTS_IMAGE"
+mounts = [{ source = "$host/absent/{user}", target = "/data" }]
+CONFIG
+before=$(sha256sum config/local.toml .env)
+scripts/enable-agents.sh
+expect "enabling the agents again keeps the operator's changes" "$before" "$(sha256sum config/local.toml .env)"
+expect "a sandbox reads a host folder" "from-the-host" "$(runner -n mounted@arq-runner 'echo from-inside >reply; cat note')"
+expect "a sandbox writes a host folder" "from-inside" "$(<"$host/dev/reply")"
+expect "a hidden folder shows nothing" "[]" "[$(runner -n mounted@arq-runner 'ls -A private 2>/dev/null')]"
+runner -n missing@arq-runner true 2>"$scratch/out" && status=0 || status=$?
+expect "a missing source is refused" "[125]" "[$status]"
+expect "the refusal names the source" "$host/absent" "$(<"$scratch/out")"
+expect "a missing source is not created" "[dev]" "[$(ls "$host")]"
 
 echo "$passed passed, 0 failed"

@@ -13,7 +13,7 @@ setting() {
     printf '%s\n' "${value:-${2-}}"
 }
 
-# Checks the engine and the settings, and sets $compose_command and $config_dir.
+# Checks the engine and the settings, and sets $compose_command, $config_dir and $config_file.
 open_stack() {
     local port workspace
     need_engine
@@ -28,7 +28,8 @@ open_stack() {
     [[ $port =~ ^(0|[1-9][0-9]{0,4})$ && $port -le 65535 ]] ||
         die "ARQ_PORT must be a number from 0 to 65535, but is '$port'"
     config_dir=$(setting ARQ_CONFIG_DIR ./config)
-    [[ -f $config_dir/gateway.toml ]] || die "$config_dir/gateway.toml does not exist; check ARQ_CONFIG_DIR"
+    config_file=$config_dir/$(setting ARQ_CONFIG_FILE gateway.toml)
+    [[ -f $config_file ]] || die "$config_file does not exist; check ARQ_CONFIG_DIR and ARQ_CONFIG_FILE"
     # The engine would create a missing one, as root's.
     workspace=$(setting ARQ_WORKSPACE ./test-workspace)
     [[ -d $workspace ]] || die "the workspace $workspace is not a folder; create it, or check ARQ_WORKSPACE"
@@ -70,8 +71,8 @@ choose_base() {
 check_sandbox_name() {
     local name holder
     name=$(setting ARQ_SANDBOX_NAME agent-sandbox)
-    if [[ $name != agent-sandbox ]] && ! grep -qF "\"$name\"" "$config_dir/gateway.toml"; then
-        die "ARQ_SANDBOX_NAME is '$name', but no profile in $config_dir/gateway.toml has container = \"$name\""
+    if [[ $name != agent-sandbox ]] && ! grep -qF "\"$name\"" "$config_file"; then
+        die "ARQ_SANDBOX_NAME is '$name', but no profile in $config_file has container = \"$name\""
     fi
     holder=$(docker container inspect --format '{{.Id}}' "$name" 2>/dev/null) || return 0
     [[ $(docker container inspect --format '{{.State.Running}}' "$name") == true ]] || return 0

@@ -1,27 +1,43 @@
 //! `arq-gateway init`: writes a working config, and overwrites nothing.
 
+mod agents;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 
 use crate::config::Address;
-use crate::names::ContainerName;
+use crate::names::{ContainerName, ImageName};
 use crate::{access, state, text};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The folder for the config, the keys and the state
     dir: PathBuf,
-    /// An existing container for sessions to run in
-    #[arg(long, value_name = "NAME")]
-    container: ContainerName,
+    #[command(flatten)]
+    target: Target,
+    /// Also write the profiles claude, codex and tmp, and their skeletons
+    #[arg(long)]
+    agents: bool,
     /// The admin's public key
     #[arg(long, value_name = "FILE.pub")]
     key: Option<PathBuf>,
     /// The address and port to listen on
     #[arg(long, default_value = "127.0.0.1:2222", value_name = "ADDR")]
     listen: Address,
+}
+
+/// Where the profile `dev` leads.
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+struct Target {
+    /// An image to make each user's sandboxes from
+    #[arg(long, value_name = "IMAGE")]
+    image: Option<ImageName>,
+    /// An existing container for sessions to run in
+    #[arg(long, value_name = "NAME")]
+    container: Option<ContainerName>,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
@@ -49,12 +65,25 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     if !keys.exists() {
         write(&keys, key_lines.as_deref().unwrap_or_default())?;
     }
+    if options.agents {
+        for (path, content) in agents::SKELETONS {
+            let file = options.dir.join(path);
+            if file.symlink_metadata().is_ok() {
+                println!("Kept {}, which already exists.", file.display());
+            } else {
+                write(&file, content)?;
+            }
+        }
+    }
     write(&config, &config_text(options))?;
 
     let config = config.display();
     println!("Wrote {config}. Next:");
     if key_lines.is_none() {
         println!("  add your public key to {}", keys.display());
+    }
+    if options.agents {
+        println!("  build the image arq/agents, with sandbox/agents/build.sh in the source tree");
     }
     for command in ["check", "ssh-config", "serve"] {
         println!("  arq-gateway {command} --config {config}");
@@ -79,7 +108,7 @@ fn public_keys(file: &Path) -> anyhow::Result<String> {
 }
 
 fn config_text(options: &Options) -> String {
-    format!(
+    let mut text = format!(
         r#"# Relative paths start at this file's folder. SIGHUP reloads users and profiles.
 listen = "{}"
 state_dir = "state"
@@ -89,8 +118,19 @@ authorized_keys = "keys/admin"
 admin = true
 
 [profiles.dev]
-container = "{}"
 "#,
-        options.listen.0, options.container
-    )
+        options.listen.0
+    );
+    if let Some(image) = &options.target.image {
+        text += &format!("image = \"{image}\"\n");
+    }
+    if let Some(container) = &options.target.container {
+        text += &format!("container = \"{container}\"\n");
+    }
+    if options.agents {
+        for (_, profile) in agents::PROFILES {
+            text += &format!("\n{profile}");
+        }
+    }
+    text
 }

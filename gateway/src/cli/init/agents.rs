@@ -1,0 +1,25 @@
+//! The agent profiles and their skeletons, embedded from the files that `config/` ships.
+
+/// A file's path beneath the config's folder, and its content.
+pub type File = (&'static str, &'static str);
+
+macro_rules! shipped {
+    ($($path:literal),+ $(,)?) => {
+        &[$(($path, include_str!(concat!("../../../../config/", $path)))),+]
+    };
+}
+
+pub const PROFILES: &[File] = shipped![
+    "profiles/claude.toml",
+    "profiles/codex.toml",
+    "profiles/tmp.toml",
+];
+
+pub const SKELETONS: &[File] = shipped![
+    "skeletons/claude/.claude.json",
+    "skeletons/claude/.claude/settings.json",
+    "skeletons/claude/.gitconfig",
+    "skeletons/codex/.codex/config.toml",
+    "skeletons/codex/.gitconfig",
+    "skeletons/tmp/.gitconfig",
+];

@@ -1,0 +1,46 @@
+# The agents' image, for amd64 and arm64. Its build context is this folder.
+ARG DEBIAN_IMAGE=debian:bookworm-slim
+FROM ${DEBIAN_IMAGE}
+
+# The small steps come first: on some storage drivers, each step takes longer as the image grows.
+#
+# The root is read-only, so pip, npm and the others install into the home. Debian's /etc/profile
+# sets PATH anew for a login shell, which profile.d undoes.
+ENV LANG=C.UTF-8 \
+    NPM_CONFIG_PREFIX=/home/dev/.local \
+    PIP_BREAK_SYSTEM_PACKAGES=1 \
+    PATH=/home/dev/.local/bin:/home/dev/.bun/bin:/home/dev/.cargo/bin:/home/dev/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+RUN echo "export PATH=$PATH" >/etc/profile.d/path.sh \
+    && if getent passwd ubuntu >/dev/null; then userdel ubuntu && rm -rf /home/ubuntu; fi \
+    && useradd --uid 1000 --user-group --create-home --shell /bin/bash dev \
+    && install -d -o dev -g dev /workspace
+WORKDIR /workspace
+CMD ["bash"]
+
+# en_US.UTF-8 is the locale that SSH clients most often ask for.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        ca-certificates curl g++ git jq less locales make ncurses-term nodejs npm openssh-client \
+        patch procps python3 python3-dev python3-pip python3-venv ripgrep rsync socat unzip \
+        vim-tiny xz-utils \
+    && localedef -i en_US -f UTF-8 en_US.UTF-8 \
+    && rm -rf /var/lib/apt/lists/*
+
+# Only the programs in these packages are used, so their Python dependencies are left out.
+COPY requirements.txt extras.sh /opt/agents/
+RUN pip install --no-cache-dir --no-compile --no-deps --only-binary :all: --require-hashes \
+        --cert /etc/ssl/certs/ca-certificates.crt --root-user-action ignore \
+        --target /opt/agents --requirement /opt/agents/requirements.txt \
+    && ln -s /opt/agents/claude_agent_sdk/_bundled/claude /opt/agents/codex_cli_bin/bin/codex /usr/local/bin/ \
+    && claude --version && codex --version \
+    && rm -rf /root/.claude* /root/.codex
+
+# Optional programs. Each is installed only if its version is given.
+ARG NODE_VERSION NODE_SHA256 \
+    BUN_VERSION BUN_SHA256 \
+    PI_VERSION PI_SHA256 \
+    CURSOR_AGENT_VERSION CURSOR_AGENT_SHA256 \
+    HERDR_VERSION HERDR_SHA256
+RUN bash /opt/agents/extras.sh
+
+USER dev
