@@ -113,6 +113,15 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     for (name, profile) in &config.profiles {
         let Some(container) = &profile.container else {
             let source = image_source(profile);
+            let sources = profile
+                .mounts
+                .iter()
+                .filter_map(|mount| mount.source.as_ref().map(ToString::to_string));
+            for shared in sources.filter(|path| {
+                path.contains("{sandbox}") && !path.contains("{user}") && profile.is_persistent()
+            }) {
+                report.warn(format!("profile {name}: users who pick the same sandbox name share {shared}; add {{user}} to it"));
+            }
             match parts.sandboxes.rehearse(profile).await {
                 Ok(false) => report.warn(format!("profile {name}: the image {source} is not on the engine; the first login pulls or builds it")),
                 outcome => report.add(format!("profile {name}"), outcome.map(|_| format!("sandboxes are made from {source}"))),

@@ -114,13 +114,14 @@ impl Call<'_> {
     }
 
     pub(super) async fn stop(&self, Stop { sandbox, force }: Stop) -> Result<(), Failure> {
-        let sandbox = self.find(&sandbox).await?.sandbox;
+        let it = self.find(&sandbox).await?;
+        let (shown, sandbox) = (self.shown(&it), it.sandbox);
         self.control.sandboxes.stop(&sandbox, force).await?;
         let name = sandbox.name.to_string();
         self.console
             .show(
                 &json!({ "id": sandbox.id, "name": name, "state": "stopped" }),
-                || format!("Stopped {name}.\n"),
+                || format!("Stopped {shown}.\n"),
             )
             .await
     }
@@ -140,7 +141,7 @@ impl Call<'_> {
             if ask {
                 self.console
                     .confirm(&format!(
-                        "Remove the shared home of {profile} and all its files?"
+                        "Remove {owner}'s shared home of {profile} and all its files?"
                     ))
                     .await?;
             }
@@ -155,18 +156,19 @@ impl Call<'_> {
                 })
                 .await;
         }
-        let sandbox = self.find(&sandbox.unwrap_or_default()).await?.sandbox;
+        let it = self.find(&sandbox.unwrap_or_default()).await?;
+        let (shown, sandbox) = (self.shown(&it), it.sandbox);
         let name = sandbox.name.to_string();
         if ask {
             self.console
-                .confirm(&format!("Remove {name} and all its files?"))
+                .confirm(&format!("Remove {shown} and all its files?"))
                 .await?;
         }
         self.control.sandboxes.remove(&sandbox, force).await?;
         self.console
             .show(
                 &json!({ "id": sandbox.id, "name": name, "removed": true }),
-                || format!("Removed {name}.\n"),
+                || format!("Removed {shown}.\n"),
             )
             .await
     }

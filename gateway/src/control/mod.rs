@@ -143,6 +143,15 @@ impl Call<'_> {
         }
     }
 
+    /// Its name, with its owner if that is someone else.
+    fn shown(&self, it: &Listed) -> String {
+        if it.owner == *self.caller.name() {
+            it.sandbox.name.to_string()
+        } else {
+            format!("{}/{}", it.owner, it.sandbox.name)
+        }
+    }
+
     /// The sandbox that `word` names. Someone else's reads as missing, except to an admin.
     async fn find(&self, word: &str) -> Result<Listed, Failure> {
         let missing = || failure!("there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Call;
 use super::console::{table, yes_or_no};
 use crate::config::{Home, Profile, Size};
-use crate::engine::State;
+use crate::engine::{State, WORKSPACE};
 use crate::failure::{Failure, failure};
 use crate::names::ProfileName;
 use crate::sandboxes::{Listed, image_source};
@@ -117,8 +117,10 @@ impl Call<'_> {
             self.caller.config().profiles.get(&it.sandbox.name.profile),
             it.shape.as_ref(),
         );
+        let mounted =
+            shape.is_some_and(|shape| shape.mounts.iter().any(|mount| mount.target == WORKSPACE));
         let (workspace, home) = (
-            disk.map(|disk| disk.workspace),
+            disk.filter(|_| !mounted).map(|disk| disk.workspace),
             disk.and_then(|disk| disk.home),
         );
         let problem = match &it.state {

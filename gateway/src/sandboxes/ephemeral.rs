@@ -131,7 +131,7 @@ impl Sandboxes {
         slot.retired.store(true, SeqCst);
         let this = self.clone();
         let removing = async move {
-            let (_place, _turn) = (place, slot.turn.lock().await);
+            let (_place, _files, _turn) = (place, slot.files.write().await, slot.turn.lock().await);
             slot.end_run(failure!("the sandbox {} has ended", slot.name), false);
             let Some(sandbox) = &slot.ephemeral else {
                 return;

@@ -105,9 +105,12 @@ impl Sandboxes {
         sandbox: &Sandbox,
     ) -> Result<(ContainerName, Option<DiskUse>), Failure> {
         let engine = self.engine.clone();
-        let id = sandbox.id.clone();
+        let (id, slot) = (sandbox.id.clone(), self.slot_of(sandbox));
         let disk = self
-            .to_the_end(async move { Ok(engine.disk_use(&id).await.ok().flatten()) })
+            .to_the_end(async move {
+                let _files = slot.files.read().await;
+                Ok(engine.disk_use(&id).await.ok().flatten())
+            })
             .await?;
         Ok((self.engine.container_of(&sandbox.id)?, disk))
     }
@@ -125,8 +128,10 @@ impl Sandboxes {
             _ => None,
         };
         self.to_the_end(async move {
-            // Counts as a channel, so that the source is not removed from under the copy.
-            let _source = source.as_ref().map(|(slot, _)| slot.activity.hold());
+            let _files = match &source {
+                Some((source, _)) => Some(source.files.read().await),
+                None => None,
+            };
             if let Some((source, id)) = &source {
                 let _turn = source.turn.lock().await;
                 if this
@@ -162,6 +167,11 @@ impl Sandboxes {
             if !force && slot.activity.channels() > 0 {
                 tokio::time::sleep(LEAVING).await;
             }
+            let _files = if remove {
+                Some(slot.files.write().await)
+            } else {
+                None
+            };
             let _turn = slot.turn.lock().await;
             // The name may have passed to a new sandbox meanwhile.
             let Some(found) = this

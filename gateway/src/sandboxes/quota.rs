@@ -56,7 +56,8 @@ impl Sandboxes {
                 .find(Filter::Owner(user))
                 .await?
                 .into_iter()
-                .map(|found| found.sandbox.id),
+                .map(|found| found.sandbox.id)
+                .filter(|id| !self.records.is_unfinished(id)),
         );
         if taken.len() >= most {
             return Err(failure!(

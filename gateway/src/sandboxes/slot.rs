@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Shared};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +25,8 @@ pub(super) struct Slot {
     pub ephemeral: Option<Sandbox>,
     /// Held by whoever creates, starts, stops or removes it.
     pub turn: Mutex<()>,
+    /// Shared by those who copy or measure its files. `rm` takes it alone, before the turn.
+    pub files: RwLock<()>,
     pub attempt: Lock<Option<Attempt>>,
     /// Set while it is being created or started.
     pub starting: Lock<Option<Sandbox>>,
@@ -48,7 +50,7 @@ impl Slot {
         owner: Option<UserName>,
         ephemeral: Option<Sandbox>,
     ) -> Arc<Self> {
-        let (turn, attempt, starting, run, retired) = Default::default();
+        let (turn, files, attempt, starting, run, retired) = Default::default();
         let owner = owner.map_or_else(OnceLock::new, OnceLock::from);
         let activity = Arc::new(Activity {
             channels: AtomicUsize::new(0),
@@ -59,6 +61,7 @@ impl Slot {
             owner,
             ephemeral,
             turn,
+            files,
             attempt,
             starting,
             run,

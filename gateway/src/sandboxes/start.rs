@@ -115,9 +115,19 @@ impl Sandboxes {
                     slot.end_run(failure!("the sandbox {name} stopped; connect again"), false);
                     let shape = self.shape(sandbox, &profile).await?;
                     let reusable = action == Action::Start && found.shape == Some(shape.digest());
-                    // A container that will not start is broken too.
-                    if !(reusable && self.engine.start(&sandbox.id).await.is_ok()) {
-                        self.build_and_start(sandbox, &profile, &shape).await?;
+                    let started = if reusable {
+                        Some(self.engine.start(&sandbox.id).await)
+                    } else {
+                        None
+                    };
+                    match started {
+                        // One that the engine refuses to start is broken too, and replacing it
+                        // loses nothing unless its root is writable.
+                        Some(Err(EngineError::Failed(_))) if shape.read_only => {
+                            self.build_and_start(sandbox, &profile, &shape).await?
+                        }
+                        Some(started) => started?,
+                        None => self.build_and_start(sandbox, &profile, &shape).await?,
                     }
                     tracing::info!(sandbox = %name, id = %sandbox.id, "sandbox started");
                     return self.attach(&slot, sandbox).await;

@@ -63,6 +63,7 @@ impl Docker {
     ) -> Result<(), EngineError> {
         let options = UploadToContainerOptions {
             path: "/".into(),
+            no_overwrite_dir_non_dir: Some("true".into()),
             ..Default::default()
         };
         self.call(self.client()?.upload_to_container(

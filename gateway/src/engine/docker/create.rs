@@ -3,7 +3,8 @@
 //! A new volume is root's, and the engine writes no file into a container whose root is read-only.
 //! So a helper with the same volumes, which is never started, takes the files first.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountBindOptions,
@@ -203,6 +204,23 @@ impl Docker {
         }
         for folder in [WORKSPACE, &account.home] {
             archive.add("", &entry(folder, 0o755, Content::Folder), user)?;
+        }
+        // The engine would make the folders above a mount's target root's.
+        let above = shape
+            .mounts
+            .iter()
+            .flat_map(|mount| Path::new(&mount.target).ancestors().skip(1));
+        let is_inside = |folder: &&Path| {
+            [WORKSPACE, &account.home]
+                .iter()
+                .any(|own| folder.parent().is_some_and(|up| up.starts_with(own)))
+        };
+        for folder in above.filter(is_inside).collect::<BTreeSet<_>>() {
+            archive.add(
+                "",
+                &entry(&folder.to_string_lossy(), 0o755, Content::Folder),
+                user,
+            )?;
         }
         for file in skeleton.iter().filter(|_| home_is_new) {
             archive.add(&account.home, file, user)?;

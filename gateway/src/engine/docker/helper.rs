@@ -84,7 +84,11 @@ impl Docker {
                 network_mode: Some("none".into()),
                 cap_drop: Some(vec!["ALL".into()]),
                 cap_add: Some(vec!["DAC_OVERRIDE".into()]),
+                security_opt: Some(vec!["no-new-privileges".into()]),
                 memory: Some(256 << 20),
+                cpu_period: Some(100_000),
+                cpu_quota: Some(100_000),
+                pids_limit: Some(32),
                 ..Default::default()
             }),
             ..Default::default()
