@@ -105,6 +105,9 @@ impl Call<'_> {
         let made = self.find(&format!("{owner}/{name}")).await?;
         self.console
             .show(&summary(&made), || {
+                if owner != self.caller.name() {
+                    return format!("Created {owner}/{name}.\n");
+                }
                 format!(
                     "Created {name}. Open it with: ssh {name}@{}\n",
                     self.caller.config().host_alias
