@@ -112,7 +112,7 @@ impl Call<'_> {
 
     pub(super) async fn inspect(&self, word: &str) -> Result<(), Failure> {
         let it = self.find(word).await?;
-        let (container, disk) = self.control.sandboxes.details(&it.sandbox).await?;
+        let (container, image, disk) = self.control.sandboxes.details(&it.sandbox).await?;
         let (profile, shape) = (
             self.caller.config().profiles.get(&it.sandbox.name.profile),
             it.shape.as_ref(),
@@ -133,7 +133,7 @@ impl Call<'_> {
         let more = json!({
             "problem": problem,
             "container": container,
-            "image": profile.map(image_source),
+            "image": image,
             "cpus": shape.map(|shape| shape.cpus),
             "memory": shape.map(|shape| shape.memory),
             "pids": shape.map(|shape| shape.pids),

@@ -68,6 +68,11 @@ impl Images {
         Ok(self.engine.image(&self.name(profile).await?.0).await?)
     }
 
+    /// The profile's `image`, or the tag that its `dockerfile` is built under.
+    pub async fn tag(&self, profile: &Profile) -> Option<ImageName> {
+        Some(self.name(profile).await.ok()?.0)
+    }
+
     pub async fn ensure(&self, profile: &Profile) -> Result<ImageName, Failure> {
         let (name, recipe) = self.name(profile).await?;
         if let Some(id) = self.engine.image(&name).await? {

@@ -10,7 +10,7 @@ use super::start::Origin;
 use super::{Sandboxes, lifecycle};
 use crate::engine::{DiskUse, Filter, Found, Sandbox, Shape, State};
 use crate::failure::{Failure, failure};
-use crate::names::{ContainerName, ProfileName, SandboxName, UserName};
+use crate::names::{ContainerName, ImageName, ProfileName, SandboxName, UserName};
 
 /// A client that has only just left may not have been noticed yet.
 const LEAVING: Duration = Duration::from_millis(500);
@@ -103,7 +103,7 @@ impl Sandboxes {
     pub async fn details(
         &self,
         sandbox: &Sandbox,
-    ) -> Result<(ContainerName, Option<DiskUse>), Failure> {
+    ) -> Result<(ContainerName, Option<ImageName>, Option<DiskUse>), Failure> {
         let engine = self.engine.clone();
         let (id, slot) = (sandbox.id.clone(), self.slot_of(sandbox));
         let disk = self
@@ -112,7 +112,11 @@ impl Sandboxes {
                 Ok(engine.disk_use(&id).await.ok().flatten())
             })
             .await?;
-        Ok((self.engine.container_of(&sandbox.id)?, disk))
+        let image = match self.profile(&sandbox.name.profile) {
+Ok(profile) => self.images.tag(&profile).await,
+Err(_) => None,
+};
+Ok((self.engine.container_of(&sandbox.id)?, image, disk))
     }
 
     /// Makes and starts a sandbox whose name is free.

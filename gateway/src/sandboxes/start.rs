@@ -170,7 +170,7 @@ impl Sandboxes {
             && shape.mounts.iter().any(|mount| mount.target == WORKSPACE)
         {
             return Err(failure!(
-                "the workspace of the profile {} is a mount from the host, which fork cannot copy; use git",
+                "{WORKSPACE} in the profile {} is a mount from the host, which fork cannot copy; use git",
                 slot.name.profile
             ));
         }

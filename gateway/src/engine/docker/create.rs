@@ -17,7 +17,7 @@ use super::archive::Archive;
 use super::helper::volume;
 use super::labels::{SHAPE, role};
 use super::{Docker, status};
-use crate::config::Mode;
+use crate::config::{Cpus, Mode};
 use crate::engine::account::{Account, ImageUsers};
 use crate::engine::{Blueprint, Content, EngineError, Entry, Sandbox, Shape, WORKSPACE};
 
@@ -48,6 +48,13 @@ fn bind(source: String, target: String, read_only: bool) -> Mount {
     }
 }
 
+/// Older engines switch `::1` off, and some servers listen on nothing else. A kernel without IPv6
+/// would refuse the setting.
+fn ipv6_loopback(shape: &Shape) -> Option<HashMap<String, String>> {
+    let wanted = &*shape.network == "none" && Path::new("/proc/sys/net/ipv6").exists();
+    wanted.then(|| HashMap::from([("net.ipv6.conf.all.disable_ipv6".into(), "0".into())]))
+}
+
 fn amended(account: &Account) -> impl Iterator<Item = (&'static str, &String)> {
     [("passwd", &account.passwd), ("group", &account.group)]
         .into_iter()
@@ -76,7 +83,7 @@ impl Docker {
         match self
             .in_time(client.create_container(
                 Some(options),
-                self.container(sandbox, shape, &account, &kit),
+                self.container(sandbox, shape, &account, &kit, self.host_cpus().await?),
             ))
             .await
         {
@@ -99,6 +106,15 @@ impl Docker {
             }
             (_, other) => other,
         }
+    }
+
+    /// The engine refuses a limit above this.
+    async fn host_cpus(&self) -> Result<Cpus, EngineError> {
+        let asking = || async {
+            let count = self.call(self.client()?.info()).await?.ncpu.unwrap_or(1);
+            Ok(Cpus::whole(count.clamp(1, 4096) as u32))
+        };
+        self.host_cpus.get_or_try_init(asking).await.copied()
     }
 
     async fn users_of(&self, sandbox: &Sandbox, shape: &Shape) -> Result<ImageUsers, EngineError> {
@@ -242,8 +258,7 @@ impl Docker {
         sandbox: &Sandbox,
         shape: &Shape,
         account: &Account,
-        kit: &str,
-    ) -> ContainerCreateBody {
+        kit: &str, host_cpus: Cpus) -> ContainerCreateBody {
         let Account { uid, gid, home, .. } = account;
         let mut mounts = self.volumes(sandbox, shape, account, false);
         mounts[0].read_only = Some(true);
@@ -293,9 +308,8 @@ impl Docker {
                     .then(|| INSTALLING.map(String::from).into()),
                 security_opt: Some(vec!["no-new-privileges".into()]),
                 ipc_mode: Some("private".into()),
-                // A quota, as the engine refuses `NanoCpus` above the host's own number.
-                cpu_period: Some(100_000),
-                cpu_quota: Some(i64::from(shape.cpus.thousandths()) * 100),
+                nano_cpus: Some(i64::from(shape.cpus.min(host_cpus).thousandths()) * 1_000_000),
+                sysctls: ipv6_loopback(shape),
                 memory,
                 memory_swap: memory,
                 pids_limit: Some(shape.pids.into()),

@@ -19,6 +19,7 @@ use bollard::exec::ResizeExecOptions;
 
 use super::account::ImageUsers;
 use super::{Container, Engine, EngineError, Exec, ExecSpec};
+use crate::config::Cpus;
 use crate::lock::Lock;
 use crate::names::{ContainerName, ImageName, Instance};
 
@@ -31,6 +32,7 @@ pub struct Docker {
     /// By image id.
     image_users: Lock<HashMap<ImageName, ImageUsers>>,
     shared_homes: tokio::sync::Mutex<()>,
+    host_cpus: tokio::sync::OnceCell<Cpus>,
 }
 
 impl Docker {
@@ -48,7 +50,7 @@ impl Docker {
             timeout,
             instance,
             image_users: Lock::default(),
-            shared_homes: Default::default(),
+            shared_homes: Default::default(), host_cpus: Default::default(),
         }
     }
 
