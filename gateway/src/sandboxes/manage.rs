@@ -113,10 +113,10 @@ impl Sandboxes {
             })
             .await?;
         let image = match self.profile(&sandbox.name.profile) {
-Ok(profile) => self.images.tag(&profile).await,
-Err(_) => None,
-};
-Ok((self.engine.container_of(&sandbox.id)?, image, disk))
+            Ok(profile) => self.images.tag(&profile).await,
+            Err(_) => None,
+        };
+        Ok((self.engine.container_of(&sandbox.id)?, image, disk))
     }
 
     /// Makes and starts a sandbox whose name is free.

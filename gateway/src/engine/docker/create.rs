@@ -258,7 +258,9 @@ impl Docker {
         sandbox: &Sandbox,
         shape: &Shape,
         account: &Account,
-        kit: &str, host_cpus: Cpus) -> ContainerCreateBody {
+        kit: &str,
+        host_cpus: Cpus,
+    ) -> ContainerCreateBody {
         let Account { uid, gid, home, .. } = account;
         let mut mounts = self.volumes(sandbox, shape, account, false);
         mounts[0].read_only = Some(true);

@@ -50,7 +50,8 @@ impl Docker {
             timeout,
             instance,
             image_users: Lock::default(),
-            shared_homes: Default::default(), host_cpus: Default::default(),
+            shared_homes: Default::default(),
+            host_cpus: Default::default(),
         }
     }
 

@@ -222,9 +222,21 @@ impl SandboxEngine for Docker {
             .remove_volume(&self.shared_home_name(owner, profile))
             .await
         {
-            Err(EngineError::Refused(why)) if why.contains("in use") => let found = self.find(Filter::Owner(owner)).await?.into_iter().map(|found| found.sandbox.name);
-let users: Vec<String> = found.filter(|name| name.profile == *profile).map(|name| name.to_string()).collect();
-Err(EngineError::Failed(format!("that home is in use; remove {} first", users.join(", ")))),
+            Err(EngineError::Refused(why)) if why.contains("in use") => {
+                let found = self
+                    .find(Filter::Owner(owner))
+                    .await?
+                    .into_iter()
+                    .map(|found| found.sandbox.name);
+                let users: Vec<String> = found
+                    .filter(|name| name.profile == *profile)
+                    .map(|name| name.to_string())
+                    .collect();
+                Err(EngineError::Failed(format!(
+                    "that home is in use; remove {} first",
+                    users.join(", ")
+                )))
+            }
             removed => removed,
         }
     }
