@@ -1,20 +1,25 @@
 //! A running `arq-gateway serve`, seen from outside: its port, its log and its memory.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use rustix::process::{getgid, getuid};
 use serde_json::Value;
 
+use crate::container::engine_host;
 use crate::run::{RUN, built};
-use crate::{Client, Cmd, Output, Process, Setup, Signal};
+use crate::{Client, Cmd, Container, Instance, Output, Process, Setup, Signal, docker};
+
+fn binary() -> PathBuf {
+    env::var_os("ARQ_GATEWAY").map_or_else(|| built("debug/arq-gateway"), PathBuf::from)
+}
 
 /// The binary under test, with a home that is not the user's.
 pub fn arq_gateway<'a>(args: impl IntoIterator<Item = &'a str>) -> Cmd {
-    let binary =
-        env::var_os("ARQ_GATEWAY").map_or_else(|| built("debug/arq-gateway"), PathBuf::from);
-    Cmd::new(binary)
+    Cmd::new(binary())
         .args(args)
         .env("HOME", &RUN.dir)
         .env("ARQ_LOG", "info")
@@ -35,8 +40,38 @@ impl Gateway {
     /// Serves the `gateway.toml` that is in the setup's folder, whoever wrote it.
     #[track_caller]
     pub fn serve(setup: Setup) -> Self {
+        Self::serve_by(arq_gateway([]), setup)
+    }
+
+    /// Serves from a container that, like the compose stack's, has the engine's socket and the
+    /// gateway's folder but no other path of the host. The gateway ends with that container.
+    #[track_caller]
+    pub fn serve_in_container(setup: Setup) -> (Self, Container) {
+        setup.save();
+        let socket = engine_host()
+            .strip_prefix("unix://")
+            .expect("the engine must be local");
+        let (dir, binary) = (setup.dir.root().display(), binary().canonicalize().unwrap());
+        let container = Container::start_with(&[
+            "--network=host",
+            "--read-only",
+            "--tmpfs=/tmp",
+            "--cap-drop=ALL",
+            &format!("--user={}:{}", getuid().as_raw(), getgid().as_raw()),
+            &format!("--group-add={}", fs::metadata(socket).unwrap().gid()),
+            &format!("--volume={socket}:{socket}"),
+            &format!("--volume={dir}:{dir}"),
+            &format!("--volume={}:/arq-gateway:ro", binary.display()),
+        ]);
+        let program = docker(["exec", "--env=ARQ_LOG", &container.name, "/arq-gateway"]);
+        (Self::serve_by(program, setup), container)
+    }
+
+    #[track_caller]
+    fn serve_by(program: Cmd, setup: Setup) -> Self {
         let config = setup.dir.path("gateway.toml");
-        let process = arq_gateway(["serve", "--config", &config, "--log-format", "json"])
+        let process = program
+            .args(["serve", "--config", &config, "--log-format", "json"])
             .env("ARQ_LOG", setup.log_level)
             .deadline(Duration::from_secs(3600))
             .spawn();
@@ -61,6 +96,12 @@ impl Gateway {
             address,
             client,
         }
+    }
+
+    /// What it has made on the engine.
+    #[track_caller]
+    pub fn instance(&self) -> &Instance {
+        self.setup.instance()
     }
 
     /// Replaces `keys/USER`.

@@ -1,11 +1,14 @@
 //! The servers that the conformance suite runs against, each started once and shared.
 
+use std::env;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::LazyLock;
 
 use crate::container::IPV6_LOOPBACK;
-use crate::{Client, Container, Gateway, Key, Login, Setup, docker, eventually, unique};
+use crate::{
+    Client, Container, Gateway, Key, Login, Setup, docker, eventually, test_image, unique,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -15,6 +18,9 @@ pub enum Kind {
     Direct,
     /// The gateway, with `transport = "guest"` and `agent_forwarding = true`.
     Guest,
+    /// The gateway, with a hardened sandbox of the test image, `workdir = "~"` and agent forwarding.
+    /// `ARQ_TEST_RUNTIME` sets its `runtime`.
+    Sandbox,
 }
 
 /// A server that leads to the same container on every connection. It derefs to its client.
@@ -38,17 +44,29 @@ impl Target {
             let setup = Setup::guest_in(Container::shared());
             Target::gateway(setup.set("profiles.dev", "agent_forwarding = true"))
         });
+        static SANDBOX: LazyLock<Target> = LazyLock::new(Target::sandbox);
         // Outside the locks, so that each test reports a missing engine, not a poisoned lock.
         Container::shared();
         match kind {
             Kind::Sshd => &SSHD,
             Kind::Direct => &DIRECT,
             Kind::Guest => &GUEST,
+            Kind::Sandbox => &SANDBOX,
         }
     }
 
     fn gateway(setup: Setup) -> Self {
         Self(Server::Gateway(Box::new(setup.start())))
+    }
+
+    fn sandbox() -> Self {
+        let mut setup = Setup::sandboxed(test_image())
+            .set("profiles.dev", "workdir = '~'")
+            .set("profiles.dev", "agent_forwarding = true");
+        if let Ok(runtime) = env::var("ARQ_TEST_RUNTIME") {
+            setup = setup.set("profiles.dev", &format!("runtime = '{runtime}'"));
+        }
+        Self::gateway(setup)
     }
 
     fn sshd() -> Self {

@@ -70,7 +70,7 @@ const DIRECT: &[(&str, &[&str])] = &[
 
 pub fn reason(kind: Kind, claim: &str) -> Option<&'static str> {
     let exceptions = match kind {
-        Kind::Sshd | Kind::Guest => &[],
+        Kind::Sshd | Kind::Guest | Kind::Sandbox => &[],
         Kind::Direct => DIRECT,
     };
     exceptions

@@ -6,13 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use arq_tests::{Client, Kind, Target};
 
-/// Makes the tests `CLAIM::sshd`, `CLAIM::direct` and `CLAIM::guest` from each `fn CLAIM(&Client)`.
+/// Makes the tests `CLAIM::{sshd, direct, guest, sandbox}` from each `fn CLAIM(&Client)`.
 macro_rules! on_every_target {
     ($($claim:ident),+ $(,)?) => {$(
         mod $claim {
             on_every_target!(@test $claim, sshd, Sshd);
             on_every_target!(@test $claim, direct, Direct);
             on_every_target!(@test $claim, guest, Guest);
+            on_every_target!(@test $claim, sandbox, Sandbox);
         }
     )+};
     (@test $claim:ident, $name:ident, $kind:ident) => {

@@ -11,6 +11,7 @@ mod memory;
 mod profiles;
 mod reload;
 mod restrictions;
+mod sandboxes;
 
 use arq_tests::{Container, Setup};
 
