@@ -50,7 +50,7 @@ fn shared_home_is_one_users_and_goes_only_with_rm_home() {
     ssh.key(&bob).run("test -e ~/login").exits(1);
 
     when_unused(ssh, "rm", "dev.a");
-    assert_holds(&ssh.control("rm --home dev").arq_failure(), "in use");
+    assert_holds(&ssh.control("rm --home dev").arq_failure(), "dev.b");
     when_unused(ssh, "rm", "dev.b");
     assert_eq!(ssh.login("dev.c").run("cat ~/login").ok(), "token");
     when_unused(ssh, "rm", "dev.c");

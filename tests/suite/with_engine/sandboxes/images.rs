@@ -34,7 +34,9 @@ fn dockerfile_is_built_once_however_many_wait() {
     let tags = docker(["inspect", "--format={{.RepoTags}}", &image])
         .run()
         .ok();
-    assert_holds(&tags, "arq-built:");
+    let named = text(&ssh.control("inspect dev.0 --json").json()["image"]);
+    assert_holds(&named, "arq-built:");
+    assert_holds(&tags, &named);
 }
 
 #[test]

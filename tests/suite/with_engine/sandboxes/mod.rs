@@ -60,7 +60,7 @@ fn on_engine(gateway: &Gateway, name: &str) -> Value {
 /// The CPU limit in a container's `HostConfig`.
 #[track_caller]
 fn cpus(limits: &Value) -> f64 {
-    limits["CpuQuota"].as_f64().unwrap() / limits["CpuPeriod"].as_f64().unwrap()
+    limits["NanoCpus"].as_f64().unwrap() / 1e9
 }
 
 #[track_caller]

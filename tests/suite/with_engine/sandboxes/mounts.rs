@@ -202,7 +202,7 @@ fn mounted_workspace_cannot_be_forked() {
     gateway.client.control("new dev").ok();
     assert_holds(
         &gateway.client.control("fork dev dev.copy").arq_failure(),
-        "is a mount",
+        "/workspace",
     );
     assert_eq!(super::names(&gateway.client), ["dev"]);
 }
