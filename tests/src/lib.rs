@@ -17,6 +17,7 @@ pub mod sftp;
 mod target;
 mod terminal;
 mod wait;
+mod web;
 
 pub use client::{Client, Login, SharedConnection};
 pub use container::{Container, busybox_image, docker, test_image};
@@ -34,6 +35,7 @@ pub use setup::Setup;
 pub use target::{Kind, Target};
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, at_once, eventually};
+pub use web::{Authority, Web, WebOptions, own_loopback};
 
 /// Asserts that `text` holds `part`, showing both if it does not.
 #[track_caller]
