@@ -10,12 +10,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::fingerprint;
-use crate::config::{Config, EngineKind, LiveConfig};
+use crate::config::{Address, Config, EngineKind, LiveConfig};
 use crate::control::Control;
+use crate::egress::Egress;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::link::Installer;
 use crate::sandboxes::Sandboxes;
+use crate::secrets::Secrets;
 use crate::session::Sessions;
 use crate::ssh;
 use crate::state::StateDir;
@@ -25,6 +27,7 @@ pub struct Parts {
     pub engine: Arc<dyn Engine>,
     pub sandboxes: Arc<Sandboxes>,
     pub sessions: Sessions,
+    pub egress: Arc<Egress>,
 }
 
 impl Parts {
@@ -50,8 +53,10 @@ impl Parts {
                 instance.clone(),
             )),
         };
+        let egress = Egress::new(live.clone(), state)?;
         let sandboxes = Sandboxes::new(
             engine.clone(),
+            egress.clone(),
             live.clone(),
             state.clone(),
             tasks.clone(),
@@ -64,7 +69,14 @@ impl Parts {
             guest_timeout,
         };
         Ok(Self {
-            sessions: Sessions::new(installer, live.clone(), sandboxes.clone(), tasks.clone()),
+            sessions: Sessions::new(
+                installer,
+                live.clone(),
+                sandboxes.clone(),
+                Secrets::new(state),
+                tasks.clone(),
+            ),
+            egress,
             engine,
             sandboxes,
         })
@@ -95,15 +107,36 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
         engine,
         sandboxes,
         sessions,
+        egress,
     } = Parts::new(&live, &state, &tasks, &stopping)?;
     tasks.spawn(sandboxes.clone().run());
+    egress.review();
+    if let Some(Address(address)) = config.preview_listen {
+        match ssh::bind(address) {
+            Ok(previews) => drop(
+                tasks.spawn(
+                    stopping
+                        .clone()
+                        .run_until_cancelled_owned(egress.clone().serve_previews(previews)),
+                ),
+            ),
+            // Sessions matter more than previews.
+            Err(error) => {
+                tracing::error!(%address, %error, "previews are off; free that port or change `preview_listen`")
+            }
+        }
+    }
     let key = fingerprint(host_key.public_key().key_data());
     let server = ssh::Server::new(
         live.clone(),
         &state,
         host_key,
         sessions,
-        Control { sandboxes },
+        Control {
+            sandboxes,
+            egress: egress.clone(),
+            secrets: Secrets::new(&state),
+        },
         tasks.clone(),
         stopping.clone(),
     );
@@ -118,7 +151,10 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
 
     loop {
         tokio::select! {
-            _ = hangup.recv() => reload(path, &live, &config),
+            _ = hangup.recv() => {
+                reload(path, &live, &config);
+                egress.review();
+            }
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
@@ -142,6 +178,10 @@ fn reload(path: &Path, live: &LiveConfig, started: &Config) {
     };
     let fixed = [
         ("listen", new.listen != started.listen),
+        (
+            "preview_listen",
+            new.preview_listen != started.preview_listen,
+        ),
         ("state_dir", new.state_dir != started.state_dir),
         ("instance", new.instance != started.instance),
         ("engine", new.engine != started.engine),

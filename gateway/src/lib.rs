@@ -1,6 +1,6 @@
 //! An SSH server that bridges each channel into a container.
 //!
-//! Imports point one way: `cli -> daemon -> ssh -> control -> session -> sandboxes -> link -> engine`.
+//! Imports point one way: `cli -> daemon -> ssh -> control -> session, egress -> sandboxes -> link -> engine`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -14,14 +14,17 @@ mod config;
 mod control;
 mod daemon;
 mod digest;
+mod egress;
 mod engine;
 mod failure;
+mod hosts;
 mod link;
 mod lock;
 mod logging;
 mod names;
 mod pattern;
 mod sandboxes;
+mod secrets;
 mod session;
 mod ssh;
 mod state;

@@ -158,6 +158,12 @@ impl ContainerName {
     }
 }
 
+name!(
+    CredentialName,
+    |name| spelled(name, 31, lower, "-_"),
+    "a credential's name: use up to 31 of a-z, 0-9, `-` and `_`"
+);
+
 impl SandboxId {
     pub fn random() -> Self {
         Self(format!("{:012x}", rand::random::<u64>() >> 16))

@@ -10,6 +10,7 @@ use russh::keys::ssh_key::LineEnding;
 use russh::keys::{Algorithm, PrivateKey};
 use tempfile::NamedTempFile;
 
+use crate::failure::{Failure, failure};
 use crate::names::Instance;
 
 const FORMAT: u32 = 1;
@@ -110,6 +111,18 @@ fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<String>) -> 
 pub fn create(path: &Path, content: &[u8]) -> io::Result<()> {
     staged(path, content)?.persist_noclobber(path)?;
     File::open(folder_of(path))?.sync_all()
+}
+
+/// Puts a file of mode 0600 in the place of any that is there.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    staged(path, content)?.persist(path)?;
+    File::open(folder_of(path))?.sync_all()
+}
+
+pub fn unwritable(error: io::Error) -> Failure {
+    failure!(
+        "the gateway cannot write to its state_dir ({error}); ask its operator to free some space"
+    )
 }
 
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {

@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use crate::access::{KeyFiles, fingerprint};
 use crate::config::{Config, LiveConfig, Transport};
 use crate::daemon::Parts;
+use crate::egress;
 use crate::sandboxes::image_source;
 use crate::state::StateDir;
 
@@ -113,6 +114,21 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     for (name, profile) in &config.profiles {
         let Some(container) = &profile.container else {
             let source = image_source(profile);
+            profile
+                .egress
+                .allow_file
+                .iter()
+                .flat_map(|file| egress::allow_file_warnings(file))
+                .for_each(|warning| report.warn(warning));
+            for (credential, settings) in profile
+                .credentials
+                .iter()
+                .filter(|(_, settings)| settings.upstream.tls)
+            {
+                let trusted = egress::upstream_tls(settings)
+                    .map(|_| format!("goes to {}", settings.upstream.authority));
+                report.add(format!("credential {name}.{credential}"), trusted);
+            }
             let sources = profile
                 .mounts
                 .iter()

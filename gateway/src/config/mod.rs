@@ -3,6 +3,7 @@
 mod error;
 mod limits;
 mod mounts;
+mod network;
 mod profile;
 mod units;
 
@@ -17,8 +18,9 @@ pub use error::ConfigError;
 use error::Problem;
 pub use limits::Limits;
 pub use mounts::Mode;
+pub use network::Credential;
 pub use profile::{Home, MIN_MEMORY, Profile, Transport};
-pub use units::{Address, Cpus, Size};
+pub use units::{Address, Cpus, Period, Size};
 
 use crate::lock::Lock;
 use crate::names::{HostAlias, Instance, ProfileName, UserName};
@@ -34,6 +36,8 @@ pub struct Config {
     pub host_alias: HostAlias,
     pub trusted_user_cas: Option<PathBuf>,
     pub revoked_keys: Option<PathBuf>,
+    pub preview_listen: Option<Address>,
+    pub preview_url: Option<network::PreviewUrl>,
     pub engine: EngineSettings,
     pub limits: Limits,
     pub users: BTreeMap<UserName, User>,
@@ -49,6 +53,8 @@ impl Default for Config {
             host_alias: HostAlias::default(),
             trusted_user_cas: None,
             revoked_keys: None,
+            preview_listen: None,
+            preview_url: None,
             engine: EngineSettings::default(),
             limits: Limits::default(),
             users: BTreeMap::new(),
@@ -116,10 +122,7 @@ impl Config {
             .users
             .values_mut()
             .map(|user| &mut user.authorized_keys);
-        let inputs = config
-            .profiles
-            .values_mut()
-            .flat_map(|profile| [&mut profile.dockerfile, &mut profile.skeleton]);
+        let inputs = config.profiles.values_mut().flat_map(Profile::paths);
         let optional = keys
             .chain(inputs)
             .chain([&mut config.trusted_user_cas, &mut config.revoked_keys]);

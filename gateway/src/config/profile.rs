@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use super::error::Problem;
 use super::mounts::Mount;
+use super::network::{Credential, Door, EgressSettings};
 use super::units::{Cpus, Period, Size};
-use crate::names::{ContainerName, ImageName, RunAs, VariableName};
+use crate::names::{ContainerName, CredentialName, ImageName, RunAs, VariableName};
 
 /// The keys that apply to every kind of profile. Any other is for sandboxes, or is `transport`.
 const COMMON_KEYS: [&str; 9] = [
@@ -61,6 +62,9 @@ pub struct Profile {
     pub idle_stop: Option<Period>,
     pub max_runtime: Option<Period>,
     pub mounts: Vec<Mount>,
+    pub egress: EgressSettings,
+    pub credentials: BTreeMap<CredentialName, Credential>,
+    pub doors: Vec<Door>,
 }
 
 impl Default for Profile {
@@ -94,6 +98,9 @@ impl Default for Profile {
             idle_stop: None,
             max_runtime: None,
             mounts: Vec::new(),
+            egress: EgressSettings::default(),
+            credentials: BTreeMap::new(),
+            doors: Vec::new(),
         }
     }
 }
@@ -132,6 +139,24 @@ impl Profile {
 
     pub fn is_persistent(&self) -> bool {
         self.container.is_none() && self.lifetime == Lifetime::Persistent
+    }
+
+    /// Whether it makes sandboxes whose only way out is the link.
+    pub fn is_offline(&self) -> bool {
+        self.container.is_none() && self.network == ContainerName::none()
+    }
+
+    /// The files that it names on the gateway's side.
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
+        let credentials = self
+            .credentials
+            .values_mut()
+            .flat_map(|credential| [&mut credential.secret_file, &mut credential.ca_file]);
+        credentials.chain([
+            &mut self.dockerfile,
+            &mut self.skeleton,
+            &mut self.egress.allow_file,
+        ])
     }
 
     pub fn max_cpus(&self) -> Cpus {
@@ -178,6 +203,11 @@ impl Profile {
                     "needs exactly one of `container`, `image` and `dockerfile`",
                 ));
             }
+        }
+        for (name, credential) in &self.credentials {
+            credential
+                .validate()
+                .map_err(|problem| problem.under(&["credentials", name]))?;
         }
         match self.faults().into_iter().find(|(_, wrong, _)| *wrong) {
             Some((key, _, words)) => Err(Problem::at(&[key], words)),
@@ -251,6 +281,21 @@ impl Profile {
                 "max_cpus",
                 self.max_cpus() < self.cpus,
                 "must be at least `cpus`",
+            ),
+            (
+                "egress",
+                !self.is_offline()
+                    && (!self.egress.allow.is_empty() || self.egress.allow_file.is_some()),
+                "an allowlist holds only with network = \"none\"",
+            ),
+            (
+                "doors",
+                self.doors.iter().any(|door| {
+                    !door.path.starts_with('/')
+                        || door.path.len() > 107
+                        || door.path.contains(['{', '\0'])
+                }),
+                "a door's `path` must be absolute, at most 107 bytes, and without placeholders",
             ),
             ("pids", self.pids.get() < MIN_PIDS, "must be at least 16"),
             (

@@ -40,36 +40,72 @@ impl Console {
 
     /// Asks on the terminal, and succeeds only on a yes.
     pub async fn confirm(&mut self, question: &str) -> Result<(), Failure> {
-        const LONGEST_ANSWER: usize = 16;
-        self.write(Stream::Stderr, &format!("{question} [y/N] "))
-            .await;
-        let mut answer = String::new();
-        let entered = 'typing: loop {
-            let Some(keys) = self.client.input.read().await? else {
-                break false;
-            };
-            for key in keys {
-                match key {
-                    b'\r' | b'\n' => break 'typing true,
-                    0x03 | 0x04 => break 'typing false,
-                    0x08 | 0x7f if answer.pop().is_some() => {
-                        self.write(Stream::Stderr, "\x08 \x08").await
-                    }
-                    key if key.is_ascii_graphic() && answer.len() < LONGEST_ANSWER => {
-                        answer.push(key.into());
-                        self.write(Stream::Stderr, &char::from(key).to_string())
-                            .await;
-                    }
-                    _ => {}
-                }
-            }
-        };
-        self.write(Stream::Stderr, "\n").await;
-        if entered && ["y", "yes"].contains(&&*answer.to_ascii_lowercase()) {
+        let answer = self
+            .read_line(&format!("{question} [y/N] "), 16, true)
+            .await?
+            .unwrap_or_default();
+        if [&b"y"[..], b"yes"].contains(&&*answer.to_ascii_lowercase()) {
             Ok(())
         } else {
             Err(failure!("nothing was removed"))
         }
+    }
+
+    /// One line from a terminal, not shown; or else all of stdin.
+    pub async fn read_hidden(&mut self, prompt: &str, most: usize) -> Result<Vec<u8>, Failure> {
+        if self.terminal {
+            return self
+                .read_line(prompt, most, false)
+                .await?
+                .ok_or_else(|| failure!("nothing was changed"));
+        }
+        self.read_all(most).await
+    }
+
+    pub async fn read_all(&mut self, most: usize) -> Result<Vec<u8>, Failure> {
+        let mut all = Vec::new();
+        while let Some(data) = self.client.input.read().await? {
+            all.extend_from_slice(&data);
+            if all.len() > most {
+                return Err(failure!(
+                    "stdin is longer than {most} bytes; nothing was changed"
+                ));
+            }
+        }
+        Ok(all)
+    }
+
+    /// `None` at Ctrl-C or Ctrl-D.
+    async fn read_line(
+        &mut self,
+        prompt: &str,
+        most: usize,
+        echo: bool,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        self.write(Stream::Stderr, prompt).await;
+        let mut line = Vec::new();
+        let entered = 'typing: loop {
+            let Some(keys) = self.client.input.read().await? else {
+                break !echo;
+            };
+            for key in keys {
+                let shown = match key {
+                    b'\r' | b'\n' => break 'typing true,
+                    0x03 | 0x04 => break 'typing false,
+                    0x08 | 0x7f => line.pop().map(|_| "\x08 \x08".to_owned()),
+                    _ if line.len() >= most => None,
+                    key => {
+                        line.push(key);
+                        key.is_ascii_graphic().then(|| char::from(key).to_string())
+                    }
+                };
+                if let Some(shown) = shown.filter(|_| echo) {
+                    self.write(Stream::Stderr, &shown).await;
+                }
+            }
+        };
+        self.write(Stream::Stderr, "\n").await;
+        Ok(entered.then_some(line))
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod change;
 mod console;
+mod network;
+mod secret;
 mod show;
 
 use std::sync::Arc;
@@ -12,8 +14,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use console::Console;
 
 use crate::access::Caller;
+use crate::egress::Egress;
 use crate::failure::{Failure, failure};
 use crate::sandboxes::{Listed, Sandboxes};
+use crate::secrets::Secrets;
 use crate::session::{Client, Exit, Start, Stream, Wanted};
 
 /// Manage your sandboxes. `ssh PROFILE.NAME@HOST` opens one, and makes it if need be.
@@ -47,10 +51,23 @@ enum Command {
     Rm(change::Remove),
     /// Make a new sandbox with a copy of another's workspace and home
     Fork { sandbox: String, new: String },
+    /// Show the hosts that a sandbox reached and was refused
+    Egress(network::Whose),
+    /// Let a sandbox reach a host
+    Allow(network::Grant),
+    /// Take such a grant back, and cut its tunnels
+    Revoke(network::Grant),
+    /// Manage your secrets for the profiles' credentials
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Print a URL for a web server in a sandbox
+    Preview(network::Preview),
 }
 
 pub struct Control {
     pub sandboxes: Arc<Sandboxes>,
+    pub egress: Arc<Egress>,
+    pub secrets: Secrets,
 }
 
 /// One command's caller, and their channel.
@@ -91,6 +108,12 @@ impl Control {
             Err(help) if help.kind() == ErrorKind::DisplayHelp => {
                 call.console.write(Stream::Stdout, &help.to_string()).await;
                 return Ok(Exit::Status(0));
+            }
+            // The usual error would repeat a word, into the log too, that may be the secret.
+            Err(_) if words.iter().take(2).any(|word| word == "secret") => {
+                return Err(failure!(
+                    "write `secret set NAME` with the secret on stdin, `secret rm NAME` or `secret ls`"
+                ));
             }
             Err(error) => return Err(usage_failure(&error)),
         };
@@ -134,6 +157,11 @@ impl Call<'_> {
                 Ok(())
             }
             Some(Command::Ls { all }) => self.ls(all).await,
+            Some(Command::Egress(whose)) => self.egress(whose).await,
+            Some(Command::Allow(grant)) => self.grant(grant, true).await,
+            Some(Command::Revoke(grant)) => self.grant(grant, false).await,
+            Some(Command::Secret(command)) => self.secret(command).await,
+            Some(Command::Preview(options)) => self.preview(options).await,
             Some(Command::Profiles) => self.profiles().await,
             Some(Command::Inspect { sandbox }) => self.inspect(&sandbox).await,
             Some(Command::New(options)) => self.create(options).await,

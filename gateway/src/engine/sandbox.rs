@@ -59,6 +59,8 @@ pub struct Shape {
     pub runtime: Option<ContainerName>,
     pub shared_home: bool,
     pub mounts: Vec<HostMount>,
+    /// The engine has no part in these. They are here so that a change shows as pending.
+    pub doors: Vec<String>,
 }
 
 impl Shape {

@@ -138,7 +138,7 @@ impl Link {
     }
 
     pub async fn listen(self: &Arc<Self>, listener: Listener) -> Result<Listening, CallError> {
-        let tcp = matches!(listener, Listener::Loopback { .. });
+        let tcp = matches!(listener, Listener::Loopback { .. } | Listener::Proxy);
         let fitting = |reply| match reply {
             Reply::Listening(address) if matches!(address, Address::Tcp { .. }) == tcp => {
                 Some(address)

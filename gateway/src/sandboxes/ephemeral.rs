@@ -93,6 +93,8 @@ impl Sandboxes {
             Some(Claim(self.clone(), spares.remove(index), None))
         };
         while let Some(mut claim) = spare() {
+            // One that is still starting is ready sooner than a new one would be.
+            drop(claim.1.turn.lock().await);
             if self.is_current(&claim.1, profile).await {
                 let _ = claim.1.owner.set(user.clone());
                 if let Some(run) = &*claim.1.run.lock() {
@@ -188,13 +190,10 @@ impl Sandboxes {
                 .filter(|profile| count(&kept, profile) < wanted(profile))
             {
                 let slot = self.ephemeral_slot(profile, SandboxId::random(), None);
-                match self.clone().bring_up(slot.clone(), Origin::Login).await {
-                    Ok(_) => self.spares.lock().push(slot),
-                    Err(failure) => {
-                        tracing::warn!(%profile, cause = failure.to_string(), "cannot make a spare");
-                        self.retire(slot, None);
-                        pause = AFTER_FAILURE;
-                    }
+                self.spares.lock().push(slot.clone());
+                if let Err(failure) = self.clone().bring_up(slot, Origin::Login).await {
+                    tracing::warn!(%profile, cause = failure.to_string(), "cannot make a spare");
+                    pause = AFTER_FAILURE;
                 }
             }
         }

@@ -55,6 +55,7 @@ pub fn shape(sandbox: &Sandbox, profile: &Profile, image: ImageName) -> Shape {
         runtime: profile.runtime.clone(),
         shared_home: profile.home == Home::Shared,
         mounts: mounts.collect(),
+        doors: profile.doors.iter().map(|door| door.path.clone()).collect(),
     }
 }
 

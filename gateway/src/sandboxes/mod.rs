@@ -27,8 +27,8 @@ use tracing::Instrument;
 pub use ephemeral::Visit;
 pub use images::{ImageProgress, source as image_source};
 pub use manage::Listed;
-pub use slot::Hold;
 use slot::Slot;
+pub use slot::{Busy, Hold, Tenant};
 pub use start::Origin;
 
 use crate::config::{Limits, LiveConfig, Profile};
@@ -49,7 +49,18 @@ fn key_of(sandbox: &Sandbox) -> Key {
     )
 }
 
+/// What answers a sandbox over its link.
+#[async_trait::async_trait]
+pub trait Services: Send + Sync {
+    /// Called for each new link, before any session uses it.
+    async fn linked(self: Arc<Self>, tenant: Tenant, link: Arc<Link>) -> Result<(), Failure>;
+
+    /// The sandbox has been removed.
+    fn forget(&self, sandbox: &SandboxId);
+}
+
 pub struct Sandboxes {
+    services: Arc<dyn Services>,
     engine: Arc<dyn Engine>,
     config: LiveConfig,
     limits: Limits,
@@ -67,6 +78,7 @@ pub struct Sandboxes {
 impl Sandboxes {
     pub fn new(
         engine: Arc<dyn Engine>,
+        services: Arc<dyn Services>,
         config: LiveConfig,
         state: StateDir,
         tasks: TaskTracker,
@@ -78,6 +90,7 @@ impl Sandboxes {
             records: records::Records::open(&state)?,
             images: images::Images::new(engine.clone(), state.path().to_owned()),
             engine,
+            services,
             config,
             state,
             quotas,
@@ -211,6 +224,7 @@ impl Sandboxes {
 
     async fn erase(&self, id: &SandboxId) -> Result<(), Failure> {
         self.engine.remove(id).await?;
+        self.services.forget(id);
         tracing::debug!(%id, "sandbox removed");
         self.records.mark_finished(id)
     }

@@ -3,21 +3,15 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use crate::failure::{Failure, failure};
+use crate::failure::Failure;
 use crate::names::SandboxId;
-use crate::state::{self, StateDir};
+use crate::state::{self, StateDir, unwritable};
 
 /// Marks a sandbox that is half made or half removed. It holds nothing that anyone could have
 /// written and not asked to delete, so whoever finds it removes it.
 const UNFINISHED: &str = "unfinished";
 
 pub struct Records(PathBuf);
-
-fn unwritable(error: io::Error) -> Failure {
-    failure!(
-        "the gateway cannot write to its state_dir ({error}); ask its operator to free some space"
-    )
-}
 
 impl Records {
     pub fn open(state: &StateDir) -> io::Result<Self> {

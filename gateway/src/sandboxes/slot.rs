@@ -54,6 +54,7 @@ impl Slot {
         let owner = owner.map_or_else(OnceLock::new, OnceLock::from);
         let activity = Arc::new(Activity {
             channels: AtomicUsize::new(0),
+            passages: AtomicUsize::new(0),
             last: Lock::new(Instant::now()),
         });
         Arc::new(Self {
@@ -100,6 +101,7 @@ impl Slot {
 /// What keeps a sandbox from being idle.
 pub struct Activity {
     channels: AtomicUsize,
+    passages: AtomicUsize,
     last: Lock<Instant>,
 }
 
@@ -121,7 +123,7 @@ impl Activity {
     }
 
     pub fn idle_for(&self) -> Duration {
-        if self.channels() > 0 {
+        if self.channels() + self.passages.load(SeqCst) > 0 {
             Duration::ZERO
         } else {
             self.last.lock().elapsed()
@@ -133,5 +135,34 @@ impl Drop for Hold {
     fn drop(&mut self) {
         self.0.touch();
         self.0.channels.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A running sandbox, as the services that answer it see it.
+#[derive(Clone)]
+pub struct Tenant {
+    pub sandbox: Sandbox,
+    pub(super) slot: Arc<Slot>,
+}
+
+/// Keeps a sandbox from being idle until it is dropped, and does not keep it from being stopped.
+pub struct Busy(Arc<Activity>);
+
+impl Tenant {
+    /// `None` while it is a spare.
+    pub fn owner(&self) -> Option<&UserName> {
+        self.slot.owner.get()
+    }
+
+    pub fn busy(&self) -> Busy {
+        self.slot.activity.passages.fetch_add(1, SeqCst);
+        Busy(self.slot.activity.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.touch();
+        self.0.passages.fetch_sub(1, SeqCst);
     }
 }

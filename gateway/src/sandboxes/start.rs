@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::lifecycle::{self, Action};
-use super::slot::Slot;
+use super::slot::{Slot, Tenant};
 use super::{Sandboxes, tree};
 use crate::config::{Cpus, Profile, Size};
 use crate::engine::{
@@ -280,7 +280,18 @@ impl Sandboxes {
         )
         .await?
         {
-            Opened::Link(link) => Ok(run.link.lock().insert(link).clone()),
+            Opened::Link(link) => {
+                let tenant = Tenant {
+                    sandbox: sandbox.clone(),
+                    slot: slot.clone(),
+                };
+                self.services
+                    .clone()
+                    .linked(tenant, link.clone())
+                    .await
+                    .inspect_err(|why| link.end(why.clone()))?;
+                Ok(run.link.lock().insert(link).clone())
+            }
             Opened::Complaint(text) => {
                 self.engine
                     .running(&container.name)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use arq_wire::{Program, Terminal};
+use arq_wire::{GUEST_PATH, PROXY_PORT, Program, Terminal};
 
 use crate::access::{Destination, Permit};
 use crate::engine::{Container, WORKSPACE};
@@ -69,6 +69,9 @@ impl Launch {
                 .into_iter()
                 .filter(|(name, _)| name.parse::<VariableName>().is_err()),
         );
+        if profile.is_offline() {
+            env.extend(proxy_variables());
+        }
         env.extend(
             profile
                 .env
@@ -141,6 +144,34 @@ impl Launch {
             "cannot enter the workdir {workdir} in {place}; create it, or correct the profile's `workdir`"
         )
     }
+}
+
+/// What makes the usual tools go through the sandbox's proxy port.
+fn proxy_variables() -> impl Iterator<Item = (String, String)> {
+    let (proxy, loopback) = (
+        format!("http://127.0.0.1:{PROXY_PORT}"),
+        "localhost,127.0.0.1,::1".to_owned(),
+    );
+    let in_both_cases = [
+        ("HTTP_PROXY", proxy.clone()),
+        ("HTTPS_PROXY", proxy),
+        ("NO_PROXY", loopback),
+    ];
+    in_both_cases
+        .into_iter()
+        .flat_map(|(name, value)| {
+            [
+                (name.to_lowercase(), value.clone()),
+                (name.to_owned(), value),
+            ]
+        })
+        .chain([
+            ("NODE_USE_ENV_PROXY".into(), "1".into()),
+            (
+                "GIT_SSH_COMMAND".into(),
+                format!("ssh -o ProxyCommand='{GUEST_PATH} tunnel %h %p'"),
+            ),
+        ])
 }
 
 fn check_required(

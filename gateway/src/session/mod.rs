@@ -18,7 +18,7 @@ use direct::Direct;
 use launch::Launch;
 pub use launch::{Start, Wanted};
 pub use notices::with_progress;
-pub use tunnel::relay;
+pub use tunnel::{relay, relay_socket};
 
 use crate::access::{Destination, Permit};
 use crate::config::{LiveConfig, Profile, Transport};
@@ -27,11 +27,13 @@ use crate::failure::{Failure, failure};
 use crate::link::{Installer, Link, Links, Reach};
 use crate::names::ContainerName;
 use crate::sandboxes::{Hold, Sandboxes, Visit};
+use crate::secrets::Secrets;
 
 pub struct Sessions {
     engine: Arc<dyn Engine>,
     config: LiveConfig,
     links: Links,
+    secrets: Secrets,
     sandboxes: Arc<Sandboxes>,
     direct: Direct,
 }
@@ -55,6 +57,7 @@ impl Sessions {
         installer: Installer,
         config: LiveConfig,
         sandboxes: Arc<Sandboxes>,
+        secrets: Secrets,
         tasks: TaskTracker,
     ) -> Self {
         let engine = installer.engine.clone();
@@ -67,6 +70,7 @@ impl Sessions {
             engine,
             config,
             links: Links::new(installer),
+            secrets,
             sandboxes,
             direct,
         }
@@ -144,6 +148,16 @@ impl Sessions {
             None => {
                 // Planned first, so that nothing is created for a session that cannot start.
                 let launch = Launch::plan(start, permit, to, &BTreeMap::new())?;
+                if matches!(launch.program, Program::Argv(_)) {
+                    for (name, credential) in &to.profile.credentials {
+                        self.secrets.get(
+                            permit.user(),
+                            name,
+                            credential,
+                            &self.config.get().host_alias,
+                        )?;
+                    }
+                }
                 let entering = with_progress(
                     self.sandboxes.watch_image(&to.profile),
                     terminal,

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use arq_wire::Sender;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Client, Input, Stream};
@@ -106,4 +108,33 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
         _ = async { tokio::try_join!(upward, downward) } => {}
         () = leaving => {}
     }
+}
+
+/// Carries a channel to a socket of the gateway's own, with half-close.
+pub async fn relay_socket(client: Client, mut socket: TcpStream) {
+    let Client {
+        mut input,
+        output,
+        gone,
+        ..
+    } = client;
+    let (mut reader, mut writer) = socket.split();
+    let upward = async {
+        while let Some(data) = input.read().await.map_err(std::io::Error::other)? {
+            writer.write_all(&data).await?;
+        }
+        writer.shutdown().await
+    };
+    let downward = async {
+        let mut buffer = vec![0; 32 << 10];
+        while let count @ 1.. = reader.read(&mut buffer).await? {
+            output
+                .write(Stream::Stdout, buffer[..count].to_vec().into())
+                .await;
+        }
+        output.end().await;
+        Ok(())
+    };
+    gone.run_until_cancelled(async { tokio::try_join!(upward, downward) })
+        .await;
 }

@@ -1,6 +1,6 @@
 //! One connection's forwarded ports, sockets and agent (RFC 4254 section 7).
 //!
-//! Every address is the container's. A channel to the client is opened only for a connection that
+//! Every address is the container's, but for the preview listener. A channel to the client is opened only for a connection that
 //! is announced on a listener's own stream, so a guest cannot reach a forward that nobody asked for.
 
 use std::collections::HashMap;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use arq_wire::{Address, Listener, Request};
 use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelId, ChannelOpenFailure, Disconnect};
+use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -17,14 +18,14 @@ use tracing::Instrument;
 
 use super::Server;
 use super::channel::TaskEnd;
-use crate::access::{self, Destination};
+use crate::access::{self, Caller, Destination};
 use crate::config::Transport;
 use crate::failure::{Failure, failure};
 use crate::link::{Incoming, Link, Listening};
 use crate::lock::Lock;
 use crate::sandboxes::Hold;
-use crate::session;
 use crate::session::Visitor;
+use crate::session::{self, Client};
 
 const MAX_LISTENERS: usize = 100;
 /// Channels that the container has open to one client. Further callers wait.
@@ -46,6 +47,17 @@ pub struct Forwards {
     /// The handler routes a channel of ours from its confirmation on, before its task hears of it.
     confirmed: Lock<HashMap<ChannelId, TaskEnd>>,
     confirmation: Notify,
+}
+
+async fn refuse(client: &Client, reply: ChannelOpenHandle, code: u32, why: &Failure) {
+    tracing::info!(cause = why.to_string(), "forward refused");
+    client.gone.cancel();
+    reply
+        .reject(ChannelOpenFailure::Other {
+            code,
+            reason: format!("arq: {why}"),
+        })
+        .await;
 }
 
 impl Forwards {
@@ -101,6 +113,16 @@ impl Forwards {
         reply: ChannelOpenHandle,
     ) {
         let (client, writer) = end.attach(channel, self.handle.clone());
+        if access::is_control(&self.visitor.login) {
+            return match self.to_previews(&address).await {
+                Ok(socket) => {
+                    reply.accept().await;
+                    session::relay_socket(client, socket).await;
+                    writer.close().await;
+                }
+                Err(why) => refuse(&client, reply, PROHIBITED, &why).await,
+            };
+        }
         let opening = async {
             let to = self
                 .destination(self.visitor.permit.restrictions().may_open(&address))
@@ -130,17 +152,23 @@ impl Forwards {
                 drop(hold);
                 writer.close().await;
             }
-            Some(Err((code, why))) => {
-                tracing::info!(cause = why.to_string(), "forward refused");
-                client.gone.cancel();
-                reply
-                    .reject(ChannelOpenFailure::Other {
-                        code,
-                        reason: format!("arq: {why}"),
-                    })
-                    .await;
-            }
+            Some(Err((code, why))) => refuse(&client, reply, code, &why).await,
         }
+    }
+
+    /// The one address on the gateway's side that a client can reach.
+    async fn to_previews(&self, address: &Address) -> Result<TcpStream, Failure> {
+        Caller::new(self.server.config.get(), &self.visitor.permit)?;
+        if !self.visitor.permit.restrictions().may_open(address) {
+            return Err(failure!(
+                "your key or certificate does not allow this forward"
+            ));
+        }
+        self.server
+            .control
+            .egress
+            .connect_to_previews(address)
+            .await
     }
 
     /// `ssh -R`. Returns `address` with the port that was bound.

@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::children::Children;
+use crate::proxy::Proxy;
 use crate::{handover, link, sys};
 
 /// How long a stopping sandbox's programs have to save their work.
@@ -22,6 +23,8 @@ pub struct Guest {
     pub children: Children,
     /// A writable folder, such as /tmp, that others may share.
     pub scratch: PathBuf,
+    /// Only in a sandbox that the gateway created.
+    pub proxy: Option<Rc<Proxy>>,
 }
 
 /// `arq-guest serve`, in a container that the gateway did not create. Its stdin is its listening
@@ -62,14 +65,21 @@ fn run(
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     set_child_subreaper(Some(getpid()))?;
     listener.set_nonblocking(true)?;
-    let guest = Rc::new(Guest {
-        children: Children::new(),
-        scratch,
-    });
+
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     LocalSet::new().block_on(&runtime, async {
+        let proxy = if is_init {
+            Some(Proxy::open().await?)
+        } else {
+            None
+        };
+        let guest = Rc::new(Guest {
+            children: Children::new(),
+            scratch,
+            proxy,
+        });
         attend(guest, UnixListener::from_std(listener)?, is_init).await
     })
 }

@@ -20,6 +20,7 @@ mod link;
 mod listen;
 mod pipe;
 mod program;
+mod proxy;
 mod pty;
 mod session;
 pub mod sftp;
@@ -46,6 +47,7 @@ pub fn run() -> ExitCode {
         ["connect"] => connect::run_to_init(),
         ["usage", ref folders @ ..] => usage::print_disk_use(folders),
         ["serve"] => daemon::serve(),
+        ["tunnel", host, port] => proxy::tunnel(host, port),
         ["sftp"] => return sftp::run(),
         ["resolve", host] => dial::print_addresses(host),
         _ => Err(std::io::Error::other(

@@ -6,7 +6,7 @@ use std::fs::DirBuilder;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,8 +16,10 @@ use rustix::fs::Mode;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::daemon::Guest;
 use crate::dial::Socket;
 use crate::link::{Ending, Link};
+use crate::proxy::Attended;
 
 /// Connections of one listener that the gateway has not taken yet. The rest wait in the kernel.
 const MAX_WAITING: usize = 64;
@@ -51,13 +53,14 @@ impl Waiting {
 }
 
 enum Bound {
+    Proxy(Attended),
     Loopback(TcpListener, Option<TcpListener>),
     /// With the folder that was made for it, if any.
     Unix(UnixListener, String, Option<PathBuf>),
 }
 
 impl Bound {
-    async fn new(wanted: &Listener, folder: &Path) -> io::Result<Self> {
+    async fn new(wanted: &Listener, guest: &Guest) -> io::Result<Self> {
         match wanted {
             Listener::Loopback { port } => {
                 let v4 = TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).await?;
@@ -67,8 +70,23 @@ impl Bound {
                 Ok(Self::Loopback(v4, v6))
             }
             Listener::Unix { path } => Self::unix(path.clone(), None),
+            Listener::Proxy => Ok(Self::Proxy(
+                guest.proxy.as_ref().ok_or(ErrorKind::Unsupported)?.attend(),
+            )),
+            Listener::Door { path } => {
+                std::fs::create_dir_all(
+                    Path::new(path).parent().ok_or(ErrorKind::InvalidFilename)?,
+                )?;
+                if std::fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
+                {
+                    std::fs::remove_file(path)?;
+                }
+                let door = Self::unix(path.clone(), None)?;
+                rustix::fs::chmod(path, Mode::from_raw_mode(0o666))?;
+                Ok(door)
+            }
             Listener::Agent => {
-                let own = folder.join(format!(
+                let own = guest.scratch.join(format!(
                     ".arq-agent-{:08x}",
                     RandomState::new().hash_one(()) as u32
                 ));
@@ -94,6 +112,10 @@ impl Bound {
 
     fn address(&self) -> io::Result<Address> {
         Ok(match self {
+            Self::Proxy(_) => Address::Tcp {
+                host: "localhost".into(),
+                port: arq_wire::PROXY_PORT,
+            },
             Self::Loopback(v4, _) => Address::Tcp {
                 host: "localhost".into(),
                 port: v4.local_addr()?.port(),
@@ -106,6 +128,7 @@ impl Bound {
     async fn accept(&self) -> io::Result<(Socket, u16)> {
         let (socket, peer) = match self {
             Self::Unix(listener, ..) => return Ok((Socket::Unix(listener.accept().await?.0), 0)),
+            Self::Proxy(proxy) => return Ok((Socket::Tcp(proxy.accept().await?), 0)),
             Self::Loopback(v4, None) => v4.accept().await?,
             Self::Loopback(v4, Some(v6)) => tokio::select! {
                 accepted = v4.accept() => accepted?,
@@ -127,7 +150,7 @@ impl Drop for Bound {
 
 pub async fn run(link: &Link, wanted: &Listener, stream: &mut Stream) -> Result<Ending, Refusal> {
     let Stream { sender, receiver } = stream;
-    let bound = Bound::new(wanted, &link.guest.scratch).await?;
+    let bound = Bound::new(wanted, &link.guest).await?;
     let (address, places) = (bound.address()?, Arc::new(Semaphore::new(MAX_WAITING)));
     let announcing = async {
         sender.message(&Reply::Listening(address)).await?;

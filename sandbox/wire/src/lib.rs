@@ -12,6 +12,7 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod duplex;
 pub mod frame;
 mod link;
 mod message;
@@ -19,6 +20,7 @@ mod receiver;
 mod sender;
 mod stream;
 
+pub use duplex::Duplex;
 pub use link::{Acceptor, Connection, Opener, accept, connect};
 pub use message::*;
 pub use receiver::{Frame, Receiver};
@@ -31,6 +33,9 @@ pub const VERSION: u32 = 1;
 
 /// Where a sandbox that the gateway creates has its guest.
 pub const GUEST_PATH: &str = "/.arq/guest";
+
+/// On a sandbox's loopback.
+pub const PROXY_PORT: u16 = 3128;
 
 pub const MAGIC: &[u8; 8] = b"arq-link";
 

@@ -87,6 +87,12 @@ pub enum Listener {
     },
     /// A Unix socket at a path of the guest's choosing.
     Agent,
+    /// A sandbox's proxy port, which is open already.
+    Proxy,
+    /// A Unix socket for every user, in the place of any that is there.
+    Door {
+        path: String,
+    },
 }
 
 /// From the guest, first on each stream.

@@ -111,7 +111,7 @@ impl Receiver {
         }
     }
 
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+    pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         if !self.undecoded.is_empty() {
             return Poll::Ready(Ok(Some(std::mem::take(&mut self.undecoded))));
         }

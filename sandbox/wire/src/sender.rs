@@ -48,6 +48,24 @@ impl Sender {
         Poll::Ready(Ok(self.stream.capacity().min(wanted)))
     }
 
+    /// Sends a copy of as much of `data` as there is room for.
+    pub(crate) fn poll_copy(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if data.is_empty() {
+            return Poll::Ready(Ok(0));
+        }
+        let room = ready!(self.poll_room(cx, 1, data.len()))?;
+        Poll::Ready(
+            self.stream
+                .send_data(Bytes::copy_from_slice(&data[..room]), false)
+                .map(|()| room)
+                .map_err(broken),
+        )
+    }
+
     pub async fn send(&mut self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
             let room = poll_fn(|cx| self.poll_room(cx, 1, data.len())).await?;

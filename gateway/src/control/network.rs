@@ -1,0 +1,214 @@
+//! `egress`, `allow`, `revoke` and `preview`.
+
+use std::num::NonZeroU16;
+
+use serde_json::json;
+
+use super::Call;
+use super::console::table;
+use crate::config::Period;
+use crate::egress::Holder;
+use crate::engine::State;
+use crate::failure::{Failure, failure};
+use crate::hosts::Pattern;
+use crate::names::ProfileName;
+use crate::session::Stream;
+
+#[derive(clap::Args)]
+pub struct Whose {
+    #[arg(required_unless_present = "profile")]
+    sandbox: Option<String>,
+    /// All sandboxes of this profile, for admins
+    #[arg(long, value_name = "NAME", conflicts_with = "sandbox")]
+    profile: Option<ProfileName>,
+}
+
+#[derive(clap::Args)]
+pub struct Grant {
+    /// HOST is a name, *.NAME or *, with :PORT unless that is 443
+    #[arg(required = true, num_args = 1..=2, value_name = "SANDBOX HOST")]
+    words: Vec<String>,
+    /// In the place of SANDBOX: all sandboxes of this profile, for admins
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
+}
+
+#[derive(clap::Args)]
+pub struct Preview {
+    sandbox: String,
+    port: NonZeroU16,
+    /// How long to wait for the port to listen
+    #[arg(long, default_value = "30s", value_name = "DURATION")]
+    wait: Period,
+    /// End the preview
+    #[arg(long)]
+    close: bool,
+}
+
+impl Call<'_> {
+    /// Whose grants are meant, and their profile.
+    async fn holder(&self, whose: Whose) -> Result<(Holder, ProfileName), Failure> {
+        match whose.profile {
+            None => {
+                let sandbox = self.find(&whose.sandbox.unwrap_or_default()).await?.sandbox;
+                Ok((Holder::Sandbox(sandbox.id), sandbox.name.profile))
+            }
+            Some(_) if !self.caller.is_admin() => Err(failure!("only an admin may use --profile")),
+            Some(name)
+                if self
+                    .caller
+                    .config()
+                    .profiles
+                    .get(&name)
+                    .is_some_and(|profile| profile.container.is_none()) =>
+            {
+                Ok((Holder::Profile(name.clone()), name))
+            }
+            Some(name) => Err(failure!("there is no profile {name} that makes sandboxes")),
+        }
+    }
+
+    pub(super) async fn egress(&self, whose: Whose) -> Result<(), Failure> {
+        let (egress, (holder, profile)) = (&self.control.egress, self.holder(whose).await?);
+        let ids = match &holder {
+            Holder::Sandbox(id) => vec![id.clone()],
+            Holder::Profile(_) => {
+                let all = self
+                    .control
+                    .sandboxes
+                    .list(None)
+                    .await?
+                    .into_iter()
+                    .map(|it| it.sandbox);
+                all.filter(|sandbox| sandbox.name.profile == profile)
+                    .map(|sandbox| sandbox.id)
+                    .collect()
+            }
+        };
+        let mut total = crate::egress::Counts::default();
+        for counts in ids.iter().map(|id| egress.counts(id)) {
+            total.unlisted += counts.unlisted;
+            for (target, count) in counts.hosts {
+                let sum = total.hosts.entry(target).or_default();
+                (sum.reached, sum.refused) =
+                    (sum.reached + count.reached, sum.refused + count.refused);
+            }
+        }
+        let (grants, profile_grants) = (
+            egress.granted(&holder),
+            egress.granted(&Holder::Profile(profile)),
+        );
+        let hosts = total.hosts.iter().map(|((host, port), count)| json!({ "host": host, "port": port, "reached": count.reached, "refused": count.refused }));
+        let value = json!({ "hosts": hosts.collect::<Vec<_>>(), "grants": grants, "profile_grants": profile_grants, "unlisted": total.unlisted });
+        let words = || {
+            let rows = total.hosts.iter().map(|((host, port), count)| {
+                [
+                    host.clone(),
+                    port.to_string(),
+                    count.reached.to_string(),
+                    count.refused.to_string(),
+                ]
+            });
+            let mut text = table(
+                [["HOST", "PORT", "REACHED", "REFUSED"].map(String::from)]
+                    .into_iter()
+                    .chain(rows),
+            );
+            if total.unlisted > 0 {
+                text += &format!("and {} requests to other hosts\n", total.unlisted);
+            }
+            let own = if matches!(holder, Holder::Sandbox(_)) {
+                &grants[..]
+            } else {
+                &[]
+            };
+            for (whom, patterns) in [("sandbox", own), ("profile", &profile_grants)]
+                .into_iter()
+                .filter(|(_, patterns)| !patterns.is_empty())
+            {
+                text += &format!(
+                    "Granted to the {whom}: {}\n",
+                    patterns
+                        .iter()
+                        .map(Pattern::to_string)
+                        .collect::<Vec<_>>()
+                        .join(" ")
+                );
+            }
+            text
+        };
+        self.console.show(&value, words).await
+    }
+
+    pub(super) async fn grant(
+        &self,
+        Grant { mut words, profile }: Grant,
+        allow: bool,
+    ) -> Result<(), Failure> {
+        let (host, sandbox) = (words.pop().unwrap_or_default(), words.pop());
+        if sandbox.is_some() == profile.is_some() {
+            return Err(failure!("write either SANDBOX HOST or --profile NAME HOST"));
+        }
+        let (holder, name) = self.holder(Whose { sandbox, profile }).await?;
+        let pattern: Pattern = host.parse().map_err(Failure::new)?;
+        let profile = self.caller.config().profiles.get(&name);
+        if !allow {
+            self.control.egress.revoke(&holder, &pattern)?;
+        } else if self.caller.is_admin() || profile.is_some_and(|profile| profile.egress.approvals)
+        {
+            self.control.egress.allow(&holder, pattern.clone())?;
+        } else {
+            return Err(failure!(
+                "the profile {name} has `approvals` off, so only an admin may allow a host; ask one"
+            ));
+        }
+        let done = if allow { "Allowed" } else { "Revoked" };
+        tracing::info!(?holder, host = pattern.to_string(), allow, "grant changed");
+        self.console
+            .show(&json!({ "host": pattern, "granted": allow }), || {
+                format!("{done} {pattern}.\n")
+            })
+            .await
+    }
+
+    pub(super) async fn preview(
+        &self,
+        Preview {
+            sandbox,
+            port,
+            wait,
+            close,
+        }: Preview,
+    ) -> Result<(), Failure> {
+        let (egress, it, port) = (&self.control.egress, self.find(&sandbox).await?, port.get());
+        if close {
+            egress.close_preview(&it.sandbox.id, port)?;
+            return self
+                .console
+                .show(&json!({ "port": port, "closed": true }), String::new)
+                .await;
+        }
+        if !matches!(it.state, State::Running | State::Starting) {
+            return Err(failure!(
+                "the sandbox {} is not running; log in to start it",
+                self.shown(&it)
+            ));
+        }
+        let url = egress.open_preview(&it.sandbox, port, wait.0).await?;
+        let config = self.caller.config();
+        if let Some(listener) = egress
+            .preview_address()
+            .filter(|_| config.preview_url.is_none())
+            .map(|address| address.port())
+        {
+            let hint = format!(
+                "From another machine, first run: ssh -N -L {listener}:localhost:{listener} arq@{}\n",
+                config.host_alias
+            );
+            self.console.write(Stream::Stderr, &hint).await;
+        }
+        self.console
+            .show(&json!({ "port": port, "url": url }), || format!("{url}\n"))
+            .await
+    }
+}

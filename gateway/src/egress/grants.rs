@@ -1,0 +1,146 @@
+//! Grants and preview tokens, in `state_dir/grants`: one file for each sandbox's id or profile.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+use crate::hosts::Pattern;
+use crate::lock::Lock;
+use crate::names::{ProfileName, SandboxId};
+use crate::state::{self, StateDir};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Holder {
+    Sandbox(SandboxId),
+    Profile(ProfileName),
+}
+
+impl Holder {
+    fn file_name(&self) -> String {
+        match self {
+            Self::Sandbox(id) => format!("sandbox-{id}.json"),
+            Self::Profile(name) => format!("profile-{name}.json"),
+        }
+    }
+
+    fn of_file(name: &str) -> Option<Self> {
+        match name.strip_suffix(".json")?.split_once('-')? {
+            ("sandbox", id) => id.parse().ok().map(Self::Sandbox),
+            ("profile", name) => name.parse().ok().map(Self::Profile),
+            _ => None,
+        }
+    }
+}
+
+/// No `Debug`: a token is a secret.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    format: u32,
+    pub hosts: BTreeSet<Pattern>,
+    /// Tokens by port.
+    pub previews: BTreeMap<u16, String>,
+}
+
+pub struct Grants {
+    folder: PathBuf,
+    records: Lock<HashMap<Holder, Record>>,
+    /// Held through a write, so that readers of `records` never wait for the disk.
+    writing: Lock<()>,
+}
+
+impl Grants {
+    pub fn open(state: &StateDir) -> anyhow::Result<Self> {
+        let folder = state.path().join("grants");
+        state::make_private_folder(&folder)?;
+        let mut records = HashMap::new();
+        for file in fs::read_dir(&folder)? {
+            let file = file?;
+            let (Some(holder), path) = (
+                file.file_name().to_str().and_then(Holder::of_file),
+                file.path(),
+            ) else {
+                continue;
+            };
+            let record = fs::read(&path)
+                .map_err(anyhow::Error::from)
+                .and_then(|json| Ok(serde_json::from_slice::<Record>(&json)?));
+            let record = record.with_context(|| {
+                format!(
+                    "cannot read {}; restore it, or remove it and its grants",
+                    path.display()
+                )
+            })?;
+            ensure!(
+                record.format == FORMAT,
+                "{} has format {}; upgrade arq-gateway",
+                path.display(),
+                record.format
+            );
+            records.insert(holder, record);
+        }
+        Ok(Self {
+            folder,
+            records: Lock::new(records),
+            writing: Lock::default(),
+        })
+    }
+
+    pub fn read<T>(&self, holder: &Holder, look: impl FnOnce(&Record) -> T) -> T {
+        look(
+            self.records
+                .lock()
+                .get(holder)
+                .unwrap_or(&Record::default()),
+        )
+    }
+
+    /// The change takes effect only once it is on disk.
+    pub fn change<T>(
+        &self,
+        holder: &Holder,
+        edit: impl FnOnce(&mut Record) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let _writing = self.writing.lock();
+        let mut record = Record {
+            format: FORMAT,
+            ..self.read(holder, Record::clone)
+        };
+        let result = edit(&mut record)?;
+        let json = serde_json::to_vec(&record).map_err(Failure::new)?;
+        state::replace(&self.folder.join(holder.file_name()), &json).map_err(state::unwritable)?;
+        self.records.lock().insert(holder.clone(), record);
+        Ok(result)
+    }
+
+    pub fn forget(&self, holder: &Holder) {
+        let _writing = self.writing.lock();
+        if self.records.lock().remove(holder).is_some() {
+            let _ = fs::remove_file(self.folder.join(holder.file_name()));
+        }
+    }
+
+    pub fn preview(&self, token: &str) -> Option<(SandboxId, u16)> {
+        let is_it = |known: &String| {
+            aws_lc_rs::constant_time::verify_slices_are_equal(known.as_bytes(), token.as_bytes())
+                .is_ok()
+        };
+        self.records
+            .lock()
+            .iter()
+            .find_map(|(holder, record)| match holder {
+                Holder::Sandbox(id) => record
+                    .previews
+                    .iter()
+                    .find(|(_, known)| is_it(known))
+                    .map(|(port, _)| (id.clone(), *port)),
+                Holder::Profile(_) => None,
+            })
+    }
+}

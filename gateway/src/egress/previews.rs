@@ -1,0 +1,222 @@
+//! Serves a sandbox's web server at a host name that starts with a random token.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arq_wire::{Address, Duplex, PROXY_PORT, Request as Call};
+use hyper::header::{HOST, HeaderValue, LOCATION, ORIGIN, REFERER, REFERRER_POLICY};
+use hyper::{Method, StatusCode};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::http::{self, Denial, Request, Response};
+use super::scope::Scope;
+use super::site::Purpose;
+use super::{Egress, Holder};
+use crate::engine::Sandbox;
+use crate::failure::{Failure, failure};
+use crate::link::Link;
+use crate::names::SandboxId;
+
+const MAX_CONNECTIONS: usize = 1024;
+const MAX_PREVIEWS: usize = 16;
+const RETRY: Duration = Duration::from_millis(100);
+
+async fn reach(link: &Link, port: u16) -> Result<Duplex, Failure> {
+    Ok(Duplex::new(
+        link.ask(&Call::Connect(Address::Tcp {
+            host: "localhost".into(),
+            port,
+        }))
+        .await?,
+    ))
+}
+
+impl Egress {
+    /// Waits until `port` listens inside the sandbox, and returns the URL for it.
+    pub async fn open_preview(
+        &self,
+        sandbox: &Sandbox,
+        port: u16,
+        wait: Duration,
+    ) -> Result<String, Failure> {
+        let (name, site) = (&sandbox.name, self.site(&sandbox.id));
+        let listener = self.preview_address().ok_or_else(|| {
+            failure!("previews are off; ask the operator to set `preview_listen` to a free port")
+        })?;
+        if port == PROXY_PORT {
+            return Err(failure!(
+                "port {PROXY_PORT} is the sandbox's proxy, which adds your secrets; it cannot be previewed"
+            ));
+        }
+        let listens = async {
+            loop {
+                let link = site.running.lock().as_ref().map(|(_, link)| link.clone());
+                if let Some(link) = link
+                    && let Ok(mut probe) = reach(&link, port).await
+                {
+                    return tokio::io::AsyncWriteExt::shutdown(&mut probe).await;
+                }
+                sleep(RETRY).await;
+            }
+        };
+        let _ = timeout(wait, listens).await.map_err(|_| failure!("nothing listens on port {port} in {name}; start the server, or allow more time with --wait"))?;
+        let token = self
+            .grants
+            .change(&Holder::Sandbox(sandbox.id.clone()), |record| {
+                if record.previews.len() >= MAX_PREVIEWS && !record.previews.contains_key(&port) {
+                    return Err(failure!(
+                        "{name} has {MAX_PREVIEWS} previews; end one with --close"
+                    ));
+                }
+                Ok(record
+                    .previews
+                    .entry(port)
+                    .or_insert_with(|| format!("{:032x}", rand::random::<u128>()))
+                    .clone())
+            })?;
+        Ok(match &self.config.get().preview_url {
+            Some(url) => url.0.replace("{token}", &token),
+            None => format!("http://{token}.localhost:{}/", listener.port()),
+        })
+    }
+
+    pub fn close_preview(&self, sandbox: &SandboxId, port: u16) -> Result<(), Failure> {
+        self.grants
+            .change(&Holder::Sandbox(sandbox.clone()), |record| {
+                record
+                    .previews
+                    .remove(&port)
+                    .ok_or_else(|| failure!("port {port} has no preview"))
+            })?;
+        self.site(sandbox)
+            .cut(|purpose| *purpose == Purpose::Preview(port));
+        Ok(())
+    }
+
+    /// Connects to the preview listener, if `address` names it.
+    pub async fn connect_to_previews(&self, address: &Address) -> Result<TcpStream, Failure> {
+        let names = |listener: &SocketAddr| match address {
+            Address::Tcp { host, port } => {
+                *port == listener.port()
+                    && ["localhost", "127.0.0.1", "::1", &listener.ip().to_string()]
+                        .contains(&&**host)
+            }
+            Address::Unix { .. } => false,
+        };
+        let listener = self.preview_address().filter(names).ok_or_else(|| {
+            failure!(
+                "the login arq reaches only the preview listener; `preview` prints the command"
+            )
+        })?;
+        let socket = TcpStream::connect(listener).await.map_err(Failure::new)?;
+        socket
+            .set_nodelay(true)
+            .map(|()| socket)
+            .map_err(Failure::new)
+    }
+
+    pub async fn serve_previews(self: Arc<Self>, listener: TcpListener) {
+        if let Ok(address) = listener.local_addr() {
+            tracing::info!(%address, "serving previews");
+            let _ = self.previews_at.set(address);
+        }
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((socket, _)) = listener.accept().await else {
+                sleep(RETRY).await;
+                continue;
+            };
+            let this = self.clone();
+            tokio::spawn(async move {
+                let (_place, _, scope) = (place, socket.set_nodelay(true), Scope::new());
+                let serving = http::serve(
+                    scope.watch(socket),
+                    this.limits.egress_header_timeout.0,
+                    |request| this.preview(&scope, request),
+                );
+                scope.run(this.limits.egress_idle_timeout.0, serving).await;
+            });
+        }
+    }
+
+    async fn preview(&self, scope: &Scope, mut request: Request) -> Result<Response, Denial> {
+        let host = request
+            .headers()
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let found = self
+            .grants
+            .preview(host.split('.').next().unwrap_or_default())
+            .filter(|_| request.method() != Method::CONNECT);
+        let (sandbox, port) =
+            found.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, "there is no such preview"))?;
+        let site = self.site(&sandbox);
+        let running = site.running.lock().clone();
+        let (tenant, link) = running.ok_or_else(|| {
+            Denial::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the sandbox is not running; log in to start it",
+            )
+        })?;
+        let place = timeout(
+            self.limits.egress_header_timeout.0,
+            site.inward.clone().acquire_owned(),
+        )
+        .await;
+        let place = place.map_err(|_| {
+            Denial::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the sandbox has too many open requests",
+            )
+        })?;
+        let passage = site.open(&tenant, Purpose::Preview(port), &scope.cut);
+        let server = reach(&link, port)
+            .await
+            .map_err(|why| Denial::unreachable(format!("port {port} in the sandbox"), why))?;
+
+        // Development servers refuse other hosts and origins than their own.
+        let (own, path) = (
+            format!("localhost:{port}"),
+            request
+                .uri()
+                .path_and_query()
+                .map_or("/".into(), ToString::to_string),
+        );
+        http::readdress(&mut request, &own, &path)?;
+        request.headers_mut().remove(REFERER);
+        if let (Some(origin), Ok(own)) = (
+            request.headers_mut().get_mut(ORIGIN),
+            HeaderValue::try_from(format!("http://{own}")),
+        ) && origin.to_str().is_ok_and(|origin| {
+            origin
+                .split_once("://")
+                .is_some_and(|(_, from)| from == host)
+        }) {
+            *origin = own;
+        }
+        let mut response = http::pass_on(scope, request, server, (place, passage)).await?;
+        let headers = response.headers_mut();
+        headers.insert(REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+        let path_of = |location: &HeaderValue| {
+            format!(
+                "/{}",
+                location
+                    .to_str()
+                    .ok()?
+                    .strip_prefix(&format!("http://{own}/"))?
+                    .trim_start_matches('/')
+            )
+            .try_into()
+            .ok()
+        };
+        if let Some(path) = headers.get(LOCATION).and_then(path_of) {
+            headers.insert(LOCATION, path);
+        }
+        Ok(response)
+    }
+}

@@ -1,0 +1,131 @@
+//! A sandbox's proxy port. It stays open while the gateway is away, so that callers wait and do not fail.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, Shutdown};
+use std::rc::Rc;
+use std::time::Duration;
+
+use arq_wire::PROXY_PORT;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
+
+const HOLD: Duration = Duration::from_secs(30);
+const MAX_HELD: usize = 256;
+const AWAY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 33\r\n\r\narq: the gateway is not running.\n";
+
+pub struct Proxy {
+    listener: TcpListener,
+    /// With the time at which each is turned away.
+    held: RefCell<VecDeque<(TcpStream, Instant)>>,
+    gateways: Cell<usize>,
+    changed: Notify,
+}
+
+/// A gateway's turn at the port.
+pub struct Attended(Rc<Proxy>);
+
+impl Proxy {
+    pub async fn open() -> io::Result<Rc<Self>> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT)).await?;
+        let proxy = Rc::new(Self {
+            listener,
+            held: RefCell::default(),
+            gateways: Cell::new(0),
+            changed: Notify::new(),
+        });
+        tokio::task::spawn_local(proxy.clone().hold_callers());
+        Ok(proxy)
+    }
+
+    pub fn attend(self: &Rc<Self>) -> Attended {
+        self.gateways.set(self.gateways.get() + 1);
+        self.changed.notify_one();
+        Attended(self.clone())
+    }
+
+    async fn hold_callers(self: Rc<Self>) {
+        loop {
+            let alone = self.gateways.get() == 0;
+            let (count, due) = (
+                self.held.borrow().len(),
+                self.held.borrow().front().map(|(_, due)| *due),
+            );
+            tokio::select! {
+                biased;
+                () = self.changed.notified() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if alone && due.is_some() => self.turn_away(),
+                accepted = self.listener.accept(), if alone && count < MAX_HELD => match accepted {
+                    Ok((caller, _)) => self.held.borrow_mut().push_back((caller, Instant::now() + HOLD)),
+                    Err(_) => sleep(Duration::from_millis(50)).await,
+                },
+            }
+        }
+    }
+
+    fn turn_away(&self) {
+        if let Some(mut caller) = self
+            .held
+            .borrow_mut()
+            .pop_front()
+            .and_then(|(caller, _)| caller.into_std().ok())
+        {
+            // Closing with the request unread would reset the connection.
+            let _ = (caller.read(&mut [0; 16 << 10]), caller.write(AWAY));
+        }
+    }
+}
+
+impl Attended {
+    pub async fn accept(&self) -> io::Result<TcpStream> {
+        let held = self.0.held.borrow_mut().pop_front();
+        match held {
+            Some((caller, _)) => Ok(caller),
+            None => Ok(self.0.listener.accept().await?.0),
+        }
+    }
+}
+
+impl Drop for Attended {
+    fn drop(&mut self) {
+        self.0.gateways.set(self.0.gateways.get() - 1);
+        self.0.changed.notify_one();
+    }
+}
+
+/// `arq-guest tunnel HOST PORT`: joins stdin and stdout to a host through the proxy, for ssh's `ProxyCommand`.
+pub fn tunnel(host: &str, port: &str) -> io::Result<()> {
+    let mut upward = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, PROXY_PORT))?;
+    upward.set_nodelay(true)?;
+    upward.write_all(
+        format!(
+            "CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\nConnection: close\r\n\r\n"
+        )
+        .as_bytes(),
+    )?;
+    let mut downward = BufReader::new(upward.try_clone()?);
+    let head: Vec<String> = (&mut downward)
+        .lines()
+        .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
+        .collect::<io::Result<_>>()?;
+    if head.first().and_then(|status| status.split(' ').nth(1)) != Some("200") {
+        let mut why = String::new();
+        downward.read_line(&mut why)?;
+        return Err(io::Error::other(why.trim().trim_start_matches("arq: ")));
+    }
+    std::thread::Builder::new().spawn(move || {
+        (
+            io::copy(&mut io::stdin(), &mut upward),
+            upward.shutdown(Shutdown::Write),
+        )
+    })?;
+    let mut stdout = io::stdout().lock();
+    while let data @ [_, ..] = downward.fill_buf()? {
+        let count = data.len();
+        stdout.write_all(data).and_then(|()| stdout.flush())?;
+        downward.consume(count);
+    }
+    Ok(())
+}
