@@ -14,9 +14,9 @@ usage() {
     cat <<'USAGE'
 Usage: scripts/enable-agents.sh [--build-arg NAME=VALUE]...
 
-Builds the image arq/agents, adds the profiles claude, codex and tmp to the stack's config, starts
-the stack and runs scripts/setup-ssh.sh. Options go to `docker build`; docs/agents.md lists the
-build arguments.
+Builds the image arq/agents, adds the profiles claude, claude-sub, codex and tmp to the stack's
+config, starts the stack and runs scripts/setup-ssh.sh. Options go to `docker build`; docs/agents.md
+lists the build arguments.
 
 The profiles go into config/local.toml, a copy of gateway.toml that git ignores and that the stack
 reads from then on. A profile or skeleton that is already there is kept as it is.
@@ -40,13 +40,14 @@ use_local_config() {
 }
 
 add_profile() {
-    local name=$1
+    local name=$1 skeleton
     use_local_config
     # An earlier local.toml may have it.
     if has_profile "$name"; then return; fi
-    if [[ ! -e $config_dir/skeletons/$name ]]; then
+    skeleton=$(sed -n 's/^skeleton = "\(.*\)"$/\1/p' "config/profiles/$name.toml")
+    if [[ ! -e $config_dir/$skeleton ]]; then
         mkdir -p "$config_dir/skeletons"
-        cp -R "config/skeletons/$name" "$config_dir/skeletons/"
+        cp -R "config/$skeleton" "$config_dir/skeletons/"
     fi
     printf '\n%s\n' "$(sed "s|\"arq/agents\"|\"$image\"|" "config/profiles/$name.toml")" >>"$config_file"
     say "added the profile $name"
@@ -83,3 +84,4 @@ compose kill -s HUP gateway
 scripts/setup-ssh.sh </dev/null >&2
 docker exec "$(container_of gateway)" arq-gateway check >&2 || die "the gateway's check failed; the cause is above"
 say "done; try: ssh tmp@arq-runner"
+say "for Claude Code: ssh -T arq@arq-runner secret set anthropic <key.txt, then ssh claude@arq-runner"

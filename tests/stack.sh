@@ -73,6 +73,18 @@ expect "enabling the agents changes no shipped file" "$shipped" "$(sha256sum con
 expect "the claude profile has Claude Code" "(Claude Code)" "$(runner -n claude.a@arq-runner claude --version)"
 expect "the codex profile has Codex" "codex-cli" "$(runner -n codex.a@arq-runner codex --version)"
 expect "the tmp profile has its skeleton" "tmp@example.com" "$(runner -n tmp@arq-runner git config user.email)"
+expect "the claude-sub profile has its skeleton" "claude@example.com" "$(runner -n claude-sub@arq-runner git config user.email)"
+expect "an agent without its key is told how to set it" "secret set" "$(runner -n -tt claude.a@arq-runner 2>&1)"
+echo not-a-real-key | runner -T arq@arq-runner secret set anthropic
+expect "a user's secret is kept" "anthropic" "$(runner -n arq@arq-runner secret ls)"
+
+runner -n claude.a@arq-runner 'echo previewed >index.html; setsid python3 -m http.server 8000 </dev/null >/dev/null 2>&1 &'
+url=$(runner -n arq@arq-runner preview claude.a 8000 --wait 30s)
+authority=${url#http://}
+# -W opens the same channel as -L, and needs no free port.
+page=$({ printf 'GET / HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n' "${authority%/}" && sleep 2; } |
+    runner -W 127.0.0.1:2280 arq@arq-runner)
+expect "a preview is served through ssh" "previewed" "$page"
 
 # The gateway's container sees none of these paths.
 host="$scratch/on the, host"

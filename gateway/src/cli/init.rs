@@ -17,7 +17,7 @@ pub struct Options {
     dir: PathBuf,
     #[command(flatten)]
     target: Target,
-    /// Also write the profiles claude, codex and tmp, and their skeletons
+    /// Also write the profiles claude, claude-sub, codex and tmp, and their skeletons
     #[arg(long)]
     agents: bool,
     /// The admin's public key
@@ -111,6 +111,7 @@ fn config_text(options: &Options) -> String {
     let mut text = format!(
         r#"# Relative paths start at this file's folder. SIGHUP reloads users and profiles.
 listen = "{}"
+preview_listen = "127.0.0.1:2280"
 state_dir = "state"
 
 [users.admin]

@@ -2,11 +2,11 @@
 
 use arq_tests::{Cmd, Scratch, assert_holds, docker};
 
-use super::{IMAGE, gateway};
+use super::{Agents, IMAGE};
 
 #[test]
 fn the_tools_work_for_the_user_dev() {
-    let gateway = gateway();
+    let Agents { gateway, .. } = &Agents::start();
     let script = r#"set -e
         echo "$(id -un) $(id -u):$(id -g) $HOME"
         echo 'int main() { return 0; }' >a.c && make -s a && ./a
@@ -20,7 +20,7 @@ fn the_tools_work_for_the_user_dev() {
 
 #[test]
 fn what_the_user_installs_is_on_the_path_of_commands_and_login_shells() {
-    let gateway = gateway();
+    let Agents { gateway, .. } = &Agents::start();
     let install = r#"set -e
         echo '{"name": "greet", "version": "1.0.0", "bin": "greet.js"}' >package.json
         printf '#!/usr/bin/env node\nconsole.log("hello")\n' >greet.js
@@ -33,7 +33,8 @@ fn what_the_user_installs_is_on_the_path_of_commands_and_login_shells() {
 
 #[test]
 fn each_profile_takes_a_push_into_its_workspace_and_can_commit() {
-    let (gateway, laptop) = (gateway(), Scratch::default());
+    let Agents { gateway, .. } = &Agents::start();
+    let laptop = Scratch::default();
     let git = |args: &str| {
         Cmd::new("git")
             .args(["-c", "user.name=A", "-c", "user.email=a@example.com"])
@@ -62,7 +63,7 @@ fn each_profile_takes_a_push_into_its_workspace_and_can_commit() {
 
 #[test]
 fn tmp_keeps_nothing_for_the_next_connection() {
-    let gateway = gateway();
+    let Agents { gateway, .. } = &Agents::start();
     let ssh = gateway.client.login("tmp");
     ssh.run("touch left ~/left").ok();
     ssh.run("test ! -e left && test ! -e ~/left").ok();

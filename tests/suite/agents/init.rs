@@ -4,7 +4,7 @@ use std::fs;
 
 use arq_tests::{Cmd, Scratch, arq_gateway, assert_holds};
 
-const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
+use super::SHIPPED;
 
 fn init(dir: &Scratch, options: &[&str]) -> Cmd {
     arq_gateway(["init", &dir.path("")]).args(options)
@@ -34,6 +34,14 @@ fn init_writes_no_agents_unless_asked() {
         "{config}"
     );
     assert!(!fs::exists(dir.path("skeletons")).unwrap());
+}
+
+#[test]
+fn init_turns_previews_on_for_loopback() {
+    let dir = Scratch::default();
+    init(&dir, &["--image", "a"]).run().ok();
+    let line = "\npreview_listen = \"127.0.0.1:2280\"\n";
+    assert_holds(&dir.read("gateway.toml"), line);
 }
 
 #[test]

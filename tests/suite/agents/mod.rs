@@ -2,13 +2,20 @@
 
 mod image;
 mod init;
+mod mocks;
 mod prompts;
+mod tasks;
 mod tmux;
+mod tools;
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use arq_tests::{Cmd, Gateway, Setup, arq_gateway};
+use arq_tests::{Cmd, Gateway, Setup, arq_gateway, assert_holds};
+
+use mocks::{KEY, Mock};
+
+const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
 
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/suite/agents/build.sh");
@@ -16,8 +23,33 @@ static IMAGE: LazyLock<String> = LazyLock::new(|| {
     build.run().ok()
 });
 
-/// Serves what `init --agents` writes, with only the image's name and the instance changed.
-fn gateway() -> Gateway {
+/// A gateway with the shipped profiles, and the model that their credentials lead to.
+struct Agents {
+    gateway: Gateway,
+    model: Mock,
+}
+
+impl Agents {
+    fn start() -> Self {
+        let model = Mock::model_api();
+        let gateway = Gateway::serve(shipped_setup(&model));
+        Self { gateway, model }
+    }
+
+    /// Sets the user's secrets to the key that the model demands.
+    fn with_keys(self) -> Self {
+        let control = self.gateway.client.login("arq");
+        for name in ["anthropic", "openai"] {
+            let set = control.exec(&format!("secret set {name}"));
+            set.feed(format!("{KEY}\n")).ok();
+        }
+        self
+    }
+}
+
+/// What `init --agents` writes, with only the image, the instance, the ports and the upstreams
+/// changed.
+fn shipped_setup(model: &Mock) -> Setup {
     let setup = Setup::sandboxed(&IMAGE);
     setup.save();
     let usual = setup.dir.read("gateway.toml");
@@ -29,10 +61,19 @@ fn gateway() -> Gateway {
         .args(["--listen", "127.0.0.1:0", "--key", &setup.key.public_path()])
         .run()
         .ok();
-    let config = setup.dir.read("gateway.toml");
-    let config = config.replace("\"arq/agents\"", &format!("\"{}\"", *IMAGE));
+    let mut config = setup.dir.read("gateway.toml");
+    let upstream = format!("http://127.0.0.1:{}", model.port);
+    for (shipped, ours) in [
+        ("arq/agents", IMAGE.as_str()),
+        ("127.0.0.1:2280", "127.0.0.1:0"),
+        ("https://api.anthropic.com", &upstream),
+        ("https://api.openai.com", &upstream),
+    ] {
+        assert_holds(&config, shipped);
+        config = config.replace(shipped, ours);
+    }
     setup
         .dir
         .write("gateway.toml", format!("{instance}\n{config}"));
-    Gateway::serve(setup)
+    setup
 }

@@ -1,19 +1,15 @@
-//! The real agents, through `ssh` in tmux. They have no network, and are given nothing to do.
+//! The real agents, through `ssh` in tmux, as far as their prompts.
 
 use arq_tests::{Gateway, assert_holds};
 
-use super::gateway;
+use super::mocks::Mock;
 use super::tmux::Tmux;
-
-fn open(gateway: &Gateway, login: &str, key: &str) -> Tmux {
-    let ssh = gateway.client.login(login).command_line();
-    Tmux::run(&format!("{key}=placeholder {ssh} -o SendEnv={key} server"))
-}
+use super::{Agents, shipped_setup};
 
 #[test]
 fn claude_opens_at_its_prompt_with_no_question() {
-    let gateway = gateway();
-    let terminal = open(&gateway, "claude.first", "ANTHROPIC_AUTH_TOKEN");
+    let Agents { gateway, .. } = &Agents::start().with_keys();
+    let terminal = Tmux::login(gateway, "claude.first");
     terminal.expect("bypass permissions on");
     terminal.expect("/workspace");
     terminal.press("some words");
@@ -22,8 +18,8 @@ fn claude_opens_at_its_prompt_with_no_question() {
 
 #[test]
 fn codex_opens_at_its_prompt_with_no_question() {
-    let gateway = gateway();
-    let terminal = open(&gateway, "codex.first", "OPENAI_API_KEY");
+    let Agents { gateway, .. } = &Agents::start().with_keys();
+    let terminal = Tmux::login(gateway, "codex.first");
     terminal.expect("YOLO mode");
     terminal.expect("/workspace");
     terminal.press("some words");
@@ -38,13 +34,33 @@ fn codex_opens_at_its_prompt_with_no_question() {
 }
 
 #[test]
-fn an_agent_without_its_key_is_refused_with_the_variables_name() {
-    let gateway = gateway();
-    for (login, key) in [
-        ("claude", "ANTHROPIC_AUTH_TOKEN"),
-        ("codex", "OPENAI_API_KEY"),
-    ] {
+fn an_agent_without_its_key_is_refused_before_anything_is_created() {
+    let Agents { gateway, .. } = &Agents::start();
+    for (login, name) in [("claude", "anthropic"), ("codex", "openai")] {
         let output = gateway.client.login(login).tty().shell().run().exits(125);
-        assert_holds(&output.stderr, key);
+        assert_holds(&output.stderr, &format!("secret set {name}"));
     }
+    assert!(gateway.instance().is_empty());
+}
+
+#[test]
+fn claude_sub_asks_for_a_login_and_shares_its_home() {
+    let model = Mock::model_api();
+    let setup = shipped_setup(&model);
+    // With the real hosts allowed, Claude Code could reach them.
+    let hosts = r#"allow = ["api.anthropic.com", "claude.ai", "platform.claude.com"]"#;
+    let config = setup.dir.read("gateway.toml");
+    assert_holds(&config, hosts);
+    setup.dir.write("gateway.toml", config.replace(hosts, ""));
+    let gateway = Gateway::serve(setup);
+
+    let terminal = Tmux::login(&gateway, "claude-sub.first");
+    terminal.expect("bypass permissions on");
+    terminal.expect("/login");
+
+    let [first, second] =
+        ["claude-sub.first", "claude-sub.second"].map(|name| gateway.client.login(name));
+    first.run("env | grep ^ANTHROPIC_").exits(1);
+    first.run("echo once >~/.claude/login").ok();
+    assert_eq!(second.run("cat ~/.claude/login").ok(), "once");
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use arq_tests::{Cmd, Process, Scratch, eventually};
+use arq_tests::{Cmd, Gateway, Process, Scratch, eventually};
 
 pub struct Tmux {
     _server: Process,
@@ -31,6 +31,12 @@ impl Tmux {
         }
     }
 
+    /// Opens a session with a terminal.
+    pub fn login(gateway: &Gateway, login: &str) -> Self {
+        let ssh = gateway.client.login(login).command_line();
+        Self::run(&format!("{ssh} server"))
+    }
+
     pub fn screen(&self) -> String {
         tmux(&self.dir).args(["capture-pane", "-p"]).run().ok()
     }
@@ -46,6 +52,12 @@ impl Tmux {
     /// Types text, or a key by tmux's name for it.
     pub fn press(&self, keys: &str) {
         tmux(&self.dir).args(["send-keys", keys]).run().ok();
+    }
+
+    /// Pastes text, in brackets if the program has asked for them.
+    pub fn paste(&self, text: &str) {
+        tmux(&self.dir).args(["set-buffer", text]).run().ok();
+        tmux(&self.dir).args(["paste-buffer", "-p"]).run().ok();
     }
 }
 

@@ -11,6 +11,7 @@ macro_rules! shipped {
 
 pub const PROFILES: &[File] = shipped![
     "profiles/claude.toml",
+    "profiles/claude-sub.toml",
     "profiles/codex.toml",
     "profiles/tmp.toml",
 ];

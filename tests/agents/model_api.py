@@ -1,0 +1,157 @@
+"""A stand-in for Anthropic's Messages API and OpenAI's Responses API, on loopback.
+
+Usage: model_api.py KEY_FILE [PORT]
+
+It prints `listening on PORT`, and logs `STATUS METHOD PATH` to stderr. A request must hold
+the key in KEY_FILE, in its provider's header, and no other credential.
+
+The model answers the newest turn, so a conversation can go on for any number of them:
+
+    a prompt that holds <run>COMMAND</run>    calls the agent's shell tool with COMMAND
+    a tool's result                           says "The task is finished."
+    any other prompt                          says "There is nothing to run."
+"""
+
+import json
+import re
+import sys
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+FINISHED = "The task is finished."
+IDLE = "There is nothing to run."
+
+
+def new_id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def blocks(message):
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def command_in(turn):
+    text = "\n".join(block.get("text", "") for block in turn)
+    commands = re.findall(r"<run>(.*?)</run>", text, re.DOTALL)
+    return commands[-1] if commands else None
+
+
+def messages_events(request):
+    turn = []
+    for message in request["messages"]:
+        turn = [] if message["role"] == "assistant" else turn + blocks(message)
+    command = command_in(turn)
+    # Requests on the side, such as for a title, quote the prompt and offer no tools.
+    has_shell = any(tool.get("name") == "Bash" for tool in request.get("tools", []))
+
+    if command and has_shell:
+        block = {"type": "tool_use", "id": new_id("toolu"), "name": "Bash", "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+        stop = "tool_use"
+    else:
+        finished = any(block["type"] == "tool_result" for block in turn)
+        block = {"type": "text", "text": ""}
+        delta = {"type": "text_delta", "text": FINISHED if finished else IDLE}
+        stop = "end_turn"
+
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
+    return [
+        ("message_start", {"message": {**message, "model": request["model"], "usage": usage}}),
+        ("content_block_start", {"index": 0, "content_block": block}),
+        ("content_block_delta", {"index": 0, "delta": delta}),
+        ("content_block_stop", {"index": 0}),
+        ("message_delta", {"delta": {"stop_reason": stop}, "usage": usage}),
+        ("message_stop", {}),
+    ]
+
+
+def responses_events(request):
+    turn, finished = [], False
+    for item in request["input"]:
+        if item.get("role") == "user":
+            turn, finished = turn + blocks(item), False
+        elif item.get("role") == "assistant":
+            turn = []
+        elif item.get("type") == "function_call_output":
+            turn, finished = [], True
+
+    if command := command_in(turn):
+        item = {
+            "type": "function_call",
+            "id": new_id("fc"),
+            "call_id": new_id("call"),
+            "name": "exec_command",
+            "arguments": json.dumps({"cmd": command}),
+        }
+    else:
+        content = [{"type": "output_text", "text": FINISHED if finished else IDLE}]
+        item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": content}
+
+    response = {"id": new_id("resp")}
+    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+    return [
+        ("response.created", {"response": response}),
+        ("response.output_item.done", {"output_index": 0, "item": item}),
+        ("response.completed", {"response": {**response, "usage": usage}}),
+    ]
+
+
+# The header that holds the key, its format, and the model.
+ENDPOINTS = {
+    "/v1/messages": ("x-api-key", "{}", messages_events),
+    "/v1/responses": ("authorization", "Bearer {}", responses_events),
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        endpoint = ENDPOINTS.get(self.path.partition("?")[0])
+        if not endpoint:
+            return self.refuse(404, "not_found_error", "no such endpoint")
+        header, form, model = endpoint
+        credentials = [
+            (name.lower(), value)
+            for name, value in self.headers.items()
+            if name.lower() in ("x-api-key", "authorization")
+        ]
+        if credentials != [(header, form.format(self.server.key))]:
+            return self.refuse(401, "authentication_error", "not the real key")
+        self.stream(model(json.loads(body)))
+
+    def stream(self, events):
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        for name, fields in events:
+            event = f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def refuse(self, status, kind, message):
+        body = json.dumps({"type": "error", "error": {"type": kind, "message": message}}).encode()
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_request(self, code="-", size="-"):
+        print(f"{int(code)} {self.command} {self.path}", file=sys.stderr)
+
+
+def main(key_file, port="0"):
+    server = ThreadingHTTPServer(("127.0.0.1", int(port)), Handler)
+    server.key = Path(key_file).read_text().strip()
+    print(f"listening on {server.server_port}", flush=True)
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,48 @@
+//! The servers in `tests/agents`, each on a port of loopback.
+
+use std::io::{BufRead, BufReader};
+use std::time::Duration;
+
+use arq_tests::{Process, Scratch, python};
+
+/// What the model API demands, and no sandbox may learn.
+pub const KEY: &str = "sk-real-5f0c1e7a9b3d4c68";
+
+/// Ended with the value.
+pub struct Mock {
+    pub port: u16,
+    /// Logs each request to stderr.
+    pub process: Process,
+    pub dir: Scratch,
+}
+
+impl Mock {
+    /// A model that runs whatever a prompt has between `<run>` and `</run>`.
+    pub fn model_api() -> Self {
+        let dir = Scratch::default();
+        let key_file = dir.write("key", KEY);
+        Self::start("model_api.py", &[&key_file], dir)
+    }
+
+    /// Serves pip, apt and git, to requests with exactly this `Authorization`.
+    pub fn repositories(scheme: &str, authorization: Option<&str>) -> Self {
+        let dir = Scratch::default();
+        let folder = dir.path("");
+        let mut args = vec![folder.as_str(), scheme];
+        args.extend(authorization);
+        Self::start("repositories.py", &args, dir)
+    }
+
+    fn start(script: &str, args: &[&str], dir: Scratch) -> Self {
+        let script = format!("{}/agents/{script}", env!("CARGO_MANIFEST_DIR"));
+        let server = python().arg(script).args(args).env("HOME", dir.root());
+        let (mut process, stdout) = server.deadline(Duration::from_secs(600)).spawn_unread();
+        let mut line = String::new();
+        BufReader::new(stdout).read_line(&mut line).unwrap();
+        let Some(port) = line.trim().strip_prefix("listening on ") else {
+            panic!("the mock did not start: {:?}", process.wait())
+        };
+        let port = port.parse().unwrap();
+        Self { port, process, dir }
+    }
+}
