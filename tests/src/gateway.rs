@@ -47,12 +47,18 @@ impl Gateway {
     /// gateway's folder but no other path of the host. The gateway ends with that container.
     #[track_caller]
     pub fn serve_in_container(setup: Setup) -> (Self, Container) {
+        Self::serve_in_container_with(setup, &[])
+    }
+
+    /// As [`Self::serve_in_container`], with further options of `docker run`.
+    #[track_caller]
+    pub fn serve_in_container_with(setup: Setup, options: &[&str]) -> (Self, Container) {
         setup.save();
         let socket = engine_host()
             .strip_prefix("unix://")
             .expect("the engine must be local");
         let (dir, binary) = (setup.dir.root().display(), binary().canonicalize().unwrap());
-        let container = Container::start_with(&[
+        let fixed = [
             "--network=host",
             "--read-only",
             "--tmpfs=/tmp",
@@ -62,7 +68,8 @@ impl Gateway {
             &format!("--volume={socket}:{socket}"),
             &format!("--volume={dir}:{dir}"),
             &format!("--volume={}:/arq-gateway:ro", binary.display()),
-        ]);
+        ];
+        let container = Container::start_with(&[&fixed, options].concat());
         let program = docker(["exec", "--env=ARQ_LOG", &container.name, "/arq-gateway"]);
         (Self::serve_by(program, setup), container)
     }

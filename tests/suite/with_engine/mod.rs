@@ -3,6 +3,7 @@
 mod commands;
 mod connections;
 mod direct;
+mod egress;
 mod failures;
 mod guest;
 mod hostile;

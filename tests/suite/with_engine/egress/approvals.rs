@@ -1,0 +1,104 @@
+//! The commands `egress`, `allow` and `revoke`.
+
+use arq_tests::{Key, assert_holds};
+use serde_json::json;
+
+use super::{EGRESS, Outside, assert_echoes, assert_statuses, connect, get, reaches, tunnel};
+
+#[test]
+fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
+    let gateway = Outside::shared().setup(&["allowed.test:80"]).start();
+    let ssh = &gateway.client;
+    let mut cases = vec![(connect("denied.test:443"), 403); 3];
+    cases.push((connect("Allowed.Test:80"), 200));
+    cases.push((get("allowed.test", "/"), 200));
+    assert_statuses(ssh, &cases);
+    let report = ssh.control("egress dev --json").json();
+    let hosts = report["hosts"].as_array().unwrap();
+    let expected = [
+        json!({"host": "allowed.test", "port": 80, "reached": 2, "refused": 0}),
+        json!({"host": "denied.test", "port": 443, "reached": 0, "refused": 3}),
+    ];
+    assert!(
+        hosts.len() == 2 && expected.iter().all(|row| hosts.contains(row)),
+        "{report}"
+    );
+    let table = ssh.control("egress dev").ok();
+    assert_holds(&table, "allowed.test");
+    assert_holds(&table, "denied.test");
+
+    let flood = (1000..1300).map(|port| (connect(&format!("denied.test:{port}")), 403));
+    assert_statuses(ssh, &flood.collect::<Vec<_>>());
+    let report = ssh.control("egress dev --json").json();
+    assert_eq!(report["hosts"].as_array().unwrap().len(), 256);
+    assert_eq!(report["unlisted"], 46);
+    let logged = gateway.log().matches("denied.test").count();
+    assert!(
+        (1..150).contains(&logged),
+        "303 refusals made {logged} lines"
+    );
+}
+
+#[test]
+fn grant_is_for_one_sandbox_until_it_is_revoked_or_the_sandbox_is_removed() {
+    let setup = Outside::shared().setup(&[]);
+    let gateway = setup.set(EGRESS, "approvals = true").start();
+    let ssh = &gateway.client;
+    assert!(!reaches(ssh, "one.test"));
+    ssh.control("allow dev One.Test:80").ok();
+    ssh.control("allow dev two.test:80").ok();
+    for bad in ["http://one.test/", "127.0.0.1:80", "one.test:0", "'a b'"] {
+        ssh.control(&format!("allow dev {bad}")).arq_failure();
+    }
+    assert!(reaches(ssh, "one.test"));
+    assert!(!reaches(&ssh.login("dev.other"), "one.test"));
+    let grants = ssh.control("egress dev --json").json()["grants"].take();
+    assert_eq!(grants, json!(["one.test:80", "two.test:80"]));
+
+    let gateway = gateway.restart();
+    let ssh = &gateway.client;
+    let (mut one, mut two) = (tunnel(ssh, "one.test"), tunnel(ssh, "two.test"));
+    ssh.control("revoke dev one.test:80").ok();
+    one.wait();
+    assert!(!reaches(ssh, "one.test"));
+    assert_echoes(&mut two);
+
+    ssh.control("rm dev --force").ok();
+    assert!(!reaches(ssh, "two.test"));
+}
+
+#[test]
+fn admins_grant_to_any_sandbox_or_a_whole_profile_and_owners_only_with_approvals() {
+    let (outside, key) = (Outside::shared(), Key::ed25519());
+    let gateway = outside
+        .profile(outside.setup(&[]), "open", &[])
+        .set("profiles.open.egress", "approvals = true")
+        .user("root", &key.public())
+        .set("users.root", "admin = true")
+        .start();
+    let (ssh, admin) = (&gateway.client, gateway.client.key(&key));
+    assert!(!reaches(ssh, "one.test"));
+    ssh.control("allow dev one.test:80").arq_failure();
+    ssh.control("allow --profile open one.test:80")
+        .arq_failure();
+    assert!(!reaches(ssh, "one.test"));
+    admin.control("allow alice/dev one.test:80").ok();
+    admin.control("allow --profile dev two.test:80").ok();
+    assert!(reaches(ssh, "one.test") && reaches(ssh, "two.test"));
+
+    assert!(!reaches(&admin.login("open"), "two.test"));
+    for command in [
+        "egress root/open",
+        "allow root/open one.test:80",
+        "revoke --profile dev two.test:80",
+    ] {
+        ssh.control(command).arq_failure();
+    }
+
+    let gateway = gateway.restart();
+    let admin = gateway.client.key(&key);
+    let mut open = tunnel(&admin, "two.test");
+    admin.control("revoke --profile dev two.test:80").ok();
+    open.wait();
+    assert!(!reaches(&gateway.client, "two.test"));
+}
