@@ -145,7 +145,7 @@ fn allow_file_applies_at_once_and_reads_as_people_type_it() {
         (connect("denied.test:80"), 403),
     ];
     assert_statuses(ssh, &cases);
-    gateway.expect_warning("http://denied.test:80/page");
+    gateway.expect_warning("allow.txt:4: that is a URL; write only its host, as denied.test:80");
     gateway.expect_warning("two words");
 
     dir.write("allow.txt", "one.test:80\n");

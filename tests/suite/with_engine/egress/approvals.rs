@@ -32,7 +32,11 @@ fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
     let report = ssh.control("egress dev --json").json();
     assert_eq!(report["hosts"].as_array().unwrap().len(), 256);
     assert_eq!(report["unlisted"], 46);
-    let logged = gateway.log().matches("denied.test").count();
+    let log = gateway.log();
+    let logged = log
+        .lines()
+        .filter(|line| line.contains("denied.test"))
+        .count();
     assert!(
         (1..150).contains(&logged),
         "303 refusals made {logged} lines"
