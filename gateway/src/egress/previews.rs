@@ -22,6 +22,8 @@ use crate::names::SandboxId;
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_PREVIEWS: usize = 16;
+/// A sandbox that runs has no link for a moment after the gateway starts.
+const RELINKING: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(100);
 
 async fn reach(link: &Link, port: u16) -> Result<Duplex, Failure> {
@@ -53,10 +55,7 @@ impl Egress {
         }
         let listens = async {
             loop {
-                let link = site.running.lock().as_ref().map(|(_, link)| link.clone());
-                if let Some(link) = link
-                    && let Ok(mut probe) = reach(&link, port).await
-                {
+                if let Ok(mut probe) = reach(&site.linked().await.1, port).await {
                     return tokio::io::AsyncWriteExt::shutdown(&mut probe).await;
                 }
                 sleep(RETRY).await;
@@ -156,7 +155,7 @@ impl Egress {
         let (sandbox, port) =
             found.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, "there is no such preview"))?;
         let site = self.site(&sandbox);
-        let running = site.running.lock().clone();
+        let running = timeout(RELINKING, site.linked()).await.ok();
         let (tenant, link) = running.ok_or_else(|| {
             Denial::new(
                 StatusCode::SERVICE_UNAVAILABLE,

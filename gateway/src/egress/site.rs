@@ -81,6 +81,16 @@ impl Site {
         })
     }
 
+    /// Waits until it has a link.
+    pub async fn linked(&self) -> (Tenant, Arc<Link>) {
+        loop {
+            if let Some(running) = self.running.lock().clone() {
+                return running;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
     /// `cut` is cancelled if the purpose is taken away.
     pub fn open(
         self: &Arc<Self>,
