@@ -11,10 +11,10 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use super::dial;
 use super::http::{self, Denial, Request, Response};
 use super::proxy::Caller;
 use super::site::Purpose;
+use super::{dial, profile_of};
 use crate::config::Credential;
 use crate::hosts::HostName;
 
@@ -34,7 +34,7 @@ const DROPPED: [&str; 9] = [
 impl Caller {
     pub(super) async fn credential(&self, request: Request) -> Result<Response, Denial> {
         let (method, route) = (
-            request.method().clone(),
+            format!("{:.16}", request.method().as_str()),
             format!("{:.200}", request.uri().path()),
         );
         let answer = self.with_secret(request).await;
@@ -55,7 +55,7 @@ impl Caller {
         let (config, uri) = (self.egress.config.get(), request.uri().clone());
         let route = uri.path().strip_prefix('/').unwrap_or_default();
         let (name, path) = route.split_at(route.find('/').unwrap_or(route.len()));
-        let profile = config.profiles.get(&self.tenant.sandbox.name.profile);
+        let profile = profile_of(&config, &self.tenant);
         let (Some(profile), Some((name, credential)), Some(owner)) = (
             profile,
             profile.and_then(|it| it.credentials.get_key_value(name)),

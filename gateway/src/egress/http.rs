@@ -13,22 +13,23 @@ use hyper::header::{
 use hyper::service::service_fn;
 use hyper::{StatusCode, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_buf, split};
 
 use super::scope::Scope;
 use crate::text;
 
 const MAX_HEADERS: usize = 64 << 10;
+/// How long the far side may go on once the way to it has broken.
+const LAST_ANSWER: Duration = Duration::from_secs(1);
 const RELAY_BUFFER: usize = 64 << 10;
-/// RFC 9110 section 7.6.1. hyper frames each side's body itself.
-const HOP_BY_HOP: [&str; 8] = [
+/// RFC 9110 section 7.6.1. `Transfer-Encoding` stays, and hyper frames the body by it.
+const HOP_BY_HOP: [&str; 7] = [
     "connection",
     "keep-alive",
     "proxy-connection",
     "proxy-authorization",
     "proxy-authenticate",
     "te",
-    "transfer-encoding",
     "upgrade",
 ];
 
@@ -77,7 +78,7 @@ impl Denial {
     }
 }
 
-/// `answer` sees every request of the connection.
+/// `answer` sees every request of the connection. A client that hangs up cancels its request.
 pub async fn serve<F>(socket: impl Socket, header_timeout: Duration, answer: impl Fn(Request) -> F)
 where
     F: Future<Output = Result<Response, Denial>>,
@@ -91,7 +92,6 @@ where
         .timer(TokioTimer::new())
         .header_read_timeout(header_timeout)
         .max_buf_size(MAX_HEADERS)
-        .half_close(true)
         .auto_date_header(false);
     let _ = server
         .serve_connection(TokioIo::new(socket), service)
@@ -187,9 +187,33 @@ pub async fn pass_on(
     Ok(response.map(Either::Left))
 }
 
-/// Copies both ways, with half-close.
-pub async fn relay(mut near: impl Socket, mut far: impl Socket) {
-    let _ =
-        tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, RELAY_BUFFER, RELAY_BUFFER)
-            .await;
+/// Copies both ways, with half-close. A side that stops reading may still have its answer to give.
+pub async fn relay(near: impl Socket, far: impl Socket) {
+    let ((from_near, mut to_near), (from_far, mut to_far)) = (split(near), split(far));
+    let outward = async {
+        match copy_buf(
+            &mut BufReader::with_capacity(RELAY_BUFFER, from_near),
+            &mut to_far,
+        )
+        .await
+        {
+            Ok(_) => to_far.shutdown().await.or(Ok(())),
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            Err(error) => {
+                tokio::time::sleep(LAST_ANSWER).await;
+                Err(error)
+            }
+        }
+    };
+    let inward = async {
+        let copied = copy_buf(
+            &mut BufReader::with_capacity(RELAY_BUFFER, from_far),
+            &mut to_near,
+        )
+        .await;
+        // Also after an error, or dropping `near` would discard what was written to it.
+        let _ = to_near.shutdown().await;
+        copied
+    };
+    let _ = tokio::try_join!(outward, inward);
 }

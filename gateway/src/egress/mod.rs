@@ -30,8 +30,7 @@ use scope::Scope;
 pub use site::Counts;
 use site::{Purpose, Site};
 
-use crate::config::{Limits, LiveConfig};
-use crate::engine::Sandbox;
+use crate::config::{Config, Limits, LiveConfig, Profile};
 use crate::failure::{Failure, failure};
 use crate::hosts::{Pattern, Target};
 use crate::link::{Link, Listening};
@@ -51,6 +50,16 @@ pub struct Egress {
     allow_files: allow_file::AllowFiles,
     sites: Lock<HashMap<SandboxId, Arc<Site>>>,
     previews_at: OnceLock<SocketAddr>,
+}
+
+/// The sandbox's profile, for as long as its owner is a user who may use it.
+fn profile_of<'a>(config: &'a Config, tenant: &Tenant) -> Option<&'a Profile> {
+    let name = &tenant.sandbox.name.profile;
+    config
+        .users
+        .get(tenant.owner()?)
+        .filter(|user| user.may_use(name))
+        .and(config.profiles.get(name))
 }
 
 impl Egress {
@@ -88,13 +97,9 @@ impl Egress {
         self.site(id).counts()
     }
 
-    fn allows(&self, sandbox: &Sandbox, target: &Target) -> bool {
-        let config = self.config.get();
-        let Some(settings) = config
-            .profiles
-            .get(&sandbox.name.profile)
-            .map(|profile| &profile.egress)
-        else {
+    fn allows(&self, tenant: &Tenant, target: &Target) -> bool {
+        let (config, sandbox) = (self.config.get(), &tenant.sandbox);
+        let Some(settings) = profile_of(&config, tenant).map(|profile| &profile.egress) else {
             return false;
         };
         let listed = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.allows(target));
@@ -159,7 +164,10 @@ impl Egress {
             let Some((tenant, _)) = site.running.lock().clone() else {
                 continue;
             };
-            site.cut(|purpose| matches!(purpose, Purpose::Host(target) if !self.allows(&tenant.sandbox, target)));
+            let barred = profile_of(&self.config.get(), &tenant).is_none();
+            site.cut(|purpose| {
+                barred || matches!(purpose, Purpose::Host(target) if !self.allows(&tenant, target))
+            });
         }
     }
 
@@ -209,9 +217,7 @@ impl Egress {
 impl Caller {
     async fn go_through(&self, door: &str, socket: impl http::Socket) -> Option<()> {
         let (config, name) = (self.egress.config.get(), &self.tenant.sandbox.name);
-        let to = &config
-            .profiles
-            .get(&name.profile)?
+        let to = &profile_of(&config, &self.tenant)?
             .doors
             .iter()
             .find(|known| known.path == door)?

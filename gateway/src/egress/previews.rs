@@ -162,6 +162,11 @@ impl Egress {
                 "the sandbox is not running; log in to start it",
             )
         })?;
+        if super::profile_of(&self.config.get(), &tenant).is_none() {
+            return Err(Denial::forbidden(
+                "the sandbox's owner may no longer use it",
+            ));
+        }
         let place = timeout(
             self.limits.egress_header_timeout.0,
             site.inward.clone().acquire_owned(),

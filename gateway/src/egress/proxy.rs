@@ -68,6 +68,13 @@ impl Caller {
         denial
     }
 
+    fn unreachable(&self, target: &Target, error: &std::io::Error) -> Denial {
+        if self.site.may_log() {
+            tracing::info!(host = &*target.host, port = target.port, %error, "egress failed");
+        }
+        Denial::unreachable(target, error)
+    }
+
     /// The target of `request`, which its `Host` must name too.
     fn target(
         &self,
@@ -108,7 +115,7 @@ impl Caller {
             .profiles
             .get(&name.profile)
             .map(|profile| &profile.egress)
-            .filter(|_| self.egress.allows(&self.tenant.sandbox, target))
+            .filter(|_| self.egress.allows(&self.tenant, target))
         else {
             let approvals = config
                 .profiles
@@ -130,7 +137,7 @@ impl Caller {
             None => {
                 let mut found = dial::resolve(&self.site, &target.host)
                     .await
-                    .map_err(|why| Denial::unreachable(target, why))?;
+                    .map_err(|why| self.unreachable(target, &why))?;
                 found.retain(|&address| addresses::is_public(address));
                 found
             }
@@ -144,7 +151,7 @@ impl Caller {
         Ok((
             dial::connect(&found, target.port)
                 .await
-                .map_err(|why| Denial::unreachable(target, why))?,
+                .map_err(|why| self.unreachable(target, &why))?,
             passage,
         ))
     }

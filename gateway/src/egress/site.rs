@@ -42,6 +42,7 @@ pub struct Counts {
 pub struct Count {
     pub reached: u64,
     pub refused: u64,
+    last: Option<Instant>,
 }
 
 /// What lets a passage be open, and can be taken away.
@@ -120,10 +121,19 @@ impl Site {
             self.counts.lock(),
         );
         if counts.hosts.len() >= MAX_HOSTS && !counts.hosts.contains_key(&key) {
-            counts.unlisted += 1;
-            return;
+            // The newest refusal is the one that the owner is looking for.
+            let least_useful = counts
+                .hosts
+                .iter()
+                .min_by_key(|(_, count)| (count.reached > 0, count.last))
+                .map(|(key, _)| key.clone());
+            let dropped = least_useful
+                .and_then(|key| counts.hosts.remove(&key))
+                .unwrap_or_default();
+            counts.unlisted += dropped.reached + dropped.refused;
         }
         let count = counts.hosts.entry(key).or_default();
+        count.last = Some(Instant::now());
         *(if reached {
             &mut count.reached
         } else {
