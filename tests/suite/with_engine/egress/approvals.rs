@@ -31,7 +31,15 @@ fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
     assert_statuses(ssh, &flood.collect::<Vec<_>>());
     let report = ssh.control("egress dev --json").json();
     assert_eq!(report["hosts"].as_array().unwrap().len(), 256);
-    assert_eq!(report["unlisted"], 46);
+    // The oldest refusals made room: three of port 443, and one each of 45 more.
+    assert_eq!(report["unlisted"], 48);
+    let ports: Vec<_> = report["hosts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| &row["port"])
+        .collect();
+    assert!(ports.contains(&&json!(1299)) && ports.contains(&&json!(80)));
     let log = gateway.log();
     let logged = log
         .lines()
@@ -105,4 +113,15 @@ fn admins_grant_to_any_sandbox_or_a_whole_profile_and_owners_only_with_approvals
     admin.control("revoke --profile dev two.test:80").ok();
     open.wait();
     assert!(!reaches(&gateway.client, "two.test"));
+}
+
+#[test]
+fn sandbox_of_a_user_who_lost_its_profile_reaches_nothing() {
+    let gateway = Outside::shared().setup(&["allowed.test:80"]).start();
+    let script = "for i in 1 2; do curl -so /dev/null -w 'got %{http_code}\\n' http://allowed.test/; read; done";
+    let mut session = gateway.client.exec(script).spawn();
+    session.expect("got 200");
+    let _gateway = gateway.reconfigure(|setup| setup.set("users.alice", "profiles = []"));
+    session.send("\n");
+    session.expect("got 403");
 }
