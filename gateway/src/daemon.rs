@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::fingerprint;
+use crate::audit::Audit;
 use crate::config::{Address, Config, EngineKind, LiveConfig};
 use crate::control::Control;
 use crate::egress::Egress;
@@ -28,6 +29,7 @@ pub struct Parts {
     pub sandboxes: Arc<Sandboxes>,
     pub sessions: Sessions,
     pub egress: Arc<Egress>,
+    pub audit: Arc<Audit>,
 }
 
 impl Parts {
@@ -53,10 +55,12 @@ impl Parts {
                 instance.clone(),
             )),
         };
-        let egress = Egress::new(live.clone(), state)?;
+        let audit = Audit::new(live.clone(), state)?;
+        let egress = Egress::new(live.clone(), state, audit.clone())?;
         let sandboxes = Sandboxes::new(
             engine.clone(),
             egress.clone(),
+            audit.clone(),
             live.clone(),
             state.clone(),
             tasks.clone(),
@@ -74,8 +78,10 @@ impl Parts {
                 live.clone(),
                 sandboxes.clone(),
                 Secrets::new(state),
+                audit.clone(),
                 tasks.clone(),
             ),
+            audit,
             egress,
             engine,
             sandboxes,
@@ -108,8 +114,14 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
         sandboxes,
         sessions,
         egress,
+        audit,
     } = Parts::new(&live, &state, &tasks, &stopping)?;
     tasks.spawn(sandboxes.clone().run());
+    tasks.spawn(
+        stopping
+            .clone()
+            .run_until_cancelled_owned(audit.clone().keep_pruning()),
+    );
     egress.review();
     if let Some(Address(address)) = config.preview_listen {
         match ssh::bind(address) {
@@ -131,8 +143,9 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
         live.clone(),
         &state,
         host_key,
-        sessions,
         Control {
+            sessions: Arc::new(sessions),
+            audit,
             sandboxes,
             egress: egress.clone(),
             secrets: Secrets::new(&state),

@@ -165,6 +165,10 @@ name!(
 );
 
 impl SandboxId {
+    pub fn derived(parts: [&str; 2]) -> Self {
+        Self(format!("{:.12}", crate::digest::short(parts)))
+    }
+
     pub fn random() -> Self {
         Self(format!("{:012x}", rand::random::<u64>() >> 16))
     }

@@ -1,5 +1,6 @@
 //! The config file: its top level, and loading it.
 
+mod audit;
 mod error;
 mod limits;
 mod mounts;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use audit::{AuditSettings, OnFailure};
 pub use error::ConfigError;
 use error::Problem;
 pub use limits::Limits;
@@ -40,6 +42,7 @@ pub struct Config {
     pub preview_url: Option<network::PreviewUrl>,
     pub engine: EngineSettings,
     pub limits: Limits,
+    pub audit: AuditSettings,
     pub users: BTreeMap<UserName, User>,
     pub profiles: BTreeMap<ProfileName, Profile>,
 }
@@ -57,6 +60,7 @@ impl Default for Config {
             preview_url: None,
             engine: EngineSettings::default(),
             limits: Limits::default(),
+            audit: AuditSettings::default(),
             users: BTreeMap::new(),
             profiles: BTreeMap::new(),
         }

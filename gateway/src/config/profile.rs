@@ -13,7 +13,7 @@ use super::units::{Cpus, Period, Size};
 use crate::names::{ContainerName, CredentialName, ImageName, RunAs, VariableName};
 
 /// The keys that apply to every kind of profile. Any other is for sandboxes, or is `transport`.
-const COMMON_KEYS: [&str; 9] = [
+const COMMON_KEYS: [&str; 10] = [
     "run_as",
     "workdir",
     "command",
@@ -23,6 +23,7 @@ const COMMON_KEYS: [&str; 9] = [
     "accept_env",
     "forwarding",
     "agent_forwarding",
+    "record",
 ];
 const MAX_SPARES: usize = 100;
 /// Below these the engine's own helper, or the guest, cannot start.
@@ -46,8 +47,11 @@ pub struct Profile {
     pub accept_env: Vec<String>,
     pub forwarding: bool,
     pub agent_forwarding: bool,
+    pub record: bool,
 
     pub lifetime: Lifetime,
+    pub detachable: bool,
+    pub resume_args: Vec<String>,
     pub spares: usize,
     pub cpus: Cpus,
     pub memory: Size,
@@ -85,6 +89,9 @@ impl Default for Profile {
             agent_forwarding: false,
             lifetime: Lifetime::Persistent,
             spares: 0,
+            record: false,
+            detachable: false,
+            resume_args: Vec::new(),
             cpus: Cpus::whole(2),
             memory: Size(2 << 30),
             max_cpus: None,
@@ -297,6 +304,17 @@ impl Profile {
                 }),
                 "a door's `path` must be absolute, at most 107 bytes, and without placeholders",
             ),
+            (
+                "detachable",
+                ephemeral && self.detachable,
+                "an ephemeral sandbox ends with its connection, so it cannot be detachable",
+            ),
+            (
+                "resume_args",
+                !self.resume_args.is_empty() && (self.command.is_none() || !self.detachable),
+                "needs `command` and `detachable = true`",
+            ),
+            ("resume_args", has_nul(&self.resume_args), NUL),
             ("pids", self.pids.get() < MIN_PIDS, "must be at least 16"),
             (
                 "network",

@@ -2,9 +2,12 @@
 
 mod change;
 mod console;
+mod entry;
+mod history;
 mod network;
 mod secret;
 mod show;
+mod terminal;
 
 use std::sync::Arc;
 
@@ -12,13 +15,15 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use console::Console;
+use entry::Entry;
 
 use crate::access::Caller;
+use crate::audit::Audit;
 use crate::egress::Egress;
 use crate::failure::{Failure, failure};
 use crate::sandboxes::{Listed, Sandboxes};
 use crate::secrets::Secrets;
-use crate::session::{Client, Exit, Start, Stream, Wanted};
+use crate::session::{Client, Exit, Sessions, Start, Stream, Visitor, Wanted};
 
 /// Manage your sandboxes. `ssh PROFILE.NAME@HOST` opens one, and makes it if need be.
 #[derive(Parser)]
@@ -51,6 +56,29 @@ enum Command {
     Rm(change::Remove),
     /// Make a new sandbox with a copy of another's workspace and home
     Fork { sandbox: String, new: String },
+    /// Start a sandbox's main terminal, and make the sandbox if need be
+    Start(terminal::StartOptions),
+    /// View a main terminal without typing; q or Ctrl-C leaves
+    Watch { sandbox: String },
+    /// Print a main terminal's screen as text
+    Peek { sandbox: String },
+    /// Type TEXT, or stdin for `-`, and Enter on a main terminal
+    Send {
+        sandbox: String,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Print a sandbox's timeline
+    Log {
+        sandbox: String,
+        /// Go on with new events
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// List a sandbox's recordings
+    Recordings { sandbox: String },
+    /// Print a recording, the newest by default, as asciicast v2
+    Recording { sandbox: String, id: Option<String> },
     /// Show the hosts that a sandbox reached and was refused
     Egress(network::Whose),
     /// Let a sandbox reach a host
@@ -68,17 +96,27 @@ pub struct Control {
     pub sandboxes: Arc<Sandboxes>,
     pub egress: Arc<Egress>,
     pub secrets: Secrets,
+    pub sessions: Arc<Sessions>,
+    pub audit: Arc<Audit>,
 }
 
 /// One command's caller, and their channel.
 struct Call<'a> {
     control: &'a Control,
+    visitor: &'a Visitor,
+    entry: Entry<'a>,
     caller: Caller,
     console: Console,
 }
 
 impl Control {
-    pub async fn run(&self, caller: Caller, start: Start, client: Client) -> Result<Exit, Failure> {
+    pub async fn run(
+        &self,
+        visitor: &Visitor,
+        caller: Caller,
+        start: Start,
+        client: Client,
+    ) -> Result<Exit, Failure> {
         let words = match &start.wanted {
             Wanted::Shell => Vec::new(),
             Wanted::Sftp => {
@@ -93,35 +131,40 @@ impl Control {
                     .map_err(|_| failure!("the command has a quote that is not closed"))?
             }
         };
-        let gone = client.gone.clone();
+        let (gone, line) = (client.gone.clone(), Line::try_parse_from(&words));
+        let console = Console {
+            client,
+            terminal: start.terminal.is_some(),
+            json: line.as_ref().is_ok_and(|line| line.json),
+        };
         let mut call = Call {
             control: self,
+            visitor,
             caller,
-            console: Console {
-                client,
-                terminal: start.terminal.is_some(),
-                json: false,
-            },
+            console,
+            entry: Entry::new(&self.audit, visitor, &words, line.is_ok()),
         };
-        let line = match Line::try_parse_from(&words) {
-            Ok(line) => line,
+        let begins = |word: &str| words.iter().take(2).any(|early| early == word);
+        let outcome = match line {
+            Ok(line) => gone
+                .run_until_cancelled(call.dispatch(line.command, start))
+                .await
+                .unwrap_or(Ok(Exit::Abandoned)),
             Err(help) if help.kind() == ErrorKind::DisplayHelp => {
                 call.console.write(Stream::Stdout, &help.to_string()).await;
-                return Ok(Exit::Status(0));
+                Ok(Exit::Status(0))
             }
-            // The usual error would repeat a word, into the log too, that may be the secret.
-            Err(_) if words.iter().take(2).any(|word| word == "secret") => {
-                return Err(failure!(
-                    "write `secret set NAME` with the secret on stdin, `secret rm NAME` or `secret ls`"
-                ));
-            }
-            Err(error) => return Err(usage_failure(&error)),
+            // The usual error would repeat a word, into the logs too, that may be a secret.
+            Err(_) if begins("secret") => Err(failure!(
+                "write `secret set NAME` with the secret on stdin, `secret rm NAME` or `secret ls`"
+            )),
+            Err(_) if begins("send") => Err(failure!(
+                "write `send SANDBOX TEXT`, with inner quotes around a TEXT that has spaces, or `-` for stdin"
+            )),
+            Err(error) => Err(usage_failure(&error)),
         };
-        call.console.json = line.json;
-        match gone.run_until_cancelled(call.dispatch(line.command)).await {
-            Some(done) => done.map(|()| Exit::Status(0)),
-            None => Ok(Exit::Abandoned),
-        }
+        call.entry.write(outcome.as_ref().err());
+        outcome
     }
 }
 
@@ -142,8 +185,15 @@ fn usage_failure(error: &clap::Error) -> Failure {
 }
 
 impl Call<'_> {
-    async fn dispatch(&mut self, command: Option<Command>) -> Result<(), Failure> {
-        match command {
+    async fn dispatch(&mut self, command: Option<Command>, start: Start) -> Result<Exit, Failure> {
+        let done = match command {
+            Some(Command::Start(options)) => return self.start(options, start).await,
+            Some(Command::Watch { sandbox }) => return self.watch(&sandbox).await,
+            Some(Command::Peek { sandbox }) => self.peek(&sandbox).await,
+            Some(Command::Send { sandbox, text }) => self.send(&sandbox, text).await,
+            Some(Command::Log { sandbox, follow }) => self.log(&sandbox, follow).await,
+            Some(Command::Recordings { sandbox }) => self.recordings(&sandbox).await,
+            Some(Command::Recording { sandbox, id }) => self.recording(&sandbox, id).await,
             None => {
                 self.ls(false).await?;
                 if !self.console.json {
@@ -168,7 +218,8 @@ impl Call<'_> {
             Some(Command::Stop(options)) => self.stop(options).await,
             Some(Command::Rm(options)) => self.remove(options).await,
             Some(Command::Fork { sandbox, new }) => self.fork(&sandbox, &new).await,
-        }
+        };
+        done.map(|()| Exit::Status(0))
     }
 
     /// Its name, with its owner if that is someone else.
@@ -197,6 +248,8 @@ impl Call<'_> {
                 .iter()
                 .find(|it| *it.sandbox.id == name && (it.owner == owner || !word.contains('/')))
         };
-        by_name.or_else(by_id).cloned().ok_or_else(missing)
+        let found = by_name.or_else(by_id).cloned().ok_or_else(missing)?;
+        self.entry.concerns(found.subject());
+        Ok(found)
     }
 }

@@ -9,6 +9,7 @@ use crate::engine::{State, WORKSPACE};
 use crate::failure::{Failure, failure};
 use crate::names::ProfileName;
 use crate::sandboxes::{Listed, image_source};
+use crate::session::describe_exit;
 
 fn state_name(state: &State) -> &'static str {
     match state {
@@ -20,7 +21,11 @@ fn state_name(state: &State) -> &'static str {
 }
 
 pub(super) fn summary(it: &Listed) -> Value {
+    let terminal = super::terminal::terminal_fields(it.terminal.as_ref());
     json!({
+        "terminal": terminal["terminal"],
+        "last_output": terminal["last_output"],
+        "exit": terminal["exit"],
         "id": it.sandbox.id,
         "name": it.sandbox.name.to_string(),
         "profile": it.sandbox.name.profile,
@@ -65,16 +70,29 @@ impl Call<'_> {
             }
         };
         let rows = listed.iter().map(|it| {
+            let fields = summary(it);
+            let shown = |key: &str| fields[key].as_str().unwrap_or("-").to_owned();
             let note = if it.pending { "changes pending" } else { "" };
             [
                 name(it),
                 state_name(&it.state).into(),
                 it.channels.to_string(),
+                shown("terminal"),
+                shown("last_output"),
                 it.sandbox.id.to_string(),
                 note.into(),
             ]
         });
-        let heading = ["NAME", "STATE", "CHANNELS", "ID", "NOTE"].map(String::from);
+        let heading = [
+            "NAME",
+            "STATE",
+            "CHANNELS",
+            "TERMINAL",
+            "LAST-OUTPUT",
+            "ID",
+            "NOTE",
+        ]
+        .map(String::from);
         self.console
             .show(&listed.iter().map(summary).collect::<Vec<_>>(), || {
                 table([heading].into_iter().chain(rows))
@@ -160,6 +178,9 @@ impl Call<'_> {
             "pending",
             "ephemeral",
             "channels",
+            "terminal",
+            "exit",
+            "last_output",
             "container",
             "image",
             "runtime",
@@ -175,6 +196,12 @@ impl Call<'_> {
             .filter(|key| !value[key].is_null())
             .map(|key| {
                 let words = match (key, &value[key]) {
+                    ("exit", _) => it
+                        .terminal
+                        .iter()
+                        .filter_map(|status| status.exit.as_ref())
+                        .map(describe_exit)
+                        .collect(),
                     ("memory", memory) => size(memory.as_u64()),
                     ("disk", _) => format!("workspace {}, home {}", size(workspace), size(home)),
                     (_, Value::String(text)) => text.clone(),

@@ -38,7 +38,15 @@ impl Caller {
             format!("{:.200}", request.uri().path()),
         );
         let answer = self.with_secret(request).await;
-        if self.site.may_log() {
+        if self.may_log() {
+            let (status, reason) = (
+                answer
+                    .as_ref()
+                    .ok()
+                    .map(|response| response.status().as_u16()),
+                answer.as_ref().err().map(|denial| &denial.why),
+            );
+            self.record("credential", serde_json::json!({ "method": method, "route": route, "status": status, "reason": reason }));
             match &answer {
                 Ok(response) => {
                     tracing::info!(%method, route, status = response.status().as_u16(), "credential used")

@@ -30,6 +30,7 @@ use scope::Scope;
 pub use site::Counts;
 use site::{Purpose, Site};
 
+use crate::audit::Audit;
 use crate::config::{Config, Limits, LiveConfig, Profile};
 use crate::failure::{Failure, failure};
 use crate::hosts::{Pattern, Target};
@@ -46,6 +47,7 @@ pub struct Egress {
     config: LiveConfig,
     limits: Limits,
     secrets: Secrets,
+    audit: Arc<Audit>,
     grants: grants::Grants,
     allow_files: allow_file::AllowFiles,
     sites: Lock<HashMap<SandboxId, Arc<Site>>>,
@@ -63,7 +65,11 @@ fn profile_of<'a>(config: &'a Config, tenant: &Tenant) -> Option<&'a Profile> {
 }
 
 impl Egress {
-    pub fn new(config: LiveConfig, state: &StateDir) -> anyhow::Result<Arc<Self>> {
+    pub fn new(
+        config: LiveConfig,
+        state: &StateDir,
+        audit: Arc<Audit>,
+    ) -> anyhow::Result<Arc<Self>> {
         let (limits, secrets, grants) = (
             config.get().limits.clone(),
             Secrets::new(state),
@@ -74,6 +80,7 @@ impl Egress {
             config,
             limits,
             secrets,
+            audit,
             grants,
             allow_files,
             sites,
@@ -228,7 +235,7 @@ impl Caller {
             .open(&self.tenant, Purpose::Fixed, &self.scope.cut);
         match UnixStream::connect(&to).await {
             Ok(server) => http::relay(socket, server).await,
-            Err(error) if self.site.may_log() => {
+            Err(error) if self.may_log() => {
                 tracing::warn!(door, to, %error, "nothing answers behind the door")
             }
             Err(_) => {}

@@ -14,8 +14,10 @@ use super::http::{self, Denial, Request, Response, Socket};
 use super::scope::Scope;
 use super::site::{Passage, Purpose, Site};
 use super::{Egress, addresses, dial};
+use crate::audit::Subject;
 use crate::hosts::{HTTPS, HostName, Target};
 use crate::sandboxes::Tenant;
+use serde_json::{Value, json};
 
 const HTTP: u16 = 80;
 const MAX_HELLO: usize = 64 << 10;
@@ -50,11 +52,28 @@ impl Caller {
         }
     }
 
+    pub fn record(&self, event: &str, fields: Value) {
+        let subject = self
+            .tenant
+            .owner()
+            .map(|owner| Subject::new(&self.tenant.sandbox, owner));
+        self.egress.audit.record(event, subject.as_ref(), fields);
+    }
+
+    /// Whether this sandbox may have another line in the log and the timeline.
+    pub fn may_log(&self) -> bool {
+        self.site.may_log(|| {
+            tracing::warn!("too many egress requests to log; some are left out");
+            self.record("skipped", json!({ "reason": "too many egress requests" }));
+        })
+    }
+
     /// Counts and logs a decision.
     fn note(&self, host: &str, port: u16, refusal: Option<&str>) {
         self.site.count(host, port, refusal.is_none());
-        if self.site.may_log() {
+        if self.may_log() {
             let host = format!("{host:.253}");
+            self.record("egress", json!({ "host": host, "port": port, "allowed": refusal.is_none(), "reason": refusal }));
             match refusal {
                 None => tracing::info!(host, port, "egress allowed"),
                 Some(reason) => tracing::info!(host, port, reason, "egress refused"),
@@ -69,7 +88,8 @@ impl Caller {
     }
 
     fn unreachable(&self, target: &Target, error: &std::io::Error) -> Denial {
-        if self.site.may_log() {
+        if self.may_log() {
+            self.record("egress", json!({ "host": target.host, "port": target.port, "allowed": true, "error": error.to_string() }));
             tracing::info!(host = &*target.host, port = target.port, %error, "egress failed");
         }
         Denial::unreachable(target, error)

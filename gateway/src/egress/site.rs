@@ -146,14 +146,14 @@ impl Site {
     }
 
     /// Whether this sandbox may have another line in the log.
-    pub fn may_log(&self) -> bool {
+    pub fn may_log(&self, at_the_limit: impl FnOnce()) -> bool {
         let mut logged = self.logged.lock();
         if logged.0.elapsed() >= LOG_PERIOD {
             *logged = (Instant::now(), 0);
         }
         logged.1 = logged.1.saturating_add(1);
         if logged.1 == LOG_LINES + 1 {
-            tracing::warn!("too many egress requests to log; some are left out");
+            at_the_limit();
         }
         logged.1 <= LOG_LINES
     }

@@ -15,7 +15,7 @@ use tokio::io::AsyncWrite;
 pub use sandbox::*;
 
 use crate::failure::{Failure, failure};
-use crate::names::{ContainerName, RunAs, SandboxName};
+use crate::names::{ContainerName, RunAs, SandboxId, SandboxName};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EngineError {
@@ -57,6 +57,7 @@ pub struct Container {
     pub name: ContainerName,
     /// Set if the gateway made it. Users know it by this name.
     pub sandbox: Option<SandboxName>,
+    pub sandbox_id: Option<SandboxId>,
     pub started: jiff::Timestamp,
     pub variables: BTreeMap<String, String>,
 }

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arq_wire::{Address, Event, Listener, Opener, Refusal, Reply, Request, Stream};
+use arq_wire::{Address, Event, Listener, Opener, Refusal, Reply, Request, Stream, TerminalStatus};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -135,6 +135,18 @@ impl Link {
             .call(request, |reply| (reply == Reply::Done).then_some(()))
             .await?
             .1)
+    }
+
+    /// `None` if no program has run on the main terminal since the container started.
+    pub async fn terminal_status(&self) -> Result<Option<TerminalStatus>, Failure> {
+        let fitting = |reply| match reply {
+            Reply::TerminalStatus(status) => Some(status),
+            _ => None,
+        };
+        match self.call(&Request::TerminalStatus, fitting).await {
+            Err(CallError::Refused(Refusal::Unsupported)) => Ok(None),
+            answered => Ok(answered?.0),
+        }
     }
 
     pub async fn listen(self: &Arc<Self>, listener: Listener) -> Result<Listening, CallError> {

@@ -99,6 +99,7 @@ impl Sandboxes {
                 let _ = claim.1.owner.set(user.clone());
                 if let Some(run) = &*claim.1.run.lock() {
                     *run.since.lock() = jiff::Timestamp::now();
+                    self.note("created", &claim.1, &run.sandbox, None);
                 }
                 claim.2 = Some(place);
                 return Ok(claim);
@@ -149,6 +150,7 @@ impl Sandboxes {
                     return;
                 }
             }
+            this.note("removed", &slot, sandbox, None);
         };
         self.tasks.spawn(removing.in_current_span());
     }

@@ -5,15 +5,43 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arq_wire::TerminalStatus;
+
 use super::slot::Slot;
 use super::start::Origin;
 use super::{Sandboxes, lifecycle};
+use crate::audit::Subject;
 use crate::engine::{DiskUse, Filter, Found, Sandbox, Shape, State};
 use crate::failure::{Failure, failure};
+use crate::link::Link;
 use crate::names::{ContainerName, ImageName, ProfileName, SandboxName, UserName};
 
 /// A client that has only just left may not have been noticed yet.
 const LEAVING: Duration = Duration::from_millis(500);
+
+/// How long a list waits for one sandbox's guest.
+const ASKING: Duration = Duration::from_secs(5);
+
+async fn link_soon(slot: &Slot) -> Option<Arc<Link>> {
+    let waiting = async {
+        loop {
+            match slot.link() {
+                Some(link) => return link,
+                None => tokio::time::sleep(Duration::from_millis(25)).await,
+            }
+        }
+    };
+    tokio::time::timeout(ASKING, waiting).await.ok()
+}
+
+/// `None` if the guest does not say.
+async fn runs_a_program(slot: &Slot) -> Option<bool> {
+    let status = tokio::time::timeout(ASKING, slot.link()?.terminal_status())
+        .await
+        .ok()?
+        .ok()?;
+    Some(status.is_some_and(|status| status.exit.is_none()))
+}
 
 #[derive(Debug, Clone)]
 pub struct Listed {
@@ -23,11 +51,24 @@ pub struct Listed {
     /// Whether its next start gives it a new container.
     pub pending: bool,
     pub channels: usize,
+    pub terminal: Option<TerminalStatus>,
     /// What its container would be if it were made now.
     pub shape: Option<Shape>,
 }
 
+impl Listed {
+    pub fn subject(&self) -> Subject {
+        Subject::new(&self.sandbox, &self.owner)
+    }
+}
+
 impl Sandboxes {
+    /// The link to a sandbox that runs, which may take a moment just after the gateway starts.
+    pub async fn link_of(&self, it: &Listed) -> Option<Arc<Link>> {
+        matches!(it.state, State::Running | State::Starting).then_some(())?;
+        link_soon(&self.slot_of(&it.sandbox)).await
+    }
+
     /// One user's, or everyone's.
     pub async fn list(self: &Arc<Self>, user: Option<&UserName>) -> Result<Vec<Listed>, Failure> {
         self.reconciled().await?;
@@ -94,8 +135,19 @@ impl Sandboxes {
                 state,
                 pending,
                 shape,
+                terminal: None,
             });
         }
+        let asking = listed.iter_mut().map(|it| async {
+            if self
+                .profile(&it.sandbox.name.profile)
+                .is_ok_and(|profile| profile.detachable)
+            {
+                let status = async { self.link_of(it).await?.terminal_status().await.ok()? };
+                it.terminal = tokio::time::timeout(ASKING, status).await.ok().flatten();
+            }
+        });
+        futures_util::future::join_all(asking).await;
         listed.sort_by(|a, b| (&a.owner, &a.sandbox.name).cmp(&(&b.owner, &b.sandbox.name)));
         Ok(listed)
     }
@@ -171,6 +223,9 @@ impl Sandboxes {
             if !force && slot.activity.channels() > 0 {
                 tokio::time::sleep(LEAVING).await;
             }
+            if !force && slot.run.lock().is_some() {
+                link_soon(&slot).await;
+            }
             let _files = if remove {
                 Some(slot.files.write().await)
             } else {
@@ -185,6 +240,17 @@ impl Sandboxes {
             else {
                 return Err(failure!("the sandbox {name} has been removed"));
             };
+            let detachable = this
+                .profile(&name.profile)
+                .is_ok_and(|profile| profile.detachable);
+            if !force
+                && found.state == State::Running
+                && runs_a_program(&slot).await.unwrap_or(detachable)
+            {
+                return Err(failure!(
+                    "a program is running on the main terminal of {name}; end it, or add --force"
+                ));
+            }
             let done = if remove { "removed" } else { "stopped" };
             if !slot.end_run(
                 failure!("the sandbox {name} was {done} by a control command"),
@@ -203,9 +269,12 @@ impl Sandboxes {
             };
             let ended = ending.await;
             match &ended {
-                Ok(()) => {
-                    tracing::info!(sandbox = %name, %id, "sandbox {done} by a control command")
-                }
+                Ok(()) => this.note(
+                    done,
+                    &slot,
+                    &found.sandbox,
+                    Some(&failure!("a control command")),
+                ),
                 // It may still run, and must then be supervised.
                 Err(_) => drop(this.begin_run(&slot, &found.sandbox)),
             }

@@ -31,6 +31,7 @@ use slot::Slot;
 pub use slot::{Busy, Hold, Tenant};
 pub use start::Origin;
 
+use crate::audit::{Audit, Subject};
 use crate::config::{Limits, LiveConfig, Profile};
 use crate::engine::{Engine, Filter, Sandbox, State};
 use crate::failure::{Failure, failure};
@@ -60,7 +61,8 @@ pub trait Services: Send + Sync {
 }
 
 pub struct Sandboxes {
-    services: Arc<dyn Services>,
+    services: Vec<Arc<dyn Services>>,
+    audit: Arc<Audit>,
     engine: Arc<dyn Engine>,
     config: LiveConfig,
     limits: Limits,
@@ -78,7 +80,8 @@ pub struct Sandboxes {
 impl Sandboxes {
     pub fn new(
         engine: Arc<dyn Engine>,
-        services: Arc<dyn Services>,
+        egress: Arc<dyn Services>,
+        audit: Arc<Audit>,
         config: LiveConfig,
         state: StateDir,
         tasks: TaskTracker,
@@ -90,7 +93,8 @@ impl Sandboxes {
             records: records::Records::open(&state)?,
             images: images::Images::new(engine.clone(), state.path().to_owned()),
             engine,
-            services,
+            services: vec![egress, audit.clone()],
+            audit,
             config,
             state,
             quotas,
@@ -151,6 +155,18 @@ impl Sandboxes {
         } else {
             visit.slot(user, &name.profile, profile).await?
         };
+        self.enter_slot(slot).await
+    }
+
+    pub async fn enter_named(
+        self: &Arc<Self>,
+        owner: &UserName,
+        name: &SandboxName,
+    ) -> Result<(Arc<Link>, Hold), Failure> {
+        self.enter_slot(self.named_slot(owner, name)).await
+    }
+
+    async fn enter_slot(self: &Arc<Self>, slot: Arc<Slot>) -> Result<(Arc<Link>, Hold), Failure> {
         let hold = slot.activity.hold();
         if let Some(link) = slot.link() {
             return Ok((link, hold));
@@ -171,6 +187,39 @@ impl Sandboxes {
             attempt.get_or_insert_with(start).clone()
         };
         Ok((attempt.await?, hold))
+    }
+
+    /// Until the gateway has taken stock, any sandbox may be.
+    pub fn is_running(&self, owner: &UserName, name: &SandboxName) -> bool {
+        !self.reconciled.initialized() || self.named_slot(owner, name).run.lock().is_some()
+    }
+
+    pub fn has_run(&self, id: &SandboxId) -> bool {
+        self.records.has_run(id)
+    }
+
+    pub fn note_run(&self, id: &SandboxId) {
+        if let Err(error) = self.records.set_has_run(id, true) {
+            tracing::warn!(%error, "cannot note that the main terminal has run; its next start will not resume");
+        }
+    }
+
+    /// Returns when the gateway is stopping.
+    pub async fn stopping(&self) {
+        self.stopping.cancelled().await;
+    }
+
+    /// Puts a step of a sandbox's life on record. A spare's life starts when it is taken.
+    fn note(&self, event: &str, slot: &Slot, sandbox: &Sandbox, reason: Option<&Failure>) {
+        let reason = reason.map(ToString::to_string);
+        tracing::info!(sandbox = %sandbox.name, id = %sandbox.id, reason, "sandbox {event}");
+        if let Some(owner) = slot.owner.get() {
+            self.audit.record(
+                event,
+                Some(&Subject::new(sandbox, owner)),
+                serde_json::json!({ "reason": reason }),
+            );
+        }
     }
 
     pub fn watch_image(&self, profile: &Profile) -> ImageProgress {
@@ -224,7 +273,8 @@ impl Sandboxes {
 
     async fn erase(&self, id: &SandboxId) -> Result<(), Failure> {
         self.engine.remove(id).await?;
-        self.services.forget(id);
+        self.services.iter().for_each(|service| service.forget(id));
+        let _ = self.records.set_has_run(id, false);
         tracing::debug!(%id, "sandbox removed");
         self.records.mark_finished(id)
     }

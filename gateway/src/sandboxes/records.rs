@@ -40,6 +40,23 @@ impl Records {
         }
     }
 
+    fn ran_marker(&self, id: &SandboxId) -> PathBuf {
+        self.0.join(format!("{id}.ran"))
+    }
+
+    /// Whether its main terminal has ever run.
+    pub fn has_run(&self, id: &SandboxId) -> bool {
+        self.ran_marker(id).exists()
+    }
+
+    pub fn set_has_run(&self, id: &SandboxId, has_run: bool) -> io::Result<()> {
+        if has_run {
+            fs::write(self.ran_marker(id), "")
+        } else {
+            fs::remove_file(self.ran_marker(id))
+        }
+    }
+
     pub fn is_unfinished(&self, id: &SandboxId) -> bool {
         self.marker(id).exists()
     }

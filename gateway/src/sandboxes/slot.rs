@@ -154,6 +154,10 @@ impl Tenant {
         self.slot.owner.get()
     }
 
+    pub fn touch(&self) {
+        self.slot.activity.touch();
+    }
+
     pub fn busy(&self) -> Busy {
         self.slot.activity.passages.fetch_add(1, SeqCst);
         Busy(self.slot.activity.clone())

@@ -129,7 +129,7 @@ impl Sandboxes {
                         Some(started) => started?,
                         None => self.build_and_start(sandbox, &profile, &shape).await?,
                     }
-                    tracing::info!(sandbox = %name, id = %sandbox.id, "sandbox started");
+                    self.note("started", &slot, sandbox, None);
                     return self.attach(&slot, sandbox).await;
                 }
             }
@@ -188,7 +188,7 @@ impl Sandboxes {
             let _ = self.erase(&sandbox.id).await;
             return Err(failure);
         }
-        tracing::info!(sandbox = %sandbox.name, id = %sandbox.id, "sandbox created");
+        self.note("created", slot, &sandbox, None);
         self.attach(slot, &sandbox).await
     }
 
@@ -255,7 +255,7 @@ impl Sandboxes {
             .running(&self.engine.container_of(&sandbox.id)?)
             .await
             .map_err(stopped)?;
-        container.sandbox = Some(name.clone());
+        (container.sandbox, container.sandbox_id) = (Some(name.clone()), Some(sandbox.id.clone()));
         let run = self.begin_run(slot, sandbox);
         // A spare's time starts when it is taken.
         if sandbox.owner.is_some() {
@@ -285,11 +285,13 @@ impl Sandboxes {
                     sandbox: sandbox.clone(),
                     slot: slot.clone(),
                 };
-                self.services
-                    .clone()
-                    .linked(tenant, link.clone())
-                    .await
-                    .inspect_err(|why| link.end(why.clone()))?;
+                for service in &self.services {
+                    service
+                        .clone()
+                        .linked(tenant.clone(), link.clone())
+                        .await
+                        .inspect_err(|why| link.end(why.clone()))?;
+                }
                 Ok(run.link.lock().insert(link).clone())
             }
             Opened::Complaint(text) => {

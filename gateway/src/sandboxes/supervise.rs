@@ -124,7 +124,12 @@ impl Sandboxes {
             }
             Some(State::Starting | State::Unknown(_)) => {}
             Some(State::Stopped | State::Broken) | None => {
-                tracing::info!("sandbox stopped by itself");
+                self.note(
+                    "stopped",
+                    slot,
+                    &run.sandbox,
+                    Some(&failure!("it was killed, or its engine stopped")),
+                );
                 slot.end_run(
                     failure!("the sandbox {} stopped; connect again", slot.name),
                     false,
@@ -142,7 +147,7 @@ impl Sandboxes {
         {
             return;
         }
-        tracing::info!(cause = why.to_string(), "sandbox stopped");
+        self.note("stopped", slot, &run.sandbox, Some(&why));
         // Nobody else would, now that the run has ended. The turn is kept, so nothing starts meanwhile.
         while let Err(error) = self.engine.stop(&run.sandbox.id).await {
             tracing::warn!(%error, "cannot stop the sandbox");

@@ -46,13 +46,18 @@ pub enum Request {
 pub struct Requests {
     pub sizes: watch::Receiver<WindowSize>,
     pub signals: mpsc::Receiver<&'static str>,
+    pub on_resize: Option<Box<dyn Fn(WindowSize) + Send + Sync>>,
 }
 
 impl Requests {
     /// Of several waiting sizes only the latest comes. Never returns once the client is gone.
     pub async fn next(&mut self) -> Request {
         tokio::select! {
-            Ok(()) = self.sizes.changed() => Request::Resize(*self.sizes.borrow_and_update()),
+            Ok(()) = self.sizes.changed() => {
+                let size = *self.sizes.borrow_and_update();
+                self.on_resize.iter().for_each(|note| note(size));
+                Request::Resize(size)
+            }
             Some(name) = self.signals.recv() => Request::Signal(name),
             else => std::future::pending().await,
         }

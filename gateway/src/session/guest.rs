@@ -2,11 +2,12 @@
 
 use std::convert::Infallible;
 
-use arq_wire::{Event, Frame, Process, Receiver, Refusal, Reply, Request as Call};
+use arq_wire::{Event, Frame, Receiver, Refusal, Reply, Request as Call};
 
 use super::client::{Client, Exit, Output, Request, Requests, Stream};
 use super::launch::Launch;
 use super::tunnel;
+use crate::engine::Container;
 use crate::failure::{Failure, failure};
 use crate::link::{CallError, Link, unasked};
 
@@ -42,35 +43,29 @@ pub async fn run(link: &Link, launch: Launch, client: Client) -> Result<Exit, Fa
 }
 
 async fn start(link: &Link, launch: &Launch) -> Result<(u64, arq_wire::Stream), Failure> {
-    let Launch {
-        program,
-        terminal,
-        env,
-        workdir,
-        ..
-    } = launch;
-    let process = Process {
-        program: program.clone(),
-        terminal: terminal.clone(),
-        env: env.clone(),
-        workdir: workdir.clone(),
-    };
     let started = |reply| match reply {
         Reply::Started { process } => Some(process),
         _ => None,
     };
-    let place = link.container();
-    link.call(&Call::Start(process), started).await.map_err(|error| match error {
+    link.call(&Call::Start(launch.process()), started)
+        .await
+        .map_err(|error| refusal(error, launch, link.container()))
+}
+
+pub(super) fn refusal(error: CallError, launch: &Launch, place: &Container) -> Failure {
+    match error {
         CallError::Refused(Refusal::Workdir) => launch.bad_workdir(place),
         CallError::Refused(Refusal::NoProgram) => launch.no_program(place),
         CallError::Refused(Refusal::Failed(why)) => {
-            failure!("cannot start a process in {place} ({why:.200}); end some of its processes, or stop it and connect again")
+            failure!(
+                "cannot start a process in {place} ({why:.200}); end some of its processes, or stop it and connect again"
+            )
         }
         other => other.into(),
-    })
+    }
 }
 
-async fn show(
+pub(super) async fn show(
     receiver: &mut Receiver,
     output: &dyn Output,
     line_end: &str,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use arq_wire::{GUEST_PATH, PROXY_PORT, Program, Terminal};
+use arq_wire::{GUEST_PATH, PROXY_PORT, Process, Program, Terminal};
 
 use crate::access::{Destination, Permit};
 use crate::engine::{Container, WORKSPACE};
@@ -111,7 +111,6 @@ impl Launch {
             (None, Wanted::Exec(command), _) => Program::ShellCommand(command),
             (None, Wanted::Sftp, _) => Program::Sftp,
             (None, Wanted::Shell, Some(command)) if terminal.is_some() => {
-                check_required(to, &env, inherited)?;
                 Program::Argv([&command[..], &profile.bypass_args].concat())
             }
             (None, Wanted::Shell, _) => Program::LoginShell,
@@ -126,6 +125,28 @@ impl Launch {
                 .or(profile.container.is_none().then(|| WORKSPACE.into())),
             run_as: profile.run_as.clone(),
         })
+    }
+
+    pub fn process(&self) -> Process {
+        Process {
+            program: self.program.clone(),
+            terminal: self.terminal.clone(),
+            env: self.env.clone(),
+            workdir: self.workdir.clone(),
+        }
+    }
+
+    /// `require_env` concerns only the profile's `command`.
+    pub fn check_required(
+        &self,
+        to: &Destination,
+        inherited: &BTreeMap<String, String>,
+    ) -> Result<(), Failure> {
+        if matches!(self.program, Program::Argv(_)) {
+            check_required(to, &self.env, inherited)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn no_program(&self, place: &Container) -> Failure {

@@ -4,28 +4,33 @@ mod client;
 mod direct;
 mod guest;
 mod launch;
+mod main_terminal;
 mod notices;
+mod recording;
+mod serve;
 mod tunnel;
 
-use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arq_wire::{Address, Program};
+use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
 pub use client::{Client, Exit, Input, Output, Requests, Stream, Terminal, WindowSize};
 use direct::Direct;
-use launch::Launch;
-pub use launch::{Start, Wanted};
+pub use launch::{Launch, Start, Wanted};
+pub use main_terminal::{StartMode, Wishes, describe as describe_exit};
 pub use notices::with_progress;
 pub use tunnel::{relay, relay_socket};
 
 use crate::access::{Destination, Permit};
+use crate::audit::{Audit, Subject};
 use crate::config::{LiveConfig, Profile, Transport};
 use crate::engine::{Container, Engine};
 use crate::failure::{Failure, failure};
 use crate::link::{Installer, Link, Links, Reach};
-use crate::names::ContainerName;
+use crate::names::{ContainerName, SandboxName, UserName};
 use crate::sandboxes::{Hold, Sandboxes, Visit};
 use crate::secrets::Secrets;
 
@@ -34,6 +39,7 @@ pub struct Sessions {
     config: LiveConfig,
     links: Links,
     secrets: Secrets,
+    audit: Arc<Audit>,
     sandboxes: Arc<Sandboxes>,
     direct: Direct,
 }
@@ -48,7 +54,49 @@ enum Way {
 pub struct Visitor {
     pub permit: Permit,
     pub login: String,
+    /// The fingerprint of the key that it logged in with.
+    key: String,
+    peer: SocketAddr,
     pub visit: Visit,
+}
+
+impl Visitor {
+    /// The fields of an event, with who caused it.
+    pub fn with(&self, mut fields: Value) -> Value {
+        (fields["user"], fields["key"], fields["address"]) =
+            (json!(self.permit.user()), json!(self.key), json!(self.peer));
+        fields
+    }
+}
+
+impl Way {
+    fn container(&self) -> &Container {
+        match self {
+            Self::Guest(link) => link.container(),
+            Self::Direct(container, _) => container,
+        }
+    }
+}
+
+fn subject_of(container: &Container, owner: &UserName, name: &SandboxName) -> Subject {
+    match (&container.sandbox_id, &container.sandbox) {
+        (Some(id), Some(name)) => Subject {
+            id: id.clone(),
+            owner: owner.clone(),
+            name: name.clone(),
+        },
+        _ => Subject::shared(owner, name),
+    }
+}
+
+fn outcome_fields(outcome: &Result<Exit, Failure>, mut fields: Value) -> Value {
+    match outcome {
+        Ok(Exit::Status(status)) => fields["status"] = json!(status),
+        Ok(Exit::Signal { name, .. }) => fields["signal"] = json!(name),
+        Ok(Exit::Abandoned) => fields["disconnected"] = json!(true),
+        Err(why) => fields["error"] = json!(why.to_string()),
+    }
+    fields
 }
 
 impl Sessions {
@@ -58,6 +106,7 @@ impl Sessions {
         config: LiveConfig,
         sandboxes: Arc<Sandboxes>,
         secrets: Secrets,
+        audit: Arc<Audit>,
         tasks: TaskTracker,
     ) -> Self {
         let engine = installer.engine.clone();
@@ -71,15 +120,18 @@ impl Sessions {
             config,
             links: Links::new(installer),
             secrets,
+            audit,
             sandboxes,
             direct,
         }
     }
 
-    pub fn welcome(&self, permit: Permit, login: String) -> Visitor {
+    pub fn welcome(&self, permit: Permit, login: String, key: String, peer: SocketAddr) -> Visitor {
         Visitor {
             permit,
             login,
+            key,
+            peer,
             visit: Visit::new(self.sandboxes.clone()),
         }
     }
@@ -113,86 +165,33 @@ impl Sessions {
             .await
     }
 
-    /// The link that forwards go through, and what keeps a sandbox in use meanwhile.
+    /// The link for a forward of this `kind`, and what keeps a sandbox in use meanwhile.
     pub async fn link(
         &self,
         visitor: &Visitor,
         to: &Destination,
+        kind: &str,
+        address: &Address,
     ) -> Result<(Arc<Link>, Option<Hold>), Failure> {
-        let Some(container) = &to.profile.container else {
-            return self
+        let (link, hold) = match &to.profile.container {
+            None => self
                 .enter(visitor, to)
                 .await
-                .map(|(link, hold)| (link, Some(hold)));
-        };
-        match self.way(container, &to.profile).await? {
-            Way::Guest(link) => Ok((link, None)),
-            Way::Direct(_, reason) => Err(failure!("forwarding needs the guest, and {reason}")),
-        }
-    }
-
-    /// `agent` gives the socket of the client's forwarded agent, if it has one.
-    pub async fn run<A: Future<Output = Option<Address>>>(
-        &self,
-        visitor: &Visitor,
-        to: &Destination,
-        start: Start,
-        client: Client,
-        agent: impl FnOnce(Arc<Link>) -> A,
-    ) -> Result<Exit, Failure> {
-        let permit = &visitor.permit;
-        let output = client.output.clone();
-        let terminal = start.terminal.is_some().then_some(&*output);
-        let is_login = start.wanted == Wanted::Shell && permit.restrictions().command.is_none();
-        let (link, mut launch, _hold) = match &to.profile.container {
-            None => {
-                // Planned first, so that nothing is created for a session that cannot start.
-                let launch = Launch::plan(start, permit, to, &BTreeMap::new())?;
-                if matches!(launch.program, Program::Argv(_)) {
-                    for (name, credential) in &to.profile.credentials {
-                        self.secrets.get(
-                            permit.user(),
-                            name,
-                            credential,
-                            &self.config.get().host_alias,
-                        )?;
-                    }
-                }
-                let entering = with_progress(
-                    self.sandboxes.watch_image(&to.profile),
-                    terminal,
-                    self.enter(visitor, to),
-                );
-                let Some(entered) = client.gone.run_until_cancelled(entering).await else {
-                    return Ok(Exit::Abandoned);
-                };
-                entered.map(|(link, hold)| (link, launch, Some(hold)))?
-            }
+                .map(|(link, hold)| (link, Some(hold)))?,
             Some(container) => match self.way(container, &to.profile).await? {
-                Way::Guest(link) => (
-                    link.clone(),
-                    Launch::plan(start, permit, to, &link.container().variables)?,
-                    None,
-                ),
-                Way::Direct(container, reason) => {
-                    return match Launch::plan(start, permit, to, &container.variables)? {
-                        Launch {
-                            program: Program::Sftp,
-                            ..
-                        } => Err(failure!("SFTP needs the guest, and {reason}; use rsync")),
-                        launch => self.direct.run(&container, launch, client).await,
-                    };
+                Way::Guest(link) => (link, None),
+                Way::Direct(_, reason) => {
+                    return Err(failure!("forwarding needs the guest, and {reason}"));
                 }
             },
         };
-        if let Some(Address::Unix { path }) = agent(link.clone()).await {
-            launch.env.insert("SSH_AUTH_SOCK".into(), path);
-        }
-        let exit = guest::run(&link, launch, client).await?;
-        if let Some(terminal) = terminal.filter(|_| is_login && to.profile.is_persistent()) {
-            notices::leaving(terminal, &to.name, &self.config.get().host_alias).await;
-        }
-        Ok(exit)
+        let subject = subject_of(link.container(), visitor.permit.user(), &to.name);
+        self.audit.admit(
+            "forward",
+            Some(&subject),
+            visitor.with(json!({ "kind": kind, "to": address.to_string(), "allowed": true })),
+        )?;
+        Ok((link, hold))
     }
 
     /// Starts as a session of `profile` would, and runs nothing. Gives the reason, if there is

@@ -65,6 +65,7 @@ pub fn ends((feed, inbox): (Feed, Inbox)) -> (Route, TaskEnd) {
             requests: Requests {
                 sizes: size_changes,
                 signals: waiting_signals,
+                on_resize: None,
             },
             gone,
         },

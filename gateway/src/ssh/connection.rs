@@ -19,6 +19,9 @@ use super::socket::Socket;
 /// How long a client has to read why it is being disconnected.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+/// Time for an attached terminal to have its modes reset first.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
 pub async fn serve(
     server: Arc<Server>,
     stream: TcpStream,
@@ -64,6 +67,11 @@ async fn converse(
         Some(()) = logged_in.run_until_cancelled(sleep_until(deadline)) => TOO_SLOW,
         () = server.stopping.cancelled() => STOPPING,
     };
+    if reason == STOPPING {
+        if timeout(LAST_WORDS, &mut session).await.is_ok() {
+            return Ok(reason.into());
+        }
+    }
     let farewell = handle.disconnect(
         Disconnect::ByApplication,
         format!("arq: {reason}"),

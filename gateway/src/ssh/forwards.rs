@@ -10,6 +10,7 @@ use std::time::Duration;
 use arq_wire::{Address, Listener, Request};
 use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelId, ChannelOpenFailure, Disconnect};
+use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinHandle;
@@ -84,7 +85,19 @@ impl Forwards {
         })
     }
 
-    fn destination(&self, key_allows: bool) -> Result<Destination, Failure> {
+    fn destination(
+        &self,
+        kind: &str,
+        address: &Address,
+        key_allows: bool,
+    ) -> Result<Destination, Failure> {
+        self.permitted(key_allows).inspect_err(|why| {
+            let fields = json!({ "kind": kind, "to": address.to_string(), "allowed": false, "login": self.visitor.login, "reason": why.to_string() });
+            self.server.audit.record("forward", None, self.visitor.with(fields));
+        })
+    }
+
+    fn permitted(&self, key_allows: bool) -> Result<Destination, Failure> {
         let to = access::destination(
             &self.server.config.get(),
             &self.visitor.permit,
@@ -125,12 +138,16 @@ impl Forwards {
         }
         let opening = async {
             let to = self
-                .destination(self.visitor.permit.restrictions().may_open(&address))
+                .destination(
+                    "local",
+                    &address,
+                    self.visitor.permit.restrictions().may_open(&address),
+                )
                 .map_err(|why| (PROHIBITED, why))?;
             let (link, hold) = self
                 .server
                 .sessions
-                .link(&self.visitor, &to)
+                .link(&self.visitor, &to, "local", &address)
                 .await
                 .map_err(|why| (CONNECT_FAILED, why))?;
             let asked = link
@@ -180,7 +197,11 @@ impl Forwards {
     }
 
     async fn start_listening(self: &Arc<Self>, mut address: Address) -> Result<Address, Failure> {
-        let to = self.destination(self.visitor.permit.restrictions().may_listen(&address))?;
+        let to = self.destination(
+            "remote",
+            &address,
+            self.visitor.permit.restrictions().may_listen(&address),
+        )?;
         self.listeners
             .lock()
             .retain(|_, (_, task)| !task.is_finished());
@@ -193,7 +214,11 @@ impl Forwards {
             Address::Tcp { port, .. } => Listener::Loopback { port: *port },
             Address::Unix { path } => Listener::Unix { path: path.clone() },
         };
-        let (link, hold) = self.server.sessions.link(&self.visitor, &to).await?;
+        let (link, hold) = self
+            .server
+            .sessions
+            .link(&self.visitor, &to, "remote", &address)
+            .await?;
         let listening = link.listen(listener).await?;
         // The guest chooses a port only if the client left that to it.
         if let (

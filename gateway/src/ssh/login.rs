@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate};
 use russh::server::Auth;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
@@ -67,7 +68,7 @@ impl Login {
             .and_then(|ring| ring.consider(key, algorithm, address, Timestamp::now()))
         {
             Ok(()) => Auth::Accept,
-            Err(refusal) => refuse(login, key, &refusal),
+            Err(refusal) => self.refuse(login, key, &refusal),
         }
     }
 
@@ -90,7 +91,7 @@ impl Login {
     fn conclude(&mut self, login: &str, key: &KeyData, decision: Result<Permit, Refusal>) -> Auth {
         let permit = match decision {
             Ok(permit) => permit,
-            Err(refusal) => return refuse(login, key, &refusal),
+            Err(refusal) => return self.refuse(login, key, &refusal),
         };
         let login = shortened(login);
         tracing::info!(
@@ -99,21 +100,31 @@ impl Login {
             key = fingerprint(key),
             "logged in"
         );
-        self.visitor = Some(Arc::new(self.server.sessions.welcome(permit, login)));
+        let visitor = self
+            .server
+            .sessions
+            .welcome(permit, login, fingerprint(key), self.peer);
+        self.server.audit.record(
+            "login",
+            None,
+            visitor.with(json!({ "login": visitor.login })),
+        );
+        self.visitor = Some(Arc::new(visitor));
         (self.seat, self.keyring) = (None, None);
         self.succeeded.cancel();
         Auth::Accept
     }
-}
 
-fn refuse(login: &str, key: &KeyData, refusal: &Refusal) -> Auth {
-    tracing::info!(
-        login = shortened(login),
-        key = fingerprint(key),
-        reason = refusal.to_string(),
-        "key refused"
-    );
-    Auth::reject()
+    fn refuse(&self, login: &str, key: &KeyData, refusal: &Refusal) -> Auth {
+        tracing::info!(
+            login = shortened(login),
+            key = fingerprint(key),
+            reason = refusal.to_string(),
+            "key refused"
+        );
+        self.server.audit.refused_login(json!({ "login": shortened(login), "key": fingerprint(key), "address": self.peer, "reason": refusal.to_string() }));
+        Auth::reject()
+    }
 }
 
 /// Longer than any valid login name, so a cut one is still invalid.

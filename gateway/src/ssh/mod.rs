@@ -23,6 +23,7 @@ use tokio_util::task::TaskTracker;
 pub use listener::bind;
 
 use crate::access::KeyFiles;
+use crate::audit::Audit;
 use crate::config::{Limits, LiveConfig};
 use crate::control::Control;
 use crate::session::Sessions;
@@ -36,7 +37,8 @@ pub struct Server {
     keys: KeyFiles,
     admission: Arc<admission::Admission>,
     spool: Arc<spool::Space>,
-    sessions: Sessions,
+    sessions: Arc<Sessions>,
+    audit: Arc<Audit>,
     control: Control,
     tasks: TaskTracker,
     stopping: CancellationToken,
@@ -47,7 +49,6 @@ impl Server {
         config: LiveConfig,
         state: &StateDir,
         host_key: PrivateKey,
-        sessions: Sessions,
         control: Control,
         tasks: TaskTracker,
         stopping: CancellationToken,
@@ -63,7 +64,8 @@ impl Server {
             config,
             limits,
             keys,
-            sessions,
+            sessions: control.sessions.clone(),
+            audit: control.audit.clone(),
             control,
             tasks,
             stopping,

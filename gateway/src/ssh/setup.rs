@@ -67,10 +67,8 @@ impl Setup {
     pub fn set_variable(&mut self, name: &str, value: &str) -> bool {
         let bytes: usize = self.env.values().map(String::len).sum();
         let granted = name.parse::<VariableName>().is_ok()
-            && self
-                .destination
-                .as_ref()
-                .is_ok_and(|to| to.profile.accepts(name))
+            && // `start` filters them once it knows the profile.
+(access::is_control(&self.visitor.login) || self.destination.as_ref().is_ok_and(|to| to.profile.accepts(name)))
             && !value.contains('\0')
             && self.env.len() < MAX_VARIABLES
             && bytes + value.len() <= MAX_VARIABLE_BYTES;
@@ -141,12 +139,14 @@ impl Setup {
                 None
             }
         };
+        let refused = |why: &Failure| server.sessions.refused(&visitor, why);
         let outcome = async {
             if access::is_control(&visitor.login) {
                 return server
                     .control
                     .run(
-                        Caller::new(server.config.get(), &visitor.permit)?,
+                        &visitor,
+                        Caller::new(server.config.get(), &visitor.permit).inspect_err(refused)?,
                         start,
                         client,
                     )
@@ -154,7 +154,13 @@ impl Setup {
             }
             server
                 .sessions
-                .run(&visitor, &destination?, start, client, agent)
+                .run(
+                    &visitor,
+                    &destination.inspect_err(refused)?,
+                    start,
+                    client,
+                    agent,
+                )
                 .await
         };
         writer.finish(outcome.await, has_terminal).await;

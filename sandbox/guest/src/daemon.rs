@@ -13,6 +13,7 @@ use tokio::task::{JoinSet, LocalSet};
 
 use crate::children::Children;
 use crate::proxy::Proxy;
+use crate::terminal::MainTerminal;
 use crate::{handover, link, sys};
 
 /// How long a stopping sandbox's programs have to save their work.
@@ -21,6 +22,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// What all links share.
 pub struct Guest {
     pub children: Children,
+    pub terminal: Rc<MainTerminal>,
     /// A writable folder, such as /tmp, that others may share.
     pub scratch: PathBuf,
     /// Only in a sandbox that the gateway created.
@@ -77,6 +79,7 @@ fn run(
         };
         let guest = Rc::new(Guest {
             children: Children::new(),
+            terminal: Rc::default(),
             scratch,
             proxy,
         });

@@ -27,7 +27,10 @@ pub mod sftp;
 mod signals;
 #[allow(unsafe_code)]
 mod sys;
+mod terminal;
 mod usage;
+
+pub use terminal::screen::Screen;
 
 use std::path::Path;
 use std::process::ExitCode;

@@ -51,6 +51,7 @@ pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
 }
 
 async fn answer(link: Rc<Link>, mut stream: Stream) {
+    let terminal = &link.guest.terminal;
     let served = match stream.receiver.message().await {
         Ok(Request::Start(process)) => session::run(&link, process, &mut stream).await,
         Ok(Request::Resize { process, size }) => link
@@ -72,6 +73,22 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
             Some(socket) => Ok(socket.relay(&mut stream).await),
             None => Err(Refusal::Failed("no such connection is waiting".into())),
         },
+        Ok(Request::Terminal { start, view }) => {
+            terminal
+                .open(&link.guest.children, start, view, &mut stream)
+                .await
+        }
+        Ok(Request::ResizeView { viewer, size }) => {
+            terminal.resize_view(viewer, size);
+            Ok(Ending::With(Reply::Done))
+        }
+        Ok(Request::Follow) => Ok(terminal.follow(&mut stream).await),
+        Ok(Request::Peek) => terminal.peek(&mut stream.sender).await,
+        Ok(Request::Type { text }) => terminal
+            .type_line(&text)
+            .await
+            .map(|()| Ending::With(Reply::Done)),
+        Ok(Request::TerminalStatus) => Ok(Ending::With(Reply::TerminalStatus(terminal.status()))),
         Ok(Request::Status) => Ok(Ending::With(Reply::Status {
             cpu_ms: usage::cpu_ms(),
         })),

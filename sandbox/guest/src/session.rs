@@ -19,7 +19,7 @@ use crate::pty::Pty;
 use crate::{pipe, program, signals, usage};
 
 /// More than a terminal holds. Past it, what is read after the exit is a background job's.
-const LAST_OUTPUT: usize = 256 << 10;
+pub const LAST_OUTPUT: usize = 256 << 10;
 
 /// The running processes of one link, by the number that the gateway knows them by.
 #[derive(Default)]

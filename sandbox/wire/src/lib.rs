@@ -37,6 +37,20 @@ pub const GUEST_PATH: &str = "/.arq/guest";
 /// On a sandbox's loopback.
 pub const PROXY_PORT: u16 = 3128;
 
+/// A link to the socket of the latest agent that was forwarded to the main terminal.
+pub const AGENT_SOCKET: &str = "/tmp/.arq-agent";
+
+/// Undoes every mode that a program may have left a terminal in, and moves the cursor only back
+/// from the alternate screen.
+pub const RESET_MODES: &str = concat!(
+    // Cancel any unfinished sequence, and any synchronized update.
+    "\x18\x1b[?2026l",
+    // The kitty keyboard has a stack on each screen.
+    "\x1b[<99u\x1b7\x1b[?1049l\x1b[<99u\x1b[>4;0m",
+    "\x1b[?9;1000;1002;1003;1004;1005;1006;1015;1016;2004;2031l\x1b[?1l\x1b>",
+    "\x1b7\x1b[r\x1b8\x1b[?7;25h\x1b[0 q\x1b[m",
+);
+
 pub const MAGIC: &[u8; 8] = b"arq-link";
 
 pub type Greeting = [u8; 12];

@@ -29,6 +29,26 @@ pub enum Request {
     Accept {
         id: u64,
     },
+    /// The main terminal. `start` runs unless a program is running already. Answered by
+    /// [`Reply::Terminal`]; with a `view`, the stream then goes on as for [`Request::Start`].
+    Terminal {
+        start: Option<Process>,
+        view: Option<View>,
+    },
+    ResizeView {
+        viewer: u64,
+        size: WindowSize,
+    },
+    /// Output frames and events of every program on the main terminal follow, without end.
+    Follow,
+    /// The main terminal's screen follows, as text in output frames.
+    Peek,
+    /// Types the text and Enter on the main terminal.
+    Type {
+        text: String,
+    },
+    /// Answered by [`Reply::TerminalStatus`].
+    TerminalStatus,
     /// Answered by [`Reply::Status`].
     Status,
 }
@@ -108,6 +128,12 @@ pub enum Reply {
     Status {
         cpu_ms: u64,
     },
+    Terminal {
+        started: bool,
+        viewer: u64,
+    },
+    /// `None` if no program has run since the sandbox started.
+    TerminalStatus(Option<TerminalStatus>),
     Refused(Refusal),
 }
 
@@ -117,6 +143,7 @@ pub enum Refusal {
     Unsupported,
     Workdir,
     NoProgram,
+    NotRunning,
     /// In the operating system's words.
     Failed(String),
 }
@@ -142,8 +169,19 @@ pub enum Event {
     Exited(Exit),
     /// Comes before a failed exit, if the kernel killed for want of memory while the process ran.
     OutOfMemory,
+    /// To a follower. With `resumed`, the program began earlier, and a repaint comes next.
+    Began {
+        size: WindowSize,
+        resumed: bool,
+    },
+    Resized(WindowSize),
+    /// The follower fell behind, and a repaint comes next.
+    Skipped,
     /// `port` is the caller's, or 0 on a Unix socket.
-    Incoming { id: u64, port: u16 },
+    Incoming {
+        id: u64,
+        port: u16,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,4 +198,25 @@ impl std::fmt::Display for Address {
             Self::Unix { path } => write!(f, "{path:.108}"),
         }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    /// `agent` is the socket of the client's forwarded agent.
+    Owner {
+        size: WindowSize,
+        agent: Option<String>,
+    },
+    Watcher,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalStatus {
+    pub attached: bool,
+    pub exit: Option<Exit>,
+    /// Whether an owner was attached at the exit.
+    pub exit_seen: bool,
+    /// Since 1970.
+    pub last_output_ms: Option<i64>,
 }

@@ -181,6 +181,7 @@ impl Engine for Docker {
                 .map_err(EngineError::Refused)?,
             name: name.clone(),
             sandbox: None,
+            sandbox_id: None,
             started: state
                 .started_at
                 .and_then(|time| time.parse().ok())

@@ -1,0 +1,100 @@
+//! Follows each sandbox's main terminal, attached or not, into the timeline and a recording.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arq_wire::{Event, Frame, Request, Stream};
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::{Audit, Cast, Subject, exit_fields};
+use crate::failure::Failure;
+use crate::link::{CallError, Link, unasked};
+use crate::names::SandboxId;
+use crate::sandboxes::{Services, Tenant};
+
+/// A guest that invents programs must not push others' events out of the record with them.
+const BETWEEN_PROGRAMS: Duration = Duration::from_millis(250);
+
+#[async_trait]
+impl Services for Audit {
+    async fn linked(self: Arc<Self>, tenant: Tenant, link: Arc<Link>) -> Result<(), Failure> {
+        let Some(owner) = tenant.owner().filter(|_| !tenant.sandbox.ephemeral) else {
+            return Ok(());
+        };
+        let subject = Subject::new(&tenant.sandbox, owner);
+        let stream = match link.ask(&Request::Follow).await {
+            Ok(stream) => stream,
+            // An older guest, which has no main terminal.
+            Err(CallError::Refused(_)) => return Ok(()),
+            Err(CallError::Failed(failure)) => return Err(failure),
+        };
+        tokio::spawn(async move {
+            let Err(error) = self.follow(&tenant, &subject, stream).await;
+            link.note(&error);
+        });
+        Ok(())
+    }
+
+    /// The record outlasts the sandbox.
+    fn forget(&self, _: &SandboxId) {}
+}
+
+impl Audit {
+    async fn follow(
+        &self,
+        tenant: &Tenant,
+        subject: &Subject,
+        mut stream: Stream,
+    ) -> io::Result<std::convert::Infallible> {
+        let (mut cast, mut running): (Option<Cast>, bool) = (None, false);
+        loop {
+            match stream
+                .receiver
+                .frame()
+                .await?
+                .ok_or(io::ErrorKind::UnexpectedEof)?
+            {
+                Frame::Stdout(output) => {
+                    tenant.touch();
+                    cast.iter_mut().for_each(|cast| cast.output(&output));
+                }
+                Frame::Message(Event::Resized(size)) => {
+                    cast.iter_mut().for_each(|cast| cast.resize(size))
+                }
+                Frame::Message(Event::Skipped) => cast.iter_mut().for_each(|cast| {
+                    cast.marker("gap: output came faster than it could be recorded")
+                }),
+                Frame::Message(Event::Began { size, resumed }) if !running => {
+                    running = true;
+                    if !resumed {
+                        self.record("terminal_started", Some(subject), json!({}));
+                    }
+                    if self
+                        .config
+                        .get()
+                        .profiles
+                        .get(&subject.name.profile)
+                        .is_some_and(|profile| profile.record)
+                    {
+                        cast = resumed
+                            .then(|| self.resume_recording(subject))
+                            .flatten()
+                            .or_else(|| self.begin_recording(subject, size, true).ok()?);
+                    }
+                    if let Some(cast) = cast.as_mut().filter(|_| resumed) {
+                        cast.marker("gap: the gateway was away");
+                        cast.resize(size);
+                    }
+                }
+                Frame::Message(Event::Exited(exit)) if running => {
+                    (cast, running) = (None, false);
+                    self.record("terminal_exited", Some(subject), exit_fields(&exit));
+                    tokio::time::sleep(BETWEEN_PROGRAMS).await;
+                }
+                _ => return Err(unasked()),
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The record of what happened: one timeline of events, and recordings of terminals.
+
+mod cast;
+mod follow;
+mod journal;
+mod recordings;
+mod retention;
+mod timeline;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::broadcast;
+
+pub use cast::Cast;
+use journal::Journal;
+
+use crate::config::{LiveConfig, OnFailure};
+use crate::engine::Sandbox;
+use crate::failure::{Failure, failure};
+use crate::lock::Lock;
+use crate::names::{SandboxId, SandboxName, UserName};
+use crate::state::{self, StateDir};
+use crate::text;
+
+const FORMAT: u32 = 1;
+/// Anyone who can reach the port can cause a refusal, and must not push the rest out with them.
+const REFUSALS_A_MINUTE: u32 = 300;
+const FOLLOWER_BACKLOG: usize = 1024;
+
+/// The sandbox that an event or a recording is about. It outlasts the sandbox.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Subject {
+    pub id: SandboxId,
+    pub owner: UserName,
+    pub name: SandboxName,
+}
+
+impl Subject {
+    pub fn new(sandbox: &Sandbox, owner: &UserName) -> Self {
+        Self {
+            id: sandbox.id.clone(),
+            owner: owner.clone(),
+            name: sandbox.name.clone(),
+        }
+    }
+
+    /// One user's use of a profile with `container`.
+    pub fn shared(owner: &UserName, name: &SandboxName) -> Self {
+        Self {
+            id: SandboxId::derived([&**owner, &*name.profile]),
+            owner: owner.clone(),
+            name: name.clone(),
+        }
+    }
+}
+
+pub struct Audit {
+    config: LiveConfig,
+    recordings: PathBuf,
+    journal: Lock<Journal>,
+    lines: broadcast::Sender<Arc<str>>,
+    /// When the minute began, and how many refusals it has had.
+    refusals: Lock<(Instant, u32)>,
+}
+
+impl Audit {
+    pub fn new(config: LiveConfig, state: &StateDir) -> std::io::Result<Arc<Self>> {
+        let folder = state.path().join("audit");
+        state::make_private_folder(&folder)?;
+        Ok(Arc::new(Self {
+            config,
+            recordings: state.path().join("recordings"),
+            journal: Lock::new(Journal::new(folder)),
+            lines: broadcast::Sender::new(FOLLOWER_BACKLOG),
+            refusals: Lock::new((Instant::now(), 0)),
+        }))
+    }
+
+    pub fn record(&self, event: &str, subject: Option<&Subject>, fields: Value) {
+        let _ = self.admit(event, subject, fields);
+    }
+
+    /// Records the start of something. Fails if it must not go ahead unrecorded.
+    pub fn admit(
+        &self,
+        event: &str,
+        subject: Option<&Subject>,
+        mut fields: Value,
+    ) -> Result<(), Failure> {
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+            if let Some(Subject { id, owner, name }) = subject {
+                fields.extend(
+                    [
+                        ("sandbox", json!(name.to_string())),
+                        ("sandbox_id", json!(id)),
+                        ("owner", json!(owner)),
+                    ]
+                    .map(|(key, value)| (key.to_owned(), value)),
+                );
+            }
+        }
+        let (rest, settings) = (as_text(&fields), self.config.get().audit.clone());
+        let rest = if rest == "{}" {
+            "}".to_owned()
+        } else {
+            rest.replacen('{', ",", 1)
+        };
+        // The time is taken under the lock, so that the file is in order.
+        let mut journal = self.journal.lock();
+        let line = format!(
+            "{{\"format\":{FORMAT},\"time\":\"{:.3}\",\"event\":\"{event}\"{rest}\n",
+            Timestamp::now()
+        );
+        let written = journal.append(&line, &settings);
+        let _ = self.lines.send(line.into());
+        written.or_else(|error| self.failed("audit log", &error))
+    }
+
+    pub fn refused_login(&self, fields: Value) {
+        let mut refusals = self.refusals.lock();
+        if refusals.0.elapsed() >= Duration::from_secs(60) {
+            *refusals = (Instant::now(), 0);
+        }
+        refusals.1 = refusals.1.saturating_add(1);
+        if refusals.1 <= REFUSALS_A_MINUTE {
+            self.record("login_refused", None, fields);
+        } else if refusals.1 == REFUSALS_A_MINUTE + 1 {
+            self.record(
+                "skipped",
+                None,
+                json!({ "reason": "too many refused logins this minute" }),
+            );
+        }
+    }
+
+    fn failed(&self, what: &str, error: &std::io::Error) -> Result<(), Failure> {
+        match self.config.get().audit.on_failure {
+            OnFailure::Continue => Ok(()),
+            OnFailure::Refuse => Err(failure!(
+                "the gateway cannot write its {what} ({error}), and takes no session without; ask its operator to free some space"
+            )),
+        }
+    }
+}
+
+/// JSON that cannot steer a terminal either, if someone prints it.
+fn as_text(value: &Value) -> String {
+    let mut safe = String::new();
+    for c in value.to_string().chars() {
+        let _ = if text::steers(c) {
+            write!(safe, "\\u{:04x}", u32::from(c))
+        } else {
+            safe.write_char(c)
+        };
+    }
+    safe
+}
+
+/// How a program ended, as the fields of an event.
+pub fn exit_fields(exit: &arq_wire::Exit) -> Value {
+    match exit {
+        arq_wire::Exit::Status(status) => json!({ "status": status }),
+        arq_wire::Exit::Signal { name, .. } => {
+            json!({ "signal": text::printable(&format!("{name:.32}")) })
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Where recordings are: `recordings/OWNER/NAME@ID/MILLIS.cast`, with `-main` for a main terminal's.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use arq_wire::WindowSize;
+use jiff::Timestamp;
+use tokio::io::{AsyncReadExt, Take};
+
+use super::cast::{Cast, whole_length};
+use super::retention::children;
+use super::{Audit, Subject};
+use crate::failure::Failure;
+use crate::names::UserName;
+use crate::state;
+
+const MAIN: &str = "-main";
+
+pub struct Recording {
+    pub id: String,
+    pub time: Timestamp,
+    pub size: u64,
+    path: PathBuf,
+}
+
+impl Recording {
+    /// Its whole lines so far.
+    pub fn open(&self) -> io::Result<Take<tokio::fs::File>> {
+        let file = File::open(&self.path)?;
+        let length = whole_length(&file)?;
+        Ok(tokio::fs::File::from_std(file).take(length))
+    }
+}
+
+impl Audit {
+    fn folder_of(&self, subject: &Subject) -> PathBuf {
+        self.recordings
+            .join(&*subject.owner)
+            .join(format!("{}@{}", subject.name, subject.id))
+    }
+
+    /// Oldest first.
+    pub fn recordings(&self, subject: &Subject) -> Vec<Recording> {
+        let described = children(&self.folder_of(subject))
+            .into_iter()
+            .filter_map(|path| {
+                let id = path
+                    .file_name()?
+                    .to_str()?
+                    .strip_suffix(".cast")?
+                    .to_owned();
+                let time =
+                    Timestamp::from_millisecond(id.trim_end_matches(MAIN).parse().ok()?).ok()?;
+                Some(Recording {
+                    id,
+                    time,
+                    size: path.metadata().ok()?.len(),
+                    path,
+                })
+            });
+        described.collect()
+    }
+
+    /// The sandboxes of `owner` that have recordings, the one with the newest last.
+    pub(super) fn recorded(&self, owner: &UserName) -> Vec<Subject> {
+        let subject = |folder: PathBuf| {
+            let (name, id) = folder.file_name()?.to_str()?.split_once('@')?;
+            Some(Subject {
+                id: id.parse().ok()?,
+                owner: owner.clone(),
+                name: name.parse().ok()?,
+            })
+        };
+        let mut subjects: Vec<Subject> = children(&self.recordings.join(&**owner))
+            .into_iter()
+            .filter_map(subject)
+            .collect();
+        subjects.sort_by_cached_key(|subject| {
+            self.recordings(subject)
+                .last()
+                .map(|recording| recording.time)
+        });
+        subjects
+    }
+
+    /// `None` if it cannot be written, and the settings let the session go on without it.
+    pub fn begin_recording(
+        &self,
+        subject: &Subject,
+        size: WindowSize,
+        is_main: bool,
+    ) -> Result<Option<Cast>, Failure> {
+        let (folder, most) = (
+            self.folder_of(subject),
+            self.config.get().audit.recording_size.0,
+        );
+        let create = |time| {
+            File::options()
+                .append(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(folder.join(format!("{time}{}.cast", if is_main { MAIN } else { "" })))
+        };
+        let is_taken = |made: &io::Result<File>| {
+            made.as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
+        };
+        let beginning = || {
+            state::make_private_folder(&folder)?;
+            let file = (Timestamp::now().as_millisecond()..)
+                .map(create)
+                .find(|made| !is_taken(made))
+                .ok_or(io::ErrorKind::AlreadyExists)??;
+            Cast::begin(file, size, &subject.name.to_string(), most)
+        };
+        beginning().map(Some).or_else(|error| {
+            tracing::error!(%error, "cannot write a recording");
+            self.failed("recordings", &error).map(|()| None)
+        })
+    }
+
+    pub(super) fn resume_recording(&self, subject: &Subject) -> Option<Cast> {
+        let last = self
+            .recordings(subject)
+            .into_iter()
+            .rfind(|recording| recording.id.ends_with(MAIN))
+            .filter(|recording| recording.size > 0)?;
+        let age = Timestamp::now().duration_since(last.time).try_into().ok()?;
+        Cast::resume(
+            File::options()
+                .read(true)
+                .append(true)
+                .open(last.path)
+                .ok()?,
+            age,
+            self.config.get().audit.recording_size.0,
+        )
+        .ok()
+    }
+}

@@ -1,0 +1,60 @@
+//! A control command's one line in the audit log.
+
+use serde_json::{Value, json};
+
+use crate::audit::{Audit, Subject};
+use crate::failure::Failure;
+use crate::lock::Lock;
+use crate::session::Visitor;
+
+const MAX_WORDS: usize = 32;
+
+pub struct Entry<'a> {
+    audit: &'a Audit,
+    /// `None` once it is written.
+    fields: Lock<Option<Value>>,
+    subject: Lock<Option<Subject>>,
+}
+
+impl<'a> Entry<'a> {
+    /// `understood` is whether the words make a command. If not, any of them may be a secret.
+    pub fn new(audit: &'a Audit, visitor: &Visitor, words: &[String], understood: bool) -> Self {
+        let words: Vec<&String> = words.iter().filter(|word| *word != "--json").collect();
+        let kept = match words.first().map(|word| word.as_str()) {
+            _ if !understood => 1,
+            Some("secret") => 3,
+            // What is typed is never recorded.
+            Some("send") => 2,
+            _ => MAX_WORDS,
+        };
+        let command: Vec<String> = words
+            .iter()
+            .take(kept)
+            .map(|word| format!("{word:.1024}"))
+            .collect();
+        Self {
+            audit,
+            fields: Lock::new(Some(visitor.with(json!({ "command": command })))),
+            subject: Lock::default(),
+        }
+    }
+
+    pub fn concerns(&self, subject: Subject) {
+        self.subject.lock().get_or_insert(subject);
+    }
+
+    /// For a command that may last, or that must not go ahead unrecorded.
+    pub fn write_ahead(&self, subject: &Subject) -> Result<(), Failure> {
+        self.fields.lock().take().map_or(Ok(()), |fields| {
+            self.audit.admit("control", Some(subject), fields)
+        })
+    }
+
+    pub fn write(&self, error: Option<&Failure>) {
+        if let Some(mut fields) = self.fields.lock().take() {
+            fields["error"] = error.map(ToString::to_string).into();
+            self.audit
+                .record("control", self.subject.lock().as_ref(), fields);
+        }
+    }
+}

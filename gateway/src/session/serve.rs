@@ -1,0 +1,185 @@
+//! The story of one session, in order: find its place, record it, run it, record its end.
+
+use std::sync::Arc;
+
+use arq_wire::{Address, Program};
+use serde_json::json;
+
+use super::client::{Client, Exit};
+use super::launch::{Launch, Start, Wanted};
+use super::notices::{self, with_progress};
+use super::{Sessions, Visitor, Way, guest, outcome_fields, recording, subject_of};
+use crate::access::Destination;
+use crate::engine::Container;
+use crate::failure::{Failure, failure};
+use crate::link::Link;
+use crate::names::UserName;
+use crate::sandboxes::Hold;
+
+const LONGEST_COMMAND: usize = 4096;
+
+impl Sessions {
+    /// `agent` gives the socket of the client's forwarded agent, if it has one.
+    pub async fn run<A: Future<Output = Option<Address>>>(
+        &self,
+        visitor: &Visitor,
+        to: &Destination,
+        start: Start,
+        mut client: Client,
+        agent: impl FnOnce(Arc<Link>) -> A,
+    ) -> Result<Exit, Failure> {
+        let output = client.output.clone();
+        let size = start.terminal.as_ref().map(|terminal| terminal.size);
+        let is_login = size.is_some()
+            && start.wanted == Wanted::Shell
+            && visitor.permit.restrictions().command.is_none();
+        let is_main = is_login && to.profile.detachable;
+        let placed = self.place(visitor, to, start, &client, is_main).await;
+        let Some((way, mut launch, _hold)) =
+            placed.inspect_err(|why| self.refused(visitor, why))?
+        else {
+            return Ok(Exit::Abandoned);
+        };
+
+        let subject = subject_of(way.container(), visitor.permit.user(), &to.name);
+        let (kind, command) = match &launch.program {
+            _ if is_main => ("terminal", None),
+            Program::LoginShell => ("shell", None),
+            Program::Argv(argv) => ("shell", Some(shell_words::join(argv))),
+            Program::ShellCommand(command) => (
+                "exec",
+                Some(format!(
+                    "{:.LONGEST_COMMAND$}",
+                    String::from_utf8_lossy(command)
+                )),
+            ),
+            Program::Sftp => ("sftp", None),
+        };
+        // Pairs an exit with its start, among sessions that overlap.
+        let session = format!("{:08x}", rand::random::<u32>());
+        self.audit.admit(
+            "session",
+            Some(&subject),
+            visitor.with(json!({ "session": session, "kind": kind, "command": command })),
+        )?;
+        let running = async {
+            if let Some(size) = size.filter(|_| to.profile.record && !is_main)
+                && let Some(cast) = self.audit.begin_recording(&subject, size, false)?
+            {
+                recording::tap(&mut client, cast);
+            }
+            let link = match &way {
+                Way::Guest(link) => link,
+                Way::Direct(_, reason) if launch.program == Program::Sftp => {
+                    return Err(failure!("SFTP needs the guest, and {reason}; use rsync"));
+                }
+                Way::Direct(container, _) => {
+                    return self.direct.run(container, launch, client).await;
+                }
+            };
+            if let Some(Address::Unix { path }) = agent(link.clone()).await {
+                self.audit.record(
+                    "forward",
+                    Some(&subject),
+                    visitor.with(json!({ "kind": "agent", "allowed": true })),
+                );
+                launch.env.insert("SSH_AUTH_SOCK".into(), path);
+            }
+            if is_main {
+                self.attach(link, &subject, to, launch, &mut client).await
+            } else {
+                guest::run(link, launch, client).await
+            }
+        };
+        let outcome = running.await;
+        self.audit.record(
+            "exit",
+            Some(&subject),
+            outcome_fields(
+                &outcome,
+                json!({ "session": session, "user": visitor.permit.user() }),
+            ),
+        );
+        if outcome.is_ok() && is_login && to.profile.is_persistent() {
+            notices::leaving(&*output, &to.name, &self.config.get().host_alias).await;
+        }
+        outcome
+    }
+
+    pub fn refused(&self, visitor: &Visitor, why: &Failure) {
+        self.audit.record(
+            "session_refused",
+            None,
+            visitor.with(json!({ "login": visitor.login, "reason": why.to_string() })),
+        );
+    }
+
+    /// `None` if the client leaves first.
+    async fn place(
+        &self,
+        visitor: &Visitor,
+        to: &Destination,
+        start: Start,
+        client: &Client,
+        is_main: bool,
+    ) -> Result<Option<(Way, Launch, Option<Hold>)>, Failure> {
+        let (permit, user) = (&visitor.permit, visitor.permit.user());
+        if let Some(container) = &to.profile.container {
+            let way = self.way(container, &to.profile).await?;
+            let launch = Launch::plan(start, permit, to, &way.container().variables)?;
+            self.check_command(user, to, &launch, way.container())?;
+            return Ok(Some((way, launch, None)));
+        }
+        // Checked first, so that nothing is created for a session that cannot start. A program
+        // that may be running already needs nothing more.
+        let launch = Launch::plan(start, permit, to, &Default::default())?;
+        if !(is_main && self.sandboxes.is_running(user, &to.name)) {
+            self.check_sandbox_command(user, to, &launch)?;
+        }
+        let terminal = launch.terminal.is_some().then_some(&*client.output);
+        let entering = with_progress(
+            self.sandboxes.watch_image(&to.profile),
+            terminal,
+            self.enter(visitor, to),
+        );
+        let entered = client
+            .gone
+            .run_until_cancelled(entering)
+            .await
+            .transpose()?;
+        Ok(entered.map(|(link, hold)| (Way::Guest(link), launch, Some(hold))))
+    }
+
+    /// Whether the profile's `command`, if that is what would run, has its variables and secrets.
+    pub(super) fn check_command(
+        &self,
+        user: &UserName,
+        to: &Destination,
+        launch: &Launch,
+        container: &Container,
+    ) -> Result<(), Failure> {
+        match container.sandbox {
+            Some(_) => self.check_sandbox_command(user, to, launch),
+            None => launch.check_required(to, &container.variables),
+        }
+    }
+
+    pub(super) fn check_sandbox_command(
+        &self,
+        user: &UserName,
+        to: &Destination,
+        launch: &Launch,
+    ) -> Result<(), Failure> {
+        launch.check_required(to, &Default::default())?;
+        let mut needed = to
+            .profile
+            .credentials
+            .iter()
+            .filter(|_| matches!(launch.program, Program::Argv(_)));
+        needed.try_for_each(|(name, credential)| {
+            self.secrets
+                .get(user, name, credential, &self.config.get().host_alias)
+                .map(drop)
+        })
+    }
+}

@@ -1,0 +1,223 @@
+//! A sandbox's main terminal, which belongs to the guest and outlives every link.
+//!
+//! Output goes untouched to each viewer, and into a model of the screen for those who come later.
+
+mod modes;
+pub mod screen;
+mod streams;
+mod tail;
+mod viewer;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use arq_wire::frame::HEADER;
+use arq_wire::{
+    AGENT_SOCKET, Event, Exit, Process, RESET_MODES, Refusal, TerminalStatus, WindowSize,
+};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::children::{Child, Children};
+use crate::pty::Pty;
+use crate::session::LAST_OUTPUT;
+use crate::{pipe, program};
+use screen::Screen;
+use viewer::{PATIENCE, Role, Viewer};
+
+/// A few bytes can ask the model for much work, so other tasks get a turn after each such piece.
+const PIECE: usize = 4096;
+
+#[derive(Default)]
+pub struct MainTerminal {
+    run: RefCell<Option<Run>>,
+    /// The owner that last attached or typed is the last.
+    viewers: RefCell<Vec<Rc<Viewer>>>,
+    last_id: Cell<u64>,
+    drained: Notify,
+}
+
+/// The latest program, running or not.
+struct Run {
+    /// `None` once it has ended.
+    pty: Option<Rc<Pty>>,
+    screen: Screen,
+    size: WindowSize,
+    exit: Option<Exit>,
+    exit_seen: bool,
+    last_output: Option<SystemTime>,
+}
+
+impl MainTerminal {
+    pub fn status(&self) -> Option<TerminalStatus> {
+        let run = self.run.borrow();
+        let Run {
+            exit,
+            exit_seen,
+            last_output,
+            ..
+        } = run.as_ref()?;
+        Some(TerminalStatus {
+            attached: self
+                .viewers
+                .borrow()
+                .iter()
+                .any(|viewer| matches!(viewer.role, Role::Owner { .. })),
+            exit: exit.clone(),
+            exit_seen: *exit_seen,
+            last_output_ms: last_output.and_then(|time| {
+                time.duration_since(UNIX_EPOCH)
+                    .ok()?
+                    .as_millis()
+                    .try_into()
+                    .ok()
+            }),
+        })
+    }
+
+    fn pty(&self) -> Option<Rc<Pty>> {
+        self.run.borrow().as_ref()?.pty.clone()
+    }
+
+    fn start(self: &Rc<Self>, process: &Process, children: &Children) -> Result<(), Refusal> {
+        let terminal = process.terminal.as_ref().ok_or(Refusal::Unsupported)?;
+        let (command, pty) = (program::command(process)?, Rc::new(Pty::open(terminal)?));
+        let (child, size) = (program::spawn_on(&pty, command, children)?, terminal.size);
+        let screen = Screen::new(size);
+        self.run.replace(Some(Run {
+            pty: Some(pty.clone()),
+            screen,
+            size,
+            exit: None,
+            exit_seen: false,
+            last_output: None,
+        }));
+        self.viewers.borrow().iter().for_each(|follower| {
+            follower.event(Event::Began {
+                size,
+                resumed: false,
+            })
+        });
+        tokio::task::spawn_local(self.clone().carry(pty, child));
+        Ok(())
+    }
+
+    async fn carry(self: Rc<Self>, pty: Rc<Pty>, mut child: Child) {
+        let exit = loop {
+            self.pace().await;
+            tokio::select! {
+                Some(output) = pipe::read(&pty.reader) => self.show(&pty, &output[HEADER..]).await,
+                exit = &mut child.exit => break exit.unwrap_or(Exit::Status(u8::MAX)),
+            }
+        };
+        let mut drained = 0;
+        while drained < LAST_OUTPUT
+            && let Ok(Some(output)) = pipe::read_now(&pty.reader)
+        {
+            drained += output.len();
+            self.show(&pty, &output[HEADER..]).await;
+        }
+        self.end(exit);
+    }
+
+    /// Waits for the fastest owner, for as long as it makes progress.
+    async fn pace(&self) {
+        loop {
+            let present: Vec<_> = self
+                .viewers
+                .borrow()
+                .iter()
+                .filter(|viewer| viewer.is_present())
+                .cloned()
+                .collect();
+            let due = present
+                .iter()
+                .map(|viewer| viewer.progress.get() + PATIENCE)
+                .max();
+            match due.filter(|&due| {
+                due > Instant::now() && present.iter().all(|viewer| viewer.is_behind())
+            }) {
+                Some(due) => drop(timeout_at(due, self.drained.notified()).await),
+                None => return,
+            }
+        }
+    }
+
+    async fn show(&self, pty: &Pty, output: &[u8]) {
+        for piece in output.chunks(PIECE) {
+            if let Some(run) = &mut *self.run.borrow_mut() {
+                let (answers, viewers) = (run.screen.process(piece), self.viewers.borrow());
+                run.last_output = Some(SystemTime::now());
+                viewers
+                    .iter()
+                    .filter(|viewer| viewer.keeps_up())
+                    .for_each(|viewer| viewer.output(piece));
+                if !answers.is_empty() && !viewers.iter().any(|viewer| viewer.is_present()) {
+                    let _ = rustix::io::write(&pty.writer, answers.as_bytes());
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn end(&self, exit: Exit) {
+        let viewers = self.viewers.take();
+        viewers.iter().for_each(|viewer| self.catch_up(viewer));
+        let Some(run) = &mut *self.run.borrow_mut() else {
+            return;
+        };
+        let is_plain = run.screen.is_plain();
+        (run.pty, run.exit) = (None, Some(exit.clone()));
+        for viewer in viewers {
+            run.exit_seen |= viewer.is_present();
+            if matches!(viewer.role, Role::Follower) {
+                self.viewers.borrow_mut().push(viewer.clone());
+            } else if !is_plain {
+                viewer.output(RESET_MODES.as_bytes());
+            }
+            viewer.event(Event::Exited(exit.clone()));
+        }
+    }
+
+    /// Repaints a viewer that has lost output.
+    fn catch_up(&self, viewer: &Viewer) {
+        if let (true, Some(run)) = (viewer.lost.replace(false), &mut *self.run.borrow_mut()) {
+            if matches!(viewer.role, Role::Follower) {
+                viewer.event(Event::Skipped);
+                viewer.event(Event::Resized(run.size));
+            }
+            viewer.output(&run.screen.repaint(false));
+        }
+    }
+
+    /// Gives the terminal the size of the last owner, and the program the last forwarded agent.
+    fn follow_the_leader(&self) {
+        let viewers = self.viewers.borrow();
+        let mut owners = viewers
+            .iter()
+            .rev()
+            .filter_map(|viewer| match &viewer.role {
+                Role::Owner { size, agent } => Some((size.get(), agent)),
+                _ => None,
+            });
+        if let (Some((size, _)), Some(run)) = (owners.clone().next(), &mut *self.run.borrow_mut())
+            && size != run.size
+            && size.columns.min(size.rows) > 0
+        {
+            run.size = size;
+            run.screen.resize(size);
+            run.pty.iter().for_each(|pty| drop(pty.resize(size)));
+            let followers = viewers
+                .iter()
+                .filter(|viewer| matches!(viewer.role, Role::Follower) && viewer.keeps_up());
+            followers.for_each(|follower| follower.event(Event::Resized(size)));
+        }
+        if let Some(agent) = owners.find_map(|(_, agent)| agent.as_ref()) {
+            let _ = (
+                std::fs::remove_file(AGENT_SOCKET),
+                std::os::unix::fs::symlink(agent, AGENT_SOCKET),
+            );
+        }
+    }
+}

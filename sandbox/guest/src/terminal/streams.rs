@@ -1,0 +1,220 @@
+//! The requests that concern the main terminal.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use arq_wire::frame::{HEADER, Kind};
+use arq_wire::{Event, Process, Receiver, Refusal, Reply, Sender, Stream, View, WindowSize};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::MainTerminal;
+use super::viewer::{Item, Role, Viewer};
+use crate::children::Children;
+use crate::link::Ending;
+use crate::pipe;
+
+/// Agents take an Enter that comes in the same burst as the text for part of a paste.
+const BEFORE_ENTER: Duration = Duration::from_millis(200);
+const LONGEST_TYPING: Duration = Duration::from_secs(10);
+
+/// A viewer's place in the list, given up on drop.
+struct Seat<'a>(&'a MainTerminal, Rc<Viewer>);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0
+            .viewers
+            .borrow_mut()
+            .retain(|viewer| viewer.id != self.1.id);
+        self.0.follow_the_leader();
+        self.0.drained.notify_one();
+    }
+}
+
+/// Whether input is a terminal's own report, such as its focus or its cursor, and not a key.
+fn is_report(input: &[u8]) -> bool {
+    matches!(
+        input,
+        [0x1b, b']' | b'P', _, ..]
+            | [0x1b, b'[', b'?', ..]
+            | [0x1b, b'[', .., b'I' | b'O' | b'R' | b'c' | b'n' | b't']
+    )
+}
+
+impl MainTerminal {
+    fn seat(&self, role: Role) -> Seat<'_> {
+        self.last_id.set(self.last_id.get() + 1);
+        let viewer = Rc::new(Viewer::new(self.last_id.get(), role));
+        self.viewers.borrow_mut().push(viewer.clone());
+        self.follow_the_leader();
+        Seat(self, viewer)
+    }
+
+    /// Starting and attaching are one step, so that no output falls between them.
+    pub async fn open(
+        self: &Rc<Self>,
+        children: &Children,
+        start: Option<Process>,
+        view: Option<View>,
+        stream: &mut Stream,
+    ) -> Result<Ending, Refusal> {
+        let started = self.pty().is_none();
+        if started {
+            self.start(&start.ok_or(Refusal::NotRunning)?, children)?;
+        }
+        let Some(view) = view else {
+            return Ok(Ending::With(Reply::Terminal { started, viewer: 0 }));
+        };
+        let seat = self.seat(match view {
+            View::Owner { size, agent } => Role::Owner {
+                size: Cell::new(size),
+                agent,
+            },
+            View::Watcher => Role::Watcher,
+        });
+        if let Some(run) = self.run.borrow_mut().as_mut().filter(|_| !started) {
+            seat.1.output(&run.screen.repaint(true));
+        }
+        let Stream { sender, receiver } = stream;
+        Ok(tokio::select! {
+            shown = self.deliver(&seat.1, Reply::Terminal { started, viewer: seat.1.id }, sender) => shown.into(),
+            never = self.take_keys(&seat.1, receiver) => match never {},
+        })
+    }
+
+    pub async fn follow(&self, stream: &mut Stream) -> Ending {
+        let seat = self.seat(Role::Follower);
+        if let Some(run) = self
+            .run
+            .borrow_mut()
+            .as_mut()
+            .filter(|run| run.pty.is_some())
+        {
+            seat.1.event(Event::Began {
+                size: run.size,
+                resumed: true,
+            });
+            seat.1.output(&run.screen.repaint(false));
+        }
+        self.deliver(&seat.1, Reply::Done, &mut stream.sender)
+            .await
+            .into()
+    }
+
+    async fn deliver(&self, viewer: &Viewer, reply: Reply, sender: &mut Sender) -> io::Result<()> {
+        sender.message(&reply).await?;
+        loop {
+            self.catch_up(viewer);
+            let items = viewer.take();
+            self.drained.notify_one();
+            for item in items {
+                match item {
+                    Item::Output(frame) => sender.frame(Kind::Stdout, frame).await?,
+                    Item::Event(event @ Event::Exited(_))
+                        if !matches!(viewer.role, Role::Follower) =>
+                    {
+                        return sender.message(&event).await;
+                    }
+                    Item::Event(event) => sender.message(&event).await?,
+                }
+                viewer.progress.set(Instant::now());
+            }
+            tokio::select! {
+                () = viewer.wake.notified() => {}
+                () = sender.abandoned() => return Err(io::ErrorKind::ConnectionReset.into()),
+            }
+        }
+    }
+
+    async fn take_keys(
+        &self,
+        viewer: &Rc<Viewer>,
+        receiver: &mut Receiver,
+    ) -> std::convert::Infallible {
+        // Weak, so that a viewer never keeps the terminal of an ended program open.
+        let pty = self
+            .pty()
+            .filter(|_| matches!(viewer.role, Role::Owner { .. }))
+            .as_ref()
+            .map(Rc::downgrade)
+            .unwrap_or_default();
+        while let Ok(Some(keys)) = receiver.chunk().await
+            && let Some(pty) = pty.upgrade()
+        {
+            let leads = self
+                .viewers
+                .borrow()
+                .last()
+                .is_some_and(|last| last.id == viewer.id);
+            if !leads && !is_report(&keys) {
+                self.viewers
+                    .borrow_mut()
+                    .sort_by_key(|other| other.id == viewer.id);
+                self.follow_the_leader();
+            }
+            let _ = pipe::write(&pty.writer, &keys).await;
+        }
+        std::future::pending().await
+    }
+
+    pub fn resize_view(&self, id: u64, new: WindowSize) {
+        for viewer in self
+            .viewers
+            .borrow()
+            .iter()
+            .filter(|viewer| viewer.id == id)
+        {
+            if let Role::Owner { size, .. } = &viewer.role {
+                size.set(new);
+            }
+        }
+        self.follow_the_leader();
+    }
+
+    pub async fn peek(&self, sender: &mut Sender) -> Result<Ending, Refusal> {
+        let text = self
+            .run
+            .borrow_mut()
+            .as_mut()
+            .ok_or(Refusal::NotRunning)?
+            .screen
+            .text();
+        let sending = async {
+            sender.message(&Reply::Done).await?;
+            sender
+                .frame(
+                    Kind::Stdout,
+                    [&[0; HEADER], text.as_bytes(), b"\n"].concat(),
+                )
+                .await
+        };
+        Ok(sending.await.into())
+    }
+
+    /// Several lines go as one paste, if the program takes those, so that only the last Enter counts.
+    pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
+        let pty = self.pty().ok_or(Refusal::NotRunning)?;
+        let pastes = text.contains('\n')
+            && self
+                .run
+                .borrow()
+                .as_ref()
+                .is_some_and(|run| run.screen.takes_pastes());
+        let keys = text.replace('\n', "\r");
+        let keys = if pastes {
+            format!("\x1b[200~{}\x1b[201~", keys.replace('\x1b', ""))
+        } else {
+            keys
+        };
+        let typing = async {
+            pipe::write(&pty.writer, keys.as_bytes()).await?;
+            sleep(BEFORE_ENTER).await;
+            pipe::write(&pty.writer, b"\r").await
+        };
+        Ok(timeout(LONGEST_TYPING, typing)
+            .await
+            .map_err(|_| Refusal::Failed("the program is not reading its input".into()))??)
+    }
+}
