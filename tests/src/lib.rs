@@ -16,6 +16,7 @@ mod setup;
 pub mod sftp;
 mod target;
 mod terminal;
+mod tmux;
 mod wait;
 mod web;
 
@@ -34,7 +35,8 @@ pub use scratch::Scratch;
 pub use setup::Setup;
 pub use target::{Kind, Target};
 pub use terminal::Terminal;
-pub use wait::{PATIENCE, at_once, eventually};
+pub use tmux::Tmux;
+pub use wait::{PATIENCE, at_once, eventually, eventually_same};
 pub use web::{Authority, Web, WebOptions, own_loopback};
 
 /// Asserts that `text` holds `part`, showing both if it does not.

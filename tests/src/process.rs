@@ -171,6 +171,11 @@ impl Process {
         self.child.stdin.take().unwrap()
     }
 
+    /// Stdout so far.
+    pub fn printed(&self) -> String {
+        self.stdout.text()
+    }
+
     /// Waits until stdout holds `text`.
     #[track_caller]
     pub fn expect(&self, text: &str) {

@@ -25,6 +25,13 @@ impl Terminal {
         Self { process, master }
     }
 
+    pub fn press(&self, keys: &str) {
+        assert_eq!(
+            rustix::io::write(&self.master, keys.as_bytes()),
+            Ok(keys.len())
+        );
+    }
+
     pub fn resize(&self, rows: u16, columns: u16) {
         set_size(&self.master, rows, columns);
         // This is not the process's controlling terminal, so the kernel does not tell it.

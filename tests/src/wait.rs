@@ -18,6 +18,23 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Polls until the two texts are the same, and shows both if they never are.
+#[track_caller]
+pub fn eventually_same(mut texts: impl FnMut() -> (String, String)) {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let (left, right) = texts();
+        if left == right {
+            return;
+        }
+        assert!(
+            Instant::now() < deadline,
+            "this:\n{left}\nnever became:\n{right}"
+        );
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
 /// Runs `job(0)` to `job(count - 1)`, each on its own thread, and returns their results in order.
 pub fn at_once<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {

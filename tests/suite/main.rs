@@ -4,4 +4,5 @@ mod agents;
 mod clients;
 mod conformance;
 mod standalone;
+mod terminals;
 mod with_engine;

@@ -1,11 +1,11 @@
 //! The agents' image, and the shipped profiles as `init --agents` writes them.
 
+mod detached;
 mod image;
 mod init;
 mod mocks;
 mod prompts;
 mod tasks;
-mod tmux;
 mod tools;
 
 use std::sync::LazyLock;

@@ -1,9 +1,8 @@
 //! The real agents, through `ssh` in tmux, as far as their prompts.
 
-use arq_tests::{Gateway, assert_holds};
+use arq_tests::{Gateway, Tmux, assert_holds};
 
 use super::mocks::Mock;
-use super::tmux::Tmux;
 use super::{Agents, shipped_setup};
 
 #[test]

@@ -1,9 +1,8 @@
 //! The real agents at work in the shipped profiles, against a model API that demands the real key.
 
-use arq_tests::{Gateway, assert_holds, docker};
+use arq_tests::{Gateway, Tmux, assert_holds, docker};
 
 use super::mocks::{KEY, Mock};
-use super::tmux::Tmux;
 use super::{Agents, shipped_setup};
 
 /// It also keeps every environment that the agent's tool can read, the agent's own among them.
