@@ -36,14 +36,14 @@ fn vim_comes_back_with_its_screen_and_takes_paste_mouse_and_arrows() {
     drop(same_size);
 
     let (gateway, window) = come_back(gateway, &first, "vim.tiny");
-    let line = |n| format!("{n:3} line {}{n}", if n == 5 { "unsaved " } else { "" });
+    let line = |n| format!("{n:7} line {}{n}", if n == 5 { "unsaved " } else { "" });
     let lines: Vec<_> = (1..=29).map(line).collect();
     eventually_same(|| (window.screen().trim_end().into(), lines.join("\n")));
 
-    window.click(27, 5);
+    window.click(27, 9);
     window.press("Up");
     window.press("Right");
-    eventually_same(|| (window.show("#{cursor_y},#{cursor_x}"), "25,5".into()));
+    eventually_same(|| (window.show("#{cursor_y},#{cursor_x}"), "25,9".into()));
     // Unbracketed, these would be commands.
     window.paste("dd pasted");
     window.expect("dd pasted");
