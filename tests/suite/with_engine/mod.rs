@@ -1,5 +1,6 @@
 //! Claims about the gateway that need an engine and have no counterpart in sshd.
 
+mod audit;
 mod commands;
 mod connections;
 mod direct;
