@@ -44,7 +44,7 @@ fn vim_comes_back_with_its_screen_and_takes_paste_mouse_and_arrows() {
     window.press("Up");
     window.press("Right");
     eventually_same(|| (window.show("#{cursor_y},#{cursor_x}"), "25,9".into()));
-    // Unbracketed, these would be commands.
+    // Vim puts a paste after the cursor. Unbracketed, these would be commands.
     window.paste("dd pasted");
     window.expect("dd pasted");
     window.press(":wq\r");
@@ -52,7 +52,7 @@ fn vim_comes_back_with_its_screen_and_takes_paste_mouse_and_arrows() {
     assert_holds(&window.modes(), "alternate=0 mouse=0");
     window.expect("vim.tiny -N");
     let changed = gateway.client.run("sed -n '5p; 26p' file").ok();
-    assert_eq!(changed, "line unsaved 5\nldd pastedine 26");
+    assert_eq!(changed, "line unsaved 5\nlidd pastedne 26");
 }
 
 #[test]
