@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arq_wire::WindowSize;
@@ -17,6 +19,7 @@ const RESERVE: u64 = 96;
 pub struct Cast {
     /// `None` once it is full or cannot be written.
     file: Option<File>,
+    pub(super) path: Option<Arc<PathBuf>>,
     room: u64,
     /// The recording's own time at an instant.
     clock: (Duration, Instant),
@@ -47,6 +50,7 @@ impl Cast {
         file.write_all(header.as_bytes())?;
         Ok(Self {
             file: Some(file),
+            path: None,
             room: most.saturating_sub(header.len() as u64),
             clock: (Duration::ZERO, Instant::now()),
             partial: Vec::new(),
@@ -62,6 +66,7 @@ impl Cast {
         let is_full = end.ends_with(format!("\"m\",\"{FULL}\"]\n").as_bytes());
         Ok(Self {
             file: (!is_full).then_some(file),
+            path: None,
             room: most.saturating_sub(length),
             clock: (age, Instant::now()),
             partial: Vec::new(),

@@ -9,7 +9,7 @@ mod timeline;
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -62,6 +62,8 @@ impl Subject {
 pub struct Audit {
     config: LiveConfig,
     recordings: PathBuf,
+    /// The recordings that are being written, which are not pruned.
+    open: Lock<Vec<Weak<PathBuf>>>,
     journal: Lock<Journal>,
     lines: broadcast::Sender<Arc<str>>,
     /// When the minute began, and how many refusals it has had.
@@ -75,6 +77,7 @@ impl Audit {
         Ok(Arc::new(Self {
             config,
             recordings: state.path().join("recordings"),
+            open: Lock::default(),
             journal: Lock::new(Journal::new(folder)),
             lines: broadcast::Sender::new(FOLLOWER_BACKLOG),
             refusals: Lock::new((Instant::now(), 0)),

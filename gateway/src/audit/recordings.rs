@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arq_wire::WindowSize;
 use jiff::Timestamp;
@@ -96,29 +97,37 @@ impl Audit {
             self.folder_of(subject),
             self.config.get().audit.recording_size.0,
         );
-        let create = |time| {
-            File::options()
-                .append(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(folder.join(format!("{time}{}.cast", if is_main { MAIN } else { "" })))
-        };
-        let is_taken = |made: &io::Result<File>| {
-            made.as_ref()
-                .is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
-        };
         let beginning = || {
             state::make_private_folder(&folder)?;
-            let file = (Timestamp::now().as_millisecond()..)
-                .map(create)
-                .find(|made| !is_taken(made))
-                .ok_or(io::ErrorKind::AlreadyExists)??;
-            Cast::begin(file, size, &subject.name.to_string(), most)
+            let mut time = Timestamp::now().as_millisecond();
+            loop {
+                let path = folder.join(format!("{time}{}.cast", if is_main { MAIN } else { "" }));
+                match File::options()
+                    .append(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(&path)
+                {
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => time += 1,
+                    file => {
+                        return Cast::begin(file?, size, &subject.name.to_string(), most)
+                            .map(|cast| self.spare(cast, path));
+                    }
+                }
+            }
         };
         beginning().map(Some).or_else(|error| {
             tracing::error!(%error, "cannot write a recording");
             self.failed("recordings", &error).map(|()| None)
         })
+    }
+
+    /// Keeps its file from being pruned for as long as `cast` lives.
+    fn spare(&self, mut cast: Cast, path: PathBuf) -> Cast {
+        self.open
+            .lock()
+            .push(Arc::downgrade(cast.path.insert(Arc::new(path))));
+        cast
     }
 
     pub(super) fn resume_recording(&self, subject: &Subject) -> Option<Cast> {
@@ -132,11 +141,12 @@ impl Audit {
             File::options()
                 .read(true)
                 .append(true)
-                .open(last.path)
+                .open(&last.path)
                 .ok()?,
             age,
             self.config.get().audit.recording_size.0,
         )
+        .map(|cast| self.spare(cast, last.path))
         .ok()
     }
 }

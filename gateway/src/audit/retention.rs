@@ -1,8 +1,9 @@
 //! Removes the oldest of the record, by age and by total size.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Audit;
@@ -59,8 +60,15 @@ impl Audit {
             .map(|folder| (children(folder), folder))
             .filter(|(files, _)| !files.is_empty())
             .collect();
+        self.open.lock().retain(|path| path.strong_count() > 0);
+        let open: HashSet<Arc<PathBuf>> =
+            self.open.lock().iter().filter_map(Weak::upgrade).collect();
         prune(
-            filled.iter().flat_map(|(files, _)| files.clone()).collect(),
+            filled
+                .iter()
+                .flat_map(|(files, _)| files.clone())
+                .filter(|path| !open.contains(path))
+                .collect(),
             settings.recordings_size.0,
             settings.keep.0,
         );

@@ -52,6 +52,10 @@ impl<'a> Entry<'a> {
 
     pub fn write(&self, error: Option<&Failure>) {
         if let Some(mut fields) = self.fields.lock().take() {
+            if fields["command"][0] == "send" && self.subject.lock().is_none() {
+                // The word that named no sandbox may be the text.
+                fields["command"] = json!(["send"]);
+            }
             fields["error"] = error.map(ToString::to_string).into();
             self.audit
                 .record("control", self.subject.lock().as_ref(), fields);

@@ -168,6 +168,10 @@ impl Control {
     }
 }
 
+fn no_such_sandbox(word: &str) -> Failure {
+    failure!("there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours")
+}
+
 fn usage_failure(error: &clap::Error) -> Failure {
     let text = error.to_string();
     let lines = text
@@ -233,7 +237,7 @@ impl Call<'_> {
 
     /// The sandbox that `word` names. Someone else's reads as missing, except to an admin.
     async fn find(&self, word: &str) -> Result<Listed, Failure> {
-        let missing = || failure!("there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours");
+        let missing = || no_such_sandbox(word);
         let (owner, name) = self.caller.split(word).map_err(|_| missing())?;
         let visible = self
             .control

@@ -212,7 +212,15 @@ impl Call<'_> {
     }
 
     pub(super) async fn send(&mut self, word: &str, text: String) -> Result<(), Failure> {
-        let (it, link) = self.linked(word).await?;
+        // With the arguments swapped, the usual error would put the text in the logs.
+        let hidden = |why: Failure| {
+            if why == super::no_such_sandbox(word) {
+                failure!("there is no sandbox by that name; write `send SANDBOX TEXT`")
+            } else {
+                why
+            }
+        };
+        let (it, link) = self.linked(word).await.map_err(hidden)?;
         let text = self.text_of(text).await?;
         self.entry.write_ahead(&it.subject())?;
         link.ask(&Request::Type { text })

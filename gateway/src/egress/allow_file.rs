@@ -9,9 +9,10 @@ use crate::lock::Lock;
 use crate::text;
 
 type Content = Result<String, String>;
+type Parsed = (Content, Arc<[Pattern]>);
 
 #[derive(Default)]
-pub struct AllowFiles(Lock<HashMap<PathBuf, (Content, Arc<[Pattern]>)>>);
+pub struct AllowFiles(Lock<HashMap<PathBuf, Parsed>>);
 
 fn content(path: &Path) -> Content {
     text::read(path).map_err(|error| error.to_string())

@@ -95,7 +95,7 @@ impl Sessions {
                     notice(
                         &*client.output,
                         &format!(
-                            "the program {} while nobody was attached; starting it again",
+                            "the last program here {}; starting it again",
                             describe(&exit)
                         ),
                     )

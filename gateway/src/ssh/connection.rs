@@ -67,10 +67,8 @@ async fn converse(
         Some(()) = logged_in.run_until_cancelled(sleep_until(deadline)) => TOO_SLOW,
         () = server.stopping.cancelled() => STOPPING,
     };
-    if reason == STOPPING {
-        if timeout(LAST_WORDS, &mut session).await.is_ok() {
-            return Ok(reason.into());
-        }
+    if reason == STOPPING && timeout(LAST_WORDS, &mut session).await.is_ok() {
+        return Ok(reason.into());
     }
     let farewell = handle.disconnect(
         Disconnect::ByApplication,

@@ -215,7 +215,7 @@ pub enum View {
 pub struct TerminalStatus {
     pub attached: bool,
     pub exit: Option<Exit>,
-    /// Whether an owner was attached at the exit.
+    /// Whether an owner surely saw the exit.
     pub exit_seen: bool,
     /// Since 1970.
     pub last_output_ms: Option<i64>,

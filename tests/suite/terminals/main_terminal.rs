@@ -122,3 +122,48 @@ fn output_keeps_a_detached_sandbox_from_its_idle_stop() {
     });
     sandbox.ssh.run("test -e finished").ok();
 }
+
+#[test]
+fn an_exit_while_the_gateway_is_down_is_put_on_record() {
+    let gateway = setup().set("profiles.dev", "record = true").start();
+    let sandbox = Sandbox::on(&gateway, "dev");
+    sandbox.control("start", "").ok();
+    sandbox.send("until [ -e /tmp/go ]; do sleep 0.1; done; echo last-$((6 * 7)); exit 9");
+    let container = sandbox.inspect()["container"].as_str().unwrap().to_owned();
+    gateway.process.signal(arq_tests::Signal::KILL);
+    let finish = "touch /tmp/go; while pgrep -x 'bash|sh' | grep -qvx $$; do sleep 0.1; done";
+    arq_tests::docker(["exec", &container, "dash", "-c", finish])
+        .run()
+        .ok();
+
+    let gateway = gateway.restart();
+    let sandbox = Sandbox::on(&gateway, "dev");
+    arq_tests::eventually("the exit is logged", || {
+        sandbox
+            .control("log", "")
+            .ok()
+            .contains("terminal_exited  status=9")
+    });
+    let recording = sandbox.control("recording", "").ok();
+    assert_holds(recording.split_once("\"gap").unwrap().1, "last-42");
+}
+
+#[test]
+fn a_query_that_a_frozen_client_leaves_is_answered() {
+    let sandbox = Sandbox::new();
+    let frozen = sandbox.attach(24, 80);
+    frozen.process.signal(arq_tests::Signal::STOP);
+    sandbox.send("printf '\\e[5;9H\\e[6n'; read -srd R answer; echo \"got-${answer#?}\"");
+    sandbox.expect("got-[5;9");
+}
+
+#[test]
+fn text_in_the_place_of_the_sandbox_is_not_logged() {
+    let gateway = setup().start();
+    gateway.client.control("send hunter2 dev").arq_failure();
+    let logs = gateway.log() + &gateway.setup.dir.read("state/audit/audit.jsonl");
+    assert!(
+        logs.contains("\"send\"") && !logs.contains("hunter2"),
+        "{logs}"
+    );
+}

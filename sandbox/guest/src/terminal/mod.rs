@@ -10,14 +10,14 @@ mod viewer;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arq_wire::frame::HEADER;
 use arq_wire::{
     AGENT_SOCKET, Event, Exit, Process, RESET_MODES, Refusal, TerminalStatus, WindowSize,
 };
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::children::{Child, Children};
 use crate::pty::Pty;
@@ -26,8 +26,13 @@ use crate::{pipe, program};
 use screen::Screen;
 use viewer::{PATIENCE, Role, Viewer};
 
-/// A few bytes can ask the model for much work, so other tasks get a turn after each such piece.
-const PIECE: usize = 4096;
+/// A few bytes can ask the model for much work, so it takes them in pieces, and for only so long.
+const PIECE: usize = 1024;
+const TURN: Duration = Duration::from_millis(2);
+/// After this the guest answers a query itself. Codex waits two seconds.
+const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
+/// A client that was last heard longer ago may be a closed laptop.
+const SURELY_THERE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct MainTerminal {
@@ -46,6 +51,10 @@ struct Run {
     size: WindowSize,
     exit: Option<Exit>,
     exit_seen: bool,
+    /// Whether a gateway has been told of the exit, for its record.
+    exit_followed: bool,
+    /// Answers that an owner should give, and since when.
+    owed: Option<(Instant, String)>,
     last_output: Option<SystemTime>,
 }
 
@@ -91,6 +100,8 @@ impl MainTerminal {
             size,
             exit: None,
             exit_seen: false,
+            exit_followed: false,
+            owed: None,
             last_output: None,
         }));
         self.viewers.borrow().iter().for_each(|follower| {
@@ -106,8 +117,14 @@ impl MainTerminal {
     async fn carry(self: Rc<Self>, pty: Rc<Pty>, mut child: Child) {
         let exit = loop {
             self.pace().await;
+            let due = self
+                .run
+                .borrow()
+                .as_ref()
+                .and_then(|run| run.owed.as_ref().map(|(since, _)| *since + ANSWER_WITHIN));
             tokio::select! {
                 Some(output) = pipe::read(&pty.reader) => self.show(&pty, &output[HEADER..]).await,
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.answer_for_the_silent(&pty),
                 exit = &mut child.exit => break exit.unwrap_or(Exit::Status(u8::MAX)),
             }
         };
@@ -145,6 +162,7 @@ impl MainTerminal {
     }
 
     async fn show(&self, pty: &Pty, output: &[u8]) {
+        let mut turn = Instant::now();
         for piece in output.chunks(PIECE) {
             if let Some(run) = &mut *self.run.borrow_mut() {
                 let (answers, viewers) = (run.screen.process(piece), self.viewers.borrow());
@@ -153,11 +171,36 @@ impl MainTerminal {
                     .iter()
                     .filter(|viewer| viewer.keeps_up())
                     .for_each(|viewer| viewer.output(piece));
-                if !answers.is_empty() && !viewers.iter().any(|viewer| viewer.is_present()) {
+                let is_attended = viewers
+                    .iter()
+                    .any(|viewer| viewer.is_present() && !viewer.silent.get());
+                if !answers.is_empty() && is_attended {
+                    run.owed
+                        .get_or_insert_with(|| (Instant::now(), String::new()))
+                        .1 += &answers;
+                } else if !answers.is_empty() {
                     let _ = rustix::io::write(&pty.writer, answers.as_bytes());
                 }
             }
-            tokio::task::yield_now().await;
+            if turn.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn = Instant::now();
+            }
+        }
+    }
+
+    fn answer_for_the_silent(&self, pty: &Pty) {
+        if let Some((_, answers)) = self
+            .run
+            .borrow_mut()
+            .as_mut()
+            .and_then(|run| run.owed.take())
+        {
+            self.viewers
+                .borrow()
+                .iter()
+                .for_each(|viewer| viewer.silent.set(true));
+            let _ = rustix::io::write(&pty.writer, answers.as_bytes());
         }
     }
 
@@ -170,8 +213,9 @@ impl MainTerminal {
         let is_plain = run.screen.is_plain();
         (run.pty, run.exit) = (None, Some(exit.clone()));
         for viewer in viewers {
-            run.exit_seen |= viewer.is_present();
+            run.exit_seen |= viewer.is_present() && viewer.heard.get().elapsed() < SURELY_THERE;
             if matches!(viewer.role, Role::Follower) {
+                run.exit_followed = true;
                 self.viewers.borrow_mut().push(viewer.clone());
             } else if !is_plain {
                 viewer.output(RESET_MODES.as_bytes());

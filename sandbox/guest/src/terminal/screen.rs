@@ -7,7 +7,7 @@ use arq_wire::{RESET_MODES, WindowSize};
 use vt100::{MouseProtocolMode, Parser};
 
 use super::modes::Modes;
-use super::tail::Tail;
+use super::tail::{Step, Tail};
 
 const SCROLLBACK: usize = 1000;
 /// With the scrollback, these bound the model at about 50 MiB.
@@ -58,24 +58,62 @@ impl Screen {
     /// Returns what a terminal would answer to the queries in `output`.
     pub fn process(&mut self, output: &[u8]) -> String {
         self.guarded(|this| {
-            let mut rest = output;
-            while !rest.is_empty() {
-                let reset = rest.iter().position(|&byte| this.tail.push(byte));
-                let (now, later) = rest.split_at(reset.map_or(rest.len(), |at| at + 1));
-                this.parser.process(now);
-                if reset.is_some() {
-                    let before = std::mem::take(this.parser.callbacks_mut());
-                    this.parser.callbacks_mut().answers = before.answers;
+            let mut from = 0;
+            for (at, &byte) in output.iter().enumerate() {
+                match this.tail.push(byte) {
+                    Step::Plain => continue,
+                    Step::Excess => this.parser.process(&output[from..at]),
+                    Step::Reset => {
+                        this.parser.process(&output[from..=at]);
+                        let before = std::mem::take(this.parser.callbacks_mut());
+                        this.parser.callbacks_mut().answers = before.answers;
+                    }
                 }
-                rest = later;
+                from = at + 1;
             }
+            this.parser.process(&output[from..]);
             std::mem::take(&mut this.parser.callbacks_mut().answers)
         })
     }
 
     pub fn resize(&mut self, size: WindowSize) {
         let (rows, columns) = dimensions(size);
-        self.guarded(|this| this.parser.screen_mut().set_size(rows, columns));
+        self.guarded(|this| match this.rewrapped(rows, columns) {
+            Some(screen) => *this.parser.screen_mut() = screen,
+            None => this.parser.screen_mut().set_size(rows, columns),
+        });
+    }
+
+    /// vt100 cuts rows that no longer fit. On the primary screen, terminals wrap them.
+    fn rewrapped(&self, rows: NonZeroU16, columns: NonZeroU16) -> Option<vt100::Screen> {
+        let (screen, width) = (self.parser.screen(), columns.get());
+        let ((old_rows, old_width), (row, column)) = (screen.size(), screen.cursor_position());
+        let used = |row| {
+            (0..old_width.get())
+                .rfind(|&at| screen.cell(row, at).is_some_and(vt100::Cell::has_contents))
+                .map_or(0, |at| at + 1)
+        };
+        if screen.alternate_screen() || (0..old_rows.get()).all(|row| used(row) <= width) {
+            return None;
+        }
+        let last = (0..old_rows.get()).rfind(|&row| used(row) > 0)?.max(row);
+        let lines: Vec<String> = screen
+            .rows_formatted(0, MAX_COLUMNS + 1)
+            .take(usize::from(last) + 1)
+            .collect();
+        let from_cursor: usize = (row..=last)
+            .map(|row| usize::from(used(row).div_ceil(width).max(1)))
+            .sum();
+        let up = (from_cursor - 1).saturating_sub(usize::from(column / width));
+        let mut copy = self.copy();
+        copy.process(b"\x1b[r\x1b[m\x1b[H\x1b[J");
+        copy.screen_mut().set_size(old_rows, columns);
+        let moves = format!("\r{}\x1b[{}G", "\x1b[A".repeat(up), column % width + 1);
+        copy.process(
+            (lines.join("\x1b[m\r\n") + &moves + &screen.attributes_formatted()).as_bytes(),
+        );
+        copy.screen_mut().set_size(rows, columns);
+        Some(copy.screen().clone())
     }
 
     pub fn text(&mut self) -> String {
@@ -198,11 +236,12 @@ struct Hidden {
 
 /// Prints the lines above the screen, and scrolls them, and all that the client had, out of view.
 fn scrollback(screen: &mut vt100::Screen) -> String {
-    let (rows, columns) = screen.size();
+    let rows = screen.size().0;
     let mut text = "\r".to_owned();
     for offset in (1..=screen.scrollback_len()).rev() {
         screen.set_scrollback(offset);
-        text.extend(screen.rows_formatted(0, columns.get()).next());
+        // A line from a wider window comes whole, and the client wraps it.
+        text.extend(screen.rows_formatted(0, MAX_COLUMNS + 1).next());
         text += "\x1b[m\r\n";
     }
     screen.set_scrollback(0);
@@ -255,6 +294,20 @@ mod tests {
         assert_eq!(
             (client.text(), client.parser.screen().scrollback_len()),
             ("3\n4\n5\n6".into(), 2)
+        );
+    }
+
+    #[test]
+    fn a_narrower_window_wraps_lines_and_loses_none() {
+        let mut screen = Screen::new(size(12, 3));
+        screen.process(b"scrolled-off\r\none\r\n0123456789\r\n$ ");
+        screen.resize(size(6, 4));
+        screen.process(b"x");
+        assert_eq!(screen.text(), "one\n012345\n6789\n$ x");
+        assert!(
+            String::from_utf8(screen.repaint(true))
+                .unwrap()
+                .contains("scrolled-off")
         );
     }
 

@@ -90,13 +90,17 @@ impl MainTerminal {
             .run
             .borrow_mut()
             .as_mut()
-            .filter(|run| run.pty.is_some())
+            .filter(|run| !run.exit_followed)
         {
             seat.1.event(Event::Began {
                 size: run.size,
                 resumed: true,
             });
             seat.1.output(&run.screen.repaint(false));
+            if let Some(exit) = &run.exit {
+                seat.1.event(Event::Exited(exit.clone()));
+                run.exit_followed = true;
+            }
         }
         self.deliver(&seat.1, Reply::Done, &mut stream.sender)
             .await
@@ -143,6 +147,15 @@ impl MainTerminal {
         while let Ok(Some(keys)) = receiver.chunk().await
             && let Some(pty) = pty.upgrade()
         {
+            viewer.heard.set(Instant::now());
+            // The guest has given this answer already.
+            if viewer.silent.replace(false) && is_report(&keys) {
+                continue;
+            }
+            self.run
+                .borrow_mut()
+                .iter_mut()
+                .for_each(|run| run.owed = None);
             let leads = self
                 .viewers
                 .borrow()

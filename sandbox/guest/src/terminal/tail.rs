@@ -10,13 +10,21 @@ pub struct Tail {
     bytes: Vec<u8>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Plain,
+    /// The end of a full reset (RIS), of which vt100 tells nobody.
+    Reset,
+    /// Part of an overlong sequence, all of which vt100 would keep.
+    Excess,
+}
+
 impl Tail {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// Returns whether `byte` ends a full reset (RIS), of which vt100 tells nobody.
-    pub fn push(&mut self, byte: u8) -> bool {
+    pub fn push(&mut self, byte: u8) -> Step {
         let is_reset = self.bytes == [ESC] && byte == b'c';
         let goes_on = match (&self.bytes[..], byte) {
             // CAN and SUB cancel a sequence, and ESC starts the next.
@@ -41,7 +49,9 @@ impl Tail {
             self.bytes.clear();
         } else if self.bytes.len() < LONGEST {
             self.bytes.push(byte);
+        } else {
+            return Step::Excess;
         }
-        is_reset
+        if is_reset { Step::Reset } else { Step::Plain }
     }
 }

@@ -42,6 +42,10 @@ pub struct Viewer {
     pub lost: Cell<bool>,
     pub progress: Cell<Instant>,
     pub wake: Notify,
+    /// When it attached or last sent input.
+    pub heard: Cell<Instant>,
+    /// It left a query unanswered, as a closed laptop does, and has sent nothing since.
+    pub silent: Cell<bool>,
 }
 
 impl Viewer {
@@ -54,10 +58,12 @@ impl Viewer {
             lost: Cell::new(false),
             progress: Cell::new(Instant::now()),
             wake: Notify::new(),
+            heard: Cell::new(Instant::now()),
+            silent: Cell::new(false),
         }
     }
 
-    /// Whether it is an owner that gets all output, and so answers the program's queries.
+    /// Whether it is an owner that gets all output.
     pub fn is_present(&self) -> bool {
         matches!(self.role, Role::Owner { .. }) && !self.lost.get()
     }
