@@ -174,8 +174,13 @@ impl Gateway {
     /// Kills the gateway and starts another in the same folder, on a new port.
     #[track_caller]
     pub fn restart(self) -> Self {
+        Self::serve(self.kill())
+    }
+
+    /// Ends it with SIGKILL, and keeps its folder.
+    pub fn kill(self) -> Setup {
         drop(self.server);
-        Self::serve(self.setup)
+        self.setup
     }
 
     /// The most memory that it has ever held, in MiB.

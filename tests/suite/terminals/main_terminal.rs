@@ -130,13 +130,13 @@ fn an_exit_while_the_gateway_is_down_is_put_on_record() {
     sandbox.control("start", "").ok();
     sandbox.send("until [ -e /tmp/go ]; do sleep 0.1; done; echo last-$((6 * 7)); exit 9");
     let container = sandbox.inspect()["container"].as_str().unwrap().to_owned();
-    gateway.process.signal(arq_tests::Signal::KILL);
+    let setup = gateway.kill();
     let finish = "touch /tmp/go; while pgrep -x 'bash|sh' | grep -qvx $$; do sleep 0.1; done";
     arq_tests::docker(["exec", &container, "dash", "-c", finish])
         .run()
         .ok();
 
-    let gateway = gateway.restart();
+    let gateway = setup.start();
     let sandbox = Sandbox::on(&gateway, "dev");
     arq_tests::eventually("the exit is logged", || {
         sandbox
