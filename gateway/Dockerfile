@@ -32,6 +32,8 @@ RUN find gateway sandbox -type f -exec touch {} + \
 
 FROM ${DEBIAN_IMAGE}
 COPY --from=build /build/target/release/arq-gateway /usr/local/bin/arq-gateway
+# The roots that credentials' upstreams are verified against. The slim base has none.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 ENV ARQ_CONFIG=/etc/arq/gateway.toml
 EXPOSE 2222
 ENTRYPOINT ["arq-gateway"]

@@ -31,6 +31,7 @@ install_packages() {
     if $docker; then
         # None of these packages starts a service.
         programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core tmux:tmux)
+        programs+=(curl:curl openssl:openssl)
         modules+=(paramiko:python3-paramiko)
     fi
     for pair in "${programs[@]}"; do
