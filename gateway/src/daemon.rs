@@ -17,6 +17,7 @@ use crate::egress::Egress;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::link::Installer;
+use crate::metrics::Metrics;
 use crate::sandboxes::Sandboxes;
 use crate::secrets::Secrets;
 use crate::session::Sessions;
@@ -145,14 +146,36 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
         host_key,
         Control {
             sessions: Arc::new(sessions),
-            audit,
-            sandboxes,
+            audit: audit.clone(),
+            sandboxes: sandboxes.clone(),
             egress: egress.clone(),
             secrets: Secrets::new(&state),
         },
         tasks.clone(),
         stopping.clone(),
     );
+    tasks.spawn(
+        stopping
+            .clone()
+            .run_until_cancelled_owned(server.clone().watch_keys()),
+    );
+    if let Some(Address(address)) = config.metrics_listen {
+        let listener = ssh::bind(address).with_context(|| {
+            format!("cannot listen on {address}; free that port or change `metrics_listen`")
+        })?;
+        tracing::info!(address = %listener.local_addr()?, "serving metrics");
+        let metrics = Metrics {
+            server: server.clone(),
+            sandboxes,
+            audit,
+            engine: engine.clone(),
+        };
+        tasks.spawn(
+            stopping
+                .clone()
+                .run_until_cancelled_owned(metrics.serve(listener)),
+        );
+    }
     tracing::info!(address = %listener.local_addr()?, host_key = key, version = env!("CARGO_PKG_VERSION"), "listening");
     tasks.spawn(server.accept(listener));
     tasks.spawn(stopping.clone().run_until_cancelled_owned(async move {
@@ -194,6 +217,10 @@ fn reload(path: &Path, live: &LiveConfig, started: &Config) {
         (
             "preview_listen",
             new.preview_listen != started.preview_listen,
+        ),
+        (
+            "metrics_listen",
+            new.metrics_listen != started.metrics_listen,
         ),
         ("state_dir", new.state_dir != started.state_dir),
         ("instance", new.instance != started.instance),

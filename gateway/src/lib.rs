@@ -22,6 +22,7 @@ mod hosts;
 mod link;
 mod lock;
 mod logging;
+mod metrics;
 mod names;
 mod pattern;
 mod sandboxes;

@@ -13,13 +13,19 @@ use crate::text;
 pub(super) struct KeyFile {
     pub path: PathBuf,
     pub content: Result<Vec<u8>, String>,
+    pub is_missing: bool,
 }
 
 impl KeyFile {
     fn read(path: &Path) -> Self {
+        let content = text::read_bytes(path);
+        let is_missing = content
+            .as_ref()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
         Self {
             path: path.to_owned(),
-            content: text::read_bytes(path).map_err(|error| error.to_string()),
+            content: content.map_err(|error| error.to_string()),
+            is_missing,
         }
     }
 }

@@ -22,6 +22,13 @@ use crate::text;
 pub struct Permit {
     user: UserName,
     restrictions: Restrictions,
+    proof: Proof,
+}
+
+#[derive(Debug, Clone)]
+enum Proof {
+    Key(KeyData),
+    Certificate(Box<Certificate>),
 }
 
 impl Permit {
@@ -65,6 +72,8 @@ pub struct Keyring {
     /// `None` when the file cannot be read, which lets nobody in.
     revoked: Option<Revoked>,
     warnings: Vec<String>,
+    /// Whether a key file is there and could not be read, as when descriptors run out.
+    has_gaps: bool,
 }
 
 impl Keyring {
@@ -79,6 +88,7 @@ impl Keyring {
             authorities: Vec::new(),
             revoked: None,
             warnings: Vec::new(),
+            has_gaps: false,
         };
         for (user, file) in &contents.users {
             if let Some(file) = file {
@@ -105,7 +115,10 @@ impl Keyring {
         let path = file.path.display();
         let source = match &file.content {
             Ok(bytes) => text::decode(bytes),
-            Err(why) => return self.warn(format!("{path}: {why}; it lets nobody in")),
+            Err(why) => {
+                self.has_gaps |= !file.is_missing;
+                return self.warn(format!("{path}: {why}; it lets nobody in"));
+            }
         };
         if text::entries(&source).next().is_none() {
             self.warn(format!("{path}: there is no key in it; it lets nobody in"));
@@ -200,6 +213,30 @@ impl Keyring {
         }
     }
 
+    /// Whether the operator has taken an earlier login's right away. Expiry does not count, as with
+    /// sshd, and neither does a file that cannot be read.
+    pub fn has_withdrawn(&self, permit: &Permit) -> bool {
+        let (is_listed, is_revoked) = match &permit.proof {
+            Proof::Key(key) => (
+                self.listings
+                    .get(key)
+                    .into_iter()
+                    .flatten()
+                    .any(|listing| listing.user == permit.user),
+                self.revoked
+                    .as_ref()
+                    .is_some_and(|revoked| revoked.holds_key(key)),
+            ),
+            Proof::Certificate(certificate) => (
+                self.authorities.contains(certificate.signature_key()),
+                self.revoked
+                    .as_ref()
+                    .is_some_and(|revoked| revoked.holds_certificate(certificate)),
+            ),
+        };
+        !self.users.contains(&permit.user) || is_revoked || (!is_listed && !self.has_gaps)
+    }
+
     /// Whether to ask for a signature. An offer hides whether the key comes in a certificate.
     pub fn consider(
         &self,
@@ -243,6 +280,7 @@ impl Keyring {
                 return Ok(Permit {
                     user: user.clone(),
                     restrictions: options.restrictions.clone(),
+                    proof: Proof::Key(key.clone()),
                 });
             }
         }
@@ -271,6 +309,7 @@ impl Keyring {
         Ok(Permit {
             user: user.clone(),
             restrictions,
+            proof: Proof::Certificate(certificate.clone().into()),
         })
     }
 }
@@ -284,6 +323,7 @@ mod tests {
         Some(KeyFile {
             path: "keys".into(),
             content: Ok(text.into()),
+            is_missing: false,
         })
     }
 

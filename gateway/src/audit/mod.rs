@@ -7,6 +7,7 @@ mod recordings;
 mod retention;
 mod timeline;
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -59,7 +60,15 @@ impl Subject {
     }
 }
 
+/// Since the gateway started.
+#[derive(Clone, Default)]
+pub struct Counts {
+    pub events: BTreeMap<&'static str, u64>,
+    pub failures: u64,
+}
+
 pub struct Audit {
+    counts: Lock<Counts>,
     config: LiveConfig,
     recordings: PathBuf,
     /// The recordings that are being written, which are not pruned.
@@ -77,6 +86,7 @@ impl Audit {
         Ok(Arc::new(Self {
             config,
             recordings: state.path().join("recordings"),
+            counts: Lock::default(),
             open: Lock::default(),
             journal: Lock::new(Journal::new(folder)),
             lines: broadcast::Sender::new(FOLLOWER_BACKLOG),
@@ -84,14 +94,14 @@ impl Audit {
         }))
     }
 
-    pub fn record(&self, event: &str, subject: Option<&Subject>, fields: Value) {
+    pub fn record(&self, event: &'static str, subject: Option<&Subject>, fields: Value) {
         let _ = self.admit(event, subject, fields);
     }
 
     /// Records the start of something. Fails if it must not go ahead unrecorded.
     pub fn admit(
         &self,
-        event: &str,
+        event: &'static str,
         subject: Option<&Subject>,
         mut fields: Value,
     ) -> Result<(), Failure> {
@@ -121,8 +131,15 @@ impl Audit {
             Timestamp::now()
         );
         let written = journal.append(&line, &settings);
+        let mut counts = self.counts.lock();
+        *counts.events.entry(event).or_default() += 1;
+        counts.failures += u64::from(written.is_err());
         let _ = self.lines.send(line.into());
         written.or_else(|error| self.failed("audit log", &error))
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts.lock().clone()
     }
 
     pub fn refused_login(&self, fields: Value) {

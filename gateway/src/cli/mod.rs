@@ -5,10 +5,12 @@ mod health;
 mod init;
 mod ssh_config;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use anyhow::Context;
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::{daemon, logging};
@@ -47,6 +49,10 @@ enum Command {
     SshConfig(ssh_config::Options),
     /// Exit with 0 if the gateway answers on its port
     Health(health::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    Man { dir: PathBuf },
 }
 
 #[derive(Debug, Args)]
@@ -87,6 +93,15 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Check(file) => block_on(check::run(&file.config)),
         Command::SshConfig(options) => ssh_config::run(&options),
         Command::Health(options) => health::run(&options),
+        Command::Completions { shell } => {
+            // The generator panics if its writer fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "arq-gateway", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+        Command::Man { dir } => std::fs::create_dir_all(&dir)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+            .with_context(|| format!("cannot write into {}", dir.display())),
     }
 }
 

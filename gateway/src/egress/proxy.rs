@@ -52,7 +52,7 @@ impl Caller {
         }
     }
 
-    pub fn record(&self, event: &str, fields: Value) {
+    pub fn record(&self, event: &'static str, fields: Value) {
         let subject = self
             .tenant
             .owner()

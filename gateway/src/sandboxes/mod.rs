@@ -194,6 +194,19 @@ impl Sandboxes {
         !self.reconciled.initialized() || self.named_slot(owner, name).run.lock().is_some()
     }
 
+    pub fn running(&self) -> usize {
+        let slots: Vec<Arc<Slot>> = self
+            .slots
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
+        slots
+            .iter()
+            .filter(|slot| slot.run.lock().is_some())
+            .count()
+    }
+
     pub fn has_run(&self, id: &SandboxId) -> bool {
         self.records.has_run(id)
     }
@@ -210,7 +223,7 @@ impl Sandboxes {
     }
 
     /// Puts a step of a sandbox's life on record. A spare's life starts when it is taken.
-    fn note(&self, event: &str, slot: &Slot, sandbox: &Sandbox, reason: Option<&Failure>) {
+    fn note(&self, event: &'static str, slot: &Slot, sandbox: &Sandbox, reason: Option<&Failure>) {
         let reason = reason.map(ToString::to_string);
         tracing::info!(sandbox = %sandbox.name, id = %sandbox.id, reason, "sandbox {event}");
         if let Some(owner) = slot.owner.get() {

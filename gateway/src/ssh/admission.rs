@@ -33,6 +33,12 @@ impl Admission {
         }
     }
 
+    /// Open connections, and how many of them have not logged in yet.
+    pub fn load(&self) -> (usize, usize) {
+        let counts = self.counts.lock();
+        (counts.connections, counts.logins)
+    }
+
     /// The error is the name of the limit that was reached.
     pub fn admit(self: &Arc<Self>, address: IpAddr) -> Result<(Seat, LoginSeat), &'static str> {
         // One IPv6 host has a whole /64 to choose from.

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::inbox::{Feed, Inbox};
+use super::leftovers::Leftovers;
 use crate::failure::{self, Failure};
 use crate::session::{Client, Exit, Output, Requests, Stream, WindowSize};
 
@@ -22,11 +23,17 @@ pub struct Route {
     /// First, so that a task that finds its input cut off already knows why.
     gone: DropGuard,
     pub feed: Feed,
+    input_ended: Arc<AtomicBool>,
     pub sizes: watch::Sender<WindowSize>,
     pub signals: mpsc::Sender<&'static str>,
 }
 
 impl Route {
+    pub fn end_input(&self) {
+        self.input_ended.store(true, Ordering::Relaxed);
+        self.feed.end();
+    }
+
     /// russh does not report the close of a channel that we closed first.
     pub fn is_closed(&self) -> bool {
         self.gone.token().is_cancelled()
@@ -38,6 +45,8 @@ pub struct Writer {
     half: ChannelWriteHalf<Msg>,
     handle: Handle,
     ended: AtomicBool,
+    input_ended: Arc<AtomicBool>,
+    leftovers: Arc<Leftovers>,
     gone: CancellationToken,
 }
 
@@ -45,16 +54,20 @@ pub struct Writer {
 pub struct TaskEnd {
     inbox: Inbox,
     requests: Requests,
+    input_ended: Arc<AtomicBool>,
+    leftovers: Arc<Leftovers>,
     gone: CancellationToken,
 }
 
-pub fn ends((feed, inbox): (Feed, Inbox)) -> (Route, TaskEnd) {
+pub fn ends((feed, inbox): (Feed, Inbox), leftovers: Arc<Leftovers>) -> (Route, TaskEnd) {
+    let input_ended = Arc::new(AtomicBool::new(false));
     let gone = CancellationToken::new();
     let (sizes, size_changes) = watch::channel(WindowSize::default());
     let (signals, waiting_signals) = mpsc::channel(WAITING_SIGNALS);
     let route = Route {
         gone: gone.clone().drop_guard(),
         feed,
+        input_ended: input_ended.clone(),
         sizes,
         signals,
     };
@@ -67,6 +80,8 @@ pub fn ends((feed, inbox): (Feed, Inbox)) -> (Route, TaskEnd) {
                 signals: waiting_signals,
                 on_resize: None,
             },
+            input_ended,
+            leftovers,
             gone,
         },
     )
@@ -80,6 +95,8 @@ impl TaskEnd {
             half,
             handle,
             ended: AtomicBool::new(false),
+            input_ended: self.input_ended,
+            leftovers: self.leftovers,
             gone: self.gone.clone(),
         });
         (
@@ -153,6 +170,9 @@ impl Writer {
     }
 
     pub async fn close(&self) {
+        let both_ended =
+            self.ended.load(Ordering::Relaxed) && self.input_ended.load(Ordering::Relaxed);
+        self.leftovers.before_close(both_ended, &self.gone).await;
         // First, so that a client that has seen the close finds its place under `max_channels` free.
         self.gone.cancel();
         let _ = self.half.close().await;

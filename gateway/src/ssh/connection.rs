@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use russh::Disconnect;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Server;
 use super::admission::{LoginSeat, Seat};
 use super::handler::Handler;
 use super::login::Login;
 use super::socket::Socket;
+use crate::access::Permit;
 
 /// How long a client has to read why it is being disconnected.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -29,12 +30,12 @@ pub async fn serve(
     seats: (Seat, LoginSeat),
 ) {
     let (_seat, login_seat) = seats;
-    let logged_in = CancellationToken::new();
+    let logged_in = Arc::new(SetOnce::new());
     let login = Login::new(server.clone(), peer, login_seat, logged_in.clone());
     let reason = converse(&server, stream, peer, login, &logged_in)
         .await
         .unwrap_or_else(|error| error.to_string());
-    if logged_in.is_cancelled() {
+    if logged_in.initialized() {
         tracing::info!(reason, "disconnected");
     } else {
         tracing::debug!(reason, "disconnected before login");
@@ -47,7 +48,7 @@ async fn converse(
     stream: TcpStream,
     peer: SocketAddr,
     login: Login,
-    logged_in: &CancellationToken,
+    logged_in: &SetOnce<Permit>,
 ) -> Result<String, russh::Error> {
     const TOO_SLOW: &str = "the login took too long";
     const STOPPING: &str = "the gateway is shutting down";
@@ -61,10 +62,17 @@ async fn converse(
     };
     // Dropping this drops the handler, which tells every channel that its client is gone.
     let mut session = pin!(session);
+    let unwelcome = async {
+        let Ok(permit) = timeout_at(deadline, logged_in.wait()).await else {
+            return TOO_SLOW;
+        };
+        server.withdrawn(permit).await;
+        "your key or user has been removed from this gateway; ask its operator"
+    };
     let reason = tokio::select! {
         ended = &mut session => return ended.map(|()| "the client left".into()),
         () = socket.broken() => return Ok("the connection broke".into()),
-        Some(()) = logged_in.run_until_cancelled(sleep_until(deadline)) => TOO_SLOW,
+        reason = unwelcome => reason,
         () = server.stopping.cancelled() => STOPPING,
     };
     if reason == STOPPING && timeout(LAST_WORDS, &mut session).await.is_ok() {

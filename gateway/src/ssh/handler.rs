@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arq_wire::Address;
 use russh::keys::Certificate;
 use russh::server::{Auth, ChannelOpenHandle, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
-use russh::{Channel, ChannelId, ChannelOpenFailure, Error, Pty, Sig};
+use russh::{Channel, ChannelId, ChannelOpenFailure, Disconnect, Error, Pty, Sig};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
@@ -19,6 +19,7 @@ use super::Server;
 use super::channel::{self, Route, TaskEnd};
 use super::forwards::Forwards;
 use super::inbox::{self, Held};
+use super::leftovers::Leftovers;
 use super::login::Login;
 use super::pacing::Pacing;
 use super::setup::Setup;
@@ -38,6 +39,7 @@ pub struct Handler {
     setups: HashMap<ChannelId, Setup>,
     held: Held,
     pacing: Pacing,
+    leftovers: Arc<Leftovers>,
     /// Set at login.
     forwards: Option<Arc<Forwards>>,
     _closing: Option<DropGuard>,
@@ -45,7 +47,7 @@ pub struct Handler {
 
 impl Handler {
     pub fn new(server: Arc<Server>, login: Login, peer: SocketAddr, local: SocketAddr) -> Self {
-        let (routes, setups, held, pacing) = Default::default();
+        let (routes, setups, held, pacing, leftovers) = Default::default();
         Self {
             server,
             login,
@@ -55,6 +57,7 @@ impl Handler {
             setups,
             held,
             pacing,
+            leftovers,
             forwards: None,
             _closing: None,
         }
@@ -65,22 +68,27 @@ impl Handler {
     }
 
     fn route(&mut self, id: ChannelId) -> TaskEnd {
-        let (route, end) =
-            channel::ends(inbox::inbox(self.held.clone(), self.server.spool.clone()));
+        let inbox = inbox::inbox(self.held.clone(), self.server.spool.clone());
+        let (route, end) = channel::ends(inbox, self.leftovers.clone());
         self.routes.insert(id, route);
         end
     }
 
+    fn is_spent(&self) -> bool {
+        self.leftovers.count() >= self.server.limits.max_spent_channels.get()
+    }
+
     fn is_full(&mut self) -> bool {
         self.routes.retain(|_, route| !route.is_closed());
-        let full = self.routes.len() >= self.server.limits.max_channels.get();
-        if full {
-            tracing::warn!(
-                limit = "max_channels",
-                "channel refused: a limit is reached"
-            );
-        }
-        full
+        let limit = if self.routes.len() >= self.server.limits.max_channels.get() {
+            "max_channels"
+        } else if self.is_spent() {
+            "max_spent_channels"
+        } else {
+            return false;
+        };
+        tracing::warn!(limit, "channel refused: a limit is reached");
+        true
     }
 
     /// False if the channel has started a program already.
@@ -183,6 +191,7 @@ impl russh::server::Handler for Handler {
 
     async fn auth_succeeded(&mut self, session: &mut Session) -> Result<(), Error> {
         let visitor = self.login.visitor().ok_or(Error::NotAuthenticated)?;
+        self.leftovers.meet(session.remote_sshid());
         let closed = CancellationToken::new();
         self.forwards = Some(Forwards::new(
             self.server.clone(),
@@ -243,8 +252,13 @@ impl russh::server::Handler for Handler {
         id: ChannelId,
         _: u32,
         _: u32,
-        _: &mut Session,
+        session: &mut Session,
     ) -> Result<(), Error> {
+        // The client is not asking, so it cannot be refused. A supervised tunnel starts again.
+        if self.is_spent() {
+            let why = "arq: this connection is at max_spent_channels; connect again";
+            return session.disconnect(Disconnect::ByApplication, why, "");
+        }
         self.routes.retain(|_, route| !route.is_closed());
         let end = self.route(id);
         self.forwards()?.confirmed(id, end);
@@ -439,7 +453,7 @@ impl russh::server::Handler for Handler {
 
     async fn channel_eof(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Error> {
         if let Some(route) = self.routes.get(&id) {
-            route.feed.end();
+            route.end_input();
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate};
 use russh::server::Auth;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
 
 use super::Server;
 use super::admission::LoginSeat;
@@ -19,7 +19,7 @@ pub struct Login {
     server: Arc<Server>,
     peer: SocketAddr,
     seat: Option<LoginSeat>,
-    succeeded: CancellationToken,
+    succeeded: Arc<SetOnce<Permit>>,
     keyring: Option<Arc<Keyring>>,
     visitor: Option<Arc<Visitor>>,
 }
@@ -29,7 +29,7 @@ impl Login {
         server: Arc<Server>,
         peer: SocketAddr,
         seat: LoginSeat,
-        succeeded: CancellationToken,
+        succeeded: Arc<SetOnce<Permit>>,
     ) -> Self {
         Self {
             server,
@@ -94,6 +94,7 @@ impl Login {
             Err(refusal) => return self.refuse(login, key, &refusal),
         };
         let login = shortened(login);
+        let _ = self.succeeded.set(permit.clone());
         tracing::info!(
             user = &**permit.user(),
             login,
@@ -111,7 +112,6 @@ impl Login {
         );
         self.visitor = Some(Arc::new(visitor));
         (self.seat, self.keyring) = (None, None);
-        self.succeeded.cancel();
         Auth::Accept
     }
 

@@ -3,9 +3,11 @@
 mod admission;
 mod channel;
 mod connection;
+mod eviction;
 mod forwards;
 mod handler;
 mod inbox;
+mod leftovers;
 mod listener;
 mod login;
 mod pacing;
@@ -22,12 +24,13 @@ use tokio_util::task::TaskTracker;
 
 pub use listener::bind;
 
-use crate::access::KeyFiles;
+use crate::access::{KeyFiles, Keyring};
 use crate::audit::Audit;
 use crate::config::{Limits, LiveConfig};
 use crate::control::Control;
 use crate::session::Sessions;
 use crate::state::StateDir;
+use tokio::sync::watch;
 
 /// What every connection shares.
 pub struct Server {
@@ -35,6 +38,7 @@ pub struct Server {
     limits: Limits,
     protocol: Arc<russh::server::Config>,
     keys: KeyFiles,
+    settled_keys: watch::Sender<Option<Arc<Keyring>>>,
     admission: Arc<admission::Admission>,
     spool: Arc<spool::Space>,
     sessions: Arc<Sessions>,
@@ -45,6 +49,11 @@ pub struct Server {
 }
 
 impl Server {
+    /// Open connections, and how many of them have not logged in yet.
+    pub fn load(&self) -> (usize, usize) {
+        self.admission.load()
+    }
+
     pub fn new(
         config: LiveConfig,
         state: &StateDir,
@@ -64,6 +73,7 @@ impl Server {
             config,
             limits,
             keys,
+            settled_keys: watch::Sender::new(None),
             sessions: control.sessions.clone(),
             audit: control.audit.clone(),
             control,

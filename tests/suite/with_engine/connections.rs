@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use arq_tests::{Signal, assert_holds, eventually};
+use arq_tests::{Container, Setup, Signal, assert_holds, eventually};
 
 use super::setup;
 
@@ -51,6 +51,41 @@ fn finished_channels_do_not_count_against_the_cap() {
     let shared = gateway.client.share();
     for _ in 0..8 {
         shared.client.run("true").ok();
+    }
+}
+
+#[test]
+fn channels_that_leave_memory_behind_are_capped_for_each_connection() {
+    let gateway = setup().set("limits", "max_spent_channels = 3").start();
+    let shared = gateway.client.share();
+    for _ in 0..3 {
+        shared.client.exec("true").spawn().wait().ok();
+    }
+    shared.client.run("true").exits(255);
+    gateway.expect_warning("max_spent_channels");
+    gateway.client.run("true").ok();
+}
+
+#[test]
+fn remote_forward_cannot_leave_memory_behind_without_end() {
+    let setup = Setup::guest_in(Container::shared()).set("limits", "max_spent_channels = 3");
+    let gateway = setup.start();
+    let (web, socket) = (arq_tests::Web::start(), gateway.client.remote_dir() + "/s");
+    let forward = format!("{socket}:127.0.0.1:{}", web.port());
+    // The side that ends last closes first.
+    let call = "(printf 'GET / HTTP/1.0\\r\\n\\r\\n'; sleep 1) | socat -t9 -";
+    let calls = format!("for _ in $(seq 40); do {call} UNIX:{socket} >/dev/null; done");
+    let output = gateway.client.with(&["-R", &forward]).run(&calls);
+    assert_holds(&output.exits(255).stderr, "max_spent_channels");
+}
+
+#[test]
+fn busy_connection_lets_openssh_close_first_and_leaves_no_more() {
+    let setup = Setup::guest_in(Container::shared()).set("limits", "max_spent_channels = 280");
+    let gateway = setup.start();
+    let shared = gateway.client.share();
+    for _ in 0..320 {
+        assert_eq!(shared.client.exec("cat").feed("whole").ok(), "whole");
     }
 }
 
