@@ -14,7 +14,7 @@ use crate::audit::Subject;
 use crate::engine::{DiskUse, Filter, Found, Sandbox, Shape, State};
 use crate::failure::{Failure, failure};
 use crate::link::Link;
-use crate::names::{ContainerName, ImageName, ProfileName, SandboxName, UserName};
+use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, SandboxName, UserName};
 
 /// A client that has only just left may not have been noticed yet.
 const LEAVING: Duration = Duration::from_millis(500);
@@ -190,17 +190,26 @@ impl Sandboxes {
             };
             if let Some((source, id)) = &source {
                 let _turn = source.turn.lock().await;
-                if this
-                    .look_up(source)
-                    .await?
-                    .is_none_or(|found| found.sandbox.id != *id)
-                {
-                    return Err(failure!("the sandbox {} has been removed", source.name));
-                }
+                this.look_up_again(source, id).await?;
             }
             this.bring_up(slot, origin).await.map(drop)
         })
         .await
+    }
+
+    /// A sandbox that was listed before the caller had its turn, if it may still be acted on.
+    async fn look_up_again(&self, slot: &Slot, id: &SandboxId) -> Result<Found, Failure> {
+        let name = &slot.name;
+        // The name may have passed to a new sandbox meanwhile.
+        let found = self
+            .look_up(slot)
+            .await?
+            .filter(|found| found.sandbox.id == *id)
+            .ok_or_else(|| failure!("the sandbox {name} has been removed"))?;
+        match found.state.too_new() {
+            Some(why) => Err(failure!("the sandbox {name} cannot be used: {why}")),
+            None => Ok(found),
+        }
     }
 
     pub async fn stop(self: &Arc<Self>, sandbox: &Sandbox, force: bool) -> Result<(), Failure> {
@@ -232,14 +241,7 @@ impl Sandboxes {
                 None
             };
             let _turn = slot.turn.lock().await;
-            // The name may have passed to a new sandbox meanwhile.
-            let Some(found) = this
-                .look_up(&slot)
-                .await?
-                .filter(|found| found.sandbox.id == id)
-            else {
-                return Err(failure!("the sandbox {name} has been removed"));
-            };
+            let found = this.look_up_again(&slot, &id).await?;
             let detachable = this
                 .profile(&name.profile)
                 .is_ok_and(|profile| profile.detachable);
@@ -265,7 +267,9 @@ impl Sandboxes {
                     return Ok(this.engine.stop(&id).await?);
                 }
                 this.records.mark_unfinished(&id)?;
-                this.erase(&id).await
+                this.delete(&id).await.inspect_err(|_| this.abandon(&id))?;
+                // It was whole, so no call that would add to it is under way.
+                this.let_go(&id)
             };
             let ended = ending.await;
             match &ended {

@@ -19,7 +19,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -33,12 +34,18 @@ pub use start::Origin;
 
 use crate::audit::{Audit, Subject};
 use crate::config::{Limits, LiveConfig, Profile};
-use crate::engine::{Engine, Filter, Sandbox, State};
+use crate::engine::{Engine, Filter, Found, Sandbox, State};
 use crate::failure::{Failure, failure};
 use crate::link::Link;
 use crate::lock::Lock;
 use crate::names::{ProfileName, SandboxId, SandboxName, UserName};
 use crate::state::StateDir;
+
+/// How long after it was given up a call to the engine may still take effect.
+const LATEST_EFFECT: Duration = Duration::from_secs(60);
+/// The pauses between two takings of stock within that time.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// An ephemeral sandbox's name is unique by itself, and a spare has no owner.
 type Key = (Option<UserName>, SandboxName);
@@ -73,6 +80,10 @@ pub struct Sandboxes {
     slots: Lock<HashMap<Key, Weak<Slot>>>,
     spares: Lock<Vec<Arc<Slot>>>,
     reconciled: OnceCell<()>,
+    /// Unfinished sandboxes that nobody will finish, and since when.
+    abandoned: Lock<HashMap<SandboxId, Instant>>,
+    /// A call to the engine has failed, and may take effect all the same.
+    in_doubt: Notify,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -87,7 +98,7 @@ impl Sandboxes {
         tasks: TaskTracker,
         stopping: CancellationToken,
     ) -> std::io::Result<Arc<Self>> {
-        let (quotas, slots, spares, reconciled) = Default::default();
+        let (quotas, slots, spares, reconciled, abandoned, in_doubt) = Default::default();
         Ok(Arc::new(Self {
             limits: config.get().limits.clone(),
             records: records::Records::open(&state)?,
@@ -101,6 +112,8 @@ impl Sandboxes {
             slots,
             spares,
             reconciled,
+            abandoned,
+            in_doubt,
             tasks,
             stopping,
         }))
@@ -114,32 +127,93 @@ impl Sandboxes {
             }
         };
         self.stopping.run_until_cancelled(taking_stock).await;
-        self.keep_spares().await;
+        tokio::join!(
+            self.keep_spares(),
+            self.stopping.run_until_cancelled(self.keep_stock())
+        );
     }
 
     /// Before anything else: removes what the last gateway left unfinished, and adopts what runs.
     async fn reconciled(self: &Arc<Self>) -> Result<(), Failure> {
         let reconciling = || async {
             self.engine.sweep().await?;
-            let found = self.engine.find(Filter::All).await?;
-            let ephemeral = found
+            self.records
+                .unfinished()
                 .iter()
-                .filter(|found| found.sandbox.ephemeral)
-                .map(|found| found.sandbox.id.clone());
-            let doomed: Vec<SandboxId> = ephemeral.chain(self.records.unfinished()).collect();
-            for id in &doomed {
-                if let Err(failure) = self.erase(id).await {
-                    tracing::warn!(%id, cause = failure.to_string(), "cannot remove a leftover sandbox");
-                }
-            }
-            for found in found.iter().filter(|found| {
-                found.state == State::Running && !doomed.contains(&found.sandbox.id)
-            }) {
-                self.begin_run(&self.slot_of(&found.sandbox), &found.sandbox);
-            }
-            Ok(())
+                .for_each(|id| self.abandon(id));
+            self.take_stock().await
         };
         self.reconciled.get_or_try_init(reconciling).await.copied()
+    }
+
+    /// The engine carries out a call even if its caller has died or given up. So stock is taken
+    /// again for a while after the start, and after each failure.
+    async fn keep_stock(self: &Arc<Self>) {
+        loop {
+            let (began, mut pause) = (Instant::now(), SHORTEST_PAUSE);
+            loop {
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+                let is_last = began.elapsed() >= LATEST_EFFECT;
+                if self.take_stock().await.is_ok() && is_last && self.abandoned.lock().is_empty() {
+                    break;
+                }
+            }
+            self.in_doubt.notified().await;
+        }
+    }
+
+    /// Removes the sandboxes that nobody wants, and supervises those that run unwatched.
+    async fn take_stock(self: &Arc<Self>) -> Result<(), Failure> {
+        let mut unwanted = Vec::new();
+        for Found { sandbox, state, .. } in self.engine.find(Filter::All).await? {
+            if state.too_new().is_some() {
+                self.abandoned.lock().remove(&sandbox.id);
+            } else if sandbox.ephemeral {
+                let slots = self.slots.lock();
+                if slots
+                    .get(&key_of(&sandbox))
+                    .is_none_or(|slot| slot.strong_count() == 0)
+                {
+                    unwanted.push(sandbox.id);
+                }
+            } else if state == State::Running && !self.records.is_unfinished(&sandbox.id) {
+                self.adopt(&sandbox).await?;
+            }
+        }
+        unwanted.extend(self.abandoned.lock().keys().cloned());
+        for id in &unwanted {
+            let since = self.abandoned.lock().get(id).copied();
+            let removed = match self.delete(id).await {
+                Ok(()) if since.is_some_and(|since| since.elapsed() >= LATEST_EFFECT) => {
+                    self.let_go(id)
+                }
+                other => other,
+            };
+            if let Err(failure) = removed {
+                tracing::warn!(%id, cause = failure.to_string(), "cannot remove a leftover sandbox");
+            }
+        }
+        Ok(())
+    }
+
+    async fn adopt(self: &Arc<Self>, sandbox: &Sandbox) -> Result<(), Failure> {
+        let slot = self.slot_of(sandbox);
+        let Ok(_turn) = slot.turn.try_lock() else {
+            return Ok(());
+        };
+        if slot.run.lock().is_some() {
+            return Ok(());
+        }
+        // Once commands are served, one may have stopped it since it was listed.
+        if self.reconciled.initialized() {
+            let found = self.engine.find(Filter::Id(&sandbox.id)).await?;
+            if !found.iter().any(|found| found.state == State::Running) {
+                return Ok(());
+            }
+        }
+        self.begin_run(&slot, sandbox);
+        Ok(())
     }
 
     /// The link to the user's sandbox `name`, which is created or started if need be.
@@ -186,7 +260,8 @@ impl Sandboxes {
             };
             attempt.get_or_insert_with(start).clone()
         };
-        Ok((attempt.await?, hold))
+        let link = attempt.await.inspect_err(|_| self.in_doubt.notify_one())?;
+        Ok((link, hold))
     }
 
     /// Until the gateway has taken stock, any sandbox may be.
@@ -284,12 +359,34 @@ impl Sandboxes {
         })
     }
 
+    /// One that is marked unfinished stays marked, and is erased again, until [`Self::let_go`].
     async fn erase(&self, id: &SandboxId) -> Result<(), Failure> {
+        if self.records.is_unfinished(id) {
+            self.abandon(id);
+        }
+        self.delete(id).await
+    }
+
+    async fn delete(&self, id: &SandboxId) -> Result<(), Failure> {
         self.engine.remove(id).await?;
         self.services.iter().for_each(|service| service.forget(id));
         let _ = self.records.set_has_run(id, false);
         tracing::debug!(%id, "sandbox removed");
-        self.records.mark_finished(id)
+        Ok(())
+    }
+
+    fn abandon(&self, id: &SandboxId) {
+        self.abandoned.lock().entry(id.clone()).or_insert_with(|| {
+            self.in_doubt.notify_one();
+            Instant::now()
+        });
+    }
+
+    /// The sandbox has been erased, and no call can bring a part of it back.
+    fn let_go(&self, id: &SandboxId) -> Result<(), Failure> {
+        self.records.mark_finished(id)?;
+        self.abandoned.lock().remove(id);
+        Ok(())
     }
 
     /// Work on the engine goes on to its end, even if whoever asked for it leaves.

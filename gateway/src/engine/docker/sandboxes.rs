@@ -1,6 +1,6 @@
 //! Sandboxes on Docker. One exists for as long as a volume holds its files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use async_trait::async_trait;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
@@ -9,7 +9,7 @@ use bollard::query_parameters::{
     StopContainerOptions,
 };
 
-use super::labels::{self, FORMAT, ID, ROLE, SHAPE, label, role};
+use super::labels::{self, FORMAT, ID, Labels, ROLE, SHAPE, label, role};
 use super::{Docker, status};
 use crate::engine::{
     Blueprint, DiskUse, EngineError, Entry, Filter, Found, Progress, Sandbox, SandboxEngine, Shape,
@@ -19,6 +19,30 @@ use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, UserName};
 
 /// A little longer than the guest gives its programs.
 const STOP_SECONDS: i32 = 5;
+
+const TOO_NEW: &str = "a newer gateway made it; upgrade this one";
+
+impl State {
+    /// The reason to leave the sandbox untouched, if its labels are of a newer format.
+    pub fn too_new(&self) -> Option<&str> {
+        matches!(self, Self::Unknown(why) if why == TOO_NEW).then_some(TOO_NEW)
+    }
+}
+
+fn is_too_new(labels: &Labels) -> bool {
+    label(labels, "arq.format") != FORMAT
+}
+
+/// The ids of the sandboxes that have any object of a newer format.
+fn too_new<'a>(containers: &'a [ContainerSummary], volumes: &'a [Volume]) -> HashSet<&'a str> {
+    containers
+        .iter()
+        .filter_map(|container| container.labels.as_ref())
+        .chain(volumes.iter().map(|volume| &volume.labels))
+        .filter(|labels| is_too_new(labels))
+        .map(|labels| label(labels, ID))
+        .collect()
+}
 
 fn holds_files(volume: &Volume) -> bool {
     [role::WORKSPACE, role::HOME].contains(&label(&volume.labels, ROLE))
@@ -137,7 +161,7 @@ impl SandboxEngine for Docker {
 
     async fn find(&self, filter: Filter<'_>) -> Result<Vec<Found>, EngineError> {
         let (containers, volumes) = self.list(&filter).await?;
-        let mut found = BTreeMap::new();
+        let (mut found, too_new) = (BTreeMap::new(), too_new(&containers, &volumes));
         for volume in volumes.iter().filter(|volume| holds_files(volume)) {
             let Some(sandbox) = labels::sandbox_of(&volume.labels) else {
                 continue;
@@ -145,9 +169,10 @@ impl SandboxEngine for Docker {
             let container = containers
                 .iter()
                 .find(|it| label_of(it, ROLE) == role::SANDBOX && label_of(it, ID) == &*sandbox.id);
-            let state = match label(&volume.labels, "arq.format") {
-                FORMAT => self.state_of(&sandbox.id, container),
-                _ => State::Unknown("a newer gateway made it; upgrade this one".into()),
+            let state = if too_new.contains(&*sandbox.id) {
+                State::Unknown(TOO_NEW.into())
+            } else {
+                self.state_of(&sandbox.id, container)
             };
             found.insert(
                 sandbox.id.clone(),
@@ -198,7 +223,12 @@ impl SandboxEngine for Docker {
     }
 
     async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        let (containers, _) = self.list(&Filter::Id(sandbox)).await?;
+        let (containers, volumes) = self.list(&Filter::Id(sandbox)).await?;
+        if !too_new(&containers, &volumes).is_empty() {
+            return Err(EngineError::Failed(format!(
+                "the sandbox {sandbox} cannot be used: {TOO_NEW}"
+            )));
+        }
         for container in containers
             .iter()
             .filter_map(|container| container.id.as_ref())
@@ -218,10 +248,16 @@ impl SandboxEngine for Docker {
         profile: &ProfileName,
     ) -> Result<bool, EngineError> {
         let _alone = self.shared_homes.lock().await;
-        match self
-            .remove_volume(&self.shared_home_name(owner, profile))
-            .await
-        {
+        let name = self.shared_home_name(owner, profile);
+        let home = self
+            .call_if_there(self.client()?.inspect_volume(&name))
+            .await?;
+        if home.is_some_and(|home| is_too_new(&home.labels)) {
+            return Err(EngineError::Failed(format!(
+                "that home cannot be removed: {TOO_NEW}"
+            )));
+        }
+        match self.remove_volume(&name).await {
             Err(EngineError::Refused(why)) if why.contains("in use") => {
                 let found = self
                     .find(Filter::Owner(owner))
@@ -242,11 +278,16 @@ impl SandboxEngine for Docker {
     }
 
     async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+        let (containers, volumes) = self.list(&Filter::Id(sandbox)).await?;
+        if !too_new(&containers, &volumes).is_empty() {
+            return Ok(None);
+        }
         self.measure(sandbox).await
     }
 
     async fn sweep(&self) -> Result<(), EngineError> {
         let (containers, volumes) = self.list(&Filter::All).await?;
+        let too_new = too_new(&containers, &volumes);
         let exists = |id: &str| {
             volumes
                 .iter()
@@ -255,6 +296,7 @@ impl SandboxEngine for Docker {
         for helper in containers
             .iter()
             .filter(|container| label_of(container, ROLE) == role::HELPER)
+            .filter(|helper| !too_new.contains(label_of(helper, ID)))
         {
             self.remove_container(helper.id.as_deref().unwrap_or_default())
                 .await?;
@@ -262,6 +304,7 @@ impl SandboxEngine for Docker {
         for kit in volumes
             .iter()
             .filter(|volume| label(&volume.labels, ROLE) == role::KIT)
+            .filter(|kit| !too_new.contains(label(&kit.labels, ID)))
         {
             // One that a container still uses stays.
             if !exists(label(&kit.labels, ID)) {
