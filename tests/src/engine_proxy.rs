@@ -1,20 +1,59 @@
 //! A socket in front of the engine, so that a test can take the engine away from one gateway.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use crate::Scratch;
 use crate::container::engine_host;
+use crate::{PATIENCE, Scratch};
 
 /// It begins down, with no socket.
 #[derive(Default)]
 pub struct EngineProxy {
     dir: Scratch,
     listening: Option<(Arc<AtomicBool>, JoinHandle<()>)>,
+    trap: Arc<Mutex<Option<Trap>>>,
+}
+
+struct Trap {
+    /// What the request line must hold.
+    words: Vec<String>,
+    passes: usize,
+    caught: Sender<(Vec<u8>, UnixStream)>,
+}
+
+/// A call that is kept from the engine, as if the engine were slow to carry it out.
+pub struct Delay(Receiver<(Vec<u8>, UnixStream)>);
+
+/// Its start, and the connection that has the rest.
+pub struct DelayedCall(Vec<u8>, UnixStream);
+
+impl Delay {
+    /// Waits until the gateway has made the call.
+    #[track_caller]
+    pub fn wait(self) -> DelayedCall {
+        let (start, rest) = self.0.recv_timeout(PATIENCE).expect("no such call came");
+        DelayedCall(start, rest)
+    }
+}
+
+impl DelayedCall {
+    /// Once its caller has gone, has the engine carry it out. Returns the reply's status.
+    #[track_caller]
+    pub fn complete(self) -> u16 {
+        let Self(mut request, mut rest) = self;
+        rest.set_read_timeout(Some(PATIENCE)).unwrap();
+        rest.read_to_end(&mut request).unwrap();
+        let (mut engine, mut start) = (connect(), [0; "HTTP/1.1 200".len()]);
+        engine.set_read_timeout(Some(PATIENCE)).unwrap();
+        engine.write_all(&request).unwrap();
+        engine.read_exact(&mut start).unwrap();
+        String::from_utf8_lossy(&start[9..]).parse().unwrap()
+    }
 }
 
 impl EngineProxy {
@@ -29,15 +68,25 @@ impl EngineProxy {
 
     /// Passes connections on to the engine.
     pub fn up(&mut self) {
-        let engine = engine_host()
-            .strip_prefix("unix://")
-            .expect("the engine must be local");
+        let trap = self.trap.clone();
         self.listen(move |client| {
-            let engine = UnixStream::connect(engine).unwrap();
-            relay(client, &engine);
-            relay(&engine, client);
+            let (engine, trap) = (connect(), trap.clone());
+            let ends = (client.try_clone().unwrap(), engine.try_clone().unwrap());
+            thread::spawn(move || pass_on(ends.0, ends.1, &trap));
             Some(engine)
         });
+    }
+
+    /// Lets `passes` calls through whose request line holds all of `words`, and delays the next.
+    pub fn delay(&self, words: &[&str], passes: usize) -> Delay {
+        let (caught, delay) = mpsc::channel();
+        let words = words.iter().map(|&word| word.to_owned()).collect();
+        *self.trap.lock().unwrap() = Some(Trap {
+            words,
+            passes,
+            caught,
+        });
+        Delay(delay)
     }
 
     /// Accepts connections and never answers.
@@ -75,6 +124,33 @@ impl EngineProxy {
             }
         });
         self.listening = Some((stop, thread));
+    }
+}
+
+fn connect() -> UnixStream {
+    let socket = engine_host().strip_prefix("unix://");
+    UnixStream::connect(socket.expect("the engine must be local")).unwrap()
+}
+
+/// The gateway makes one call on each connection, and writes the request line in one piece.
+fn pass_on(mut client: UnixStream, mut engine: UnixStream, trap: &Mutex<Option<Trap>>) {
+    let mut start = vec![0; 4096];
+    let len = client.read(&mut start).unwrap_or(0);
+    start.truncate(len);
+    let text = String::from_utf8_lossy(&start);
+    let line = text.lines().next().unwrap_or_default();
+    let sprung = trap.lock().unwrap().take_if(|trap| {
+        let fits = trap.words.iter().all(|word| line.contains(word));
+        let is_due = fits && trap.passes == 0;
+        trap.passes = trap.passes.saturating_sub(fits.into());
+        is_due
+    });
+    if let Some(trap) = sprung {
+        let _ = trap.caught.send((start, client));
+    } else {
+        let _ = engine.write_all(&start);
+        relay(&client, &engine);
+        relay(&engine, &client);
     }
 }
 

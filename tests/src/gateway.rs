@@ -1,17 +1,18 @@
-//! A running `arq-gateway serve`, seen from outside: its port, its log and its memory.
+//! A running `arq-gateway serve`, seen from outside: its port, its log and what it uses.
 
-use std::net::SocketAddr;
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use rustix::process::{getgid, getuid};
+use rustix::process::{Pid, Resource, Rlimit, getgid, getuid, prlimit};
 use serde_json::Value;
 
 use crate::container::engine_host;
 use crate::run::{RUN, built};
-use crate::{Client, Cmd, Container, Instance, Output, Process, Setup, Signal, docker};
+use crate::{Client, Cmd, Container, Instance, Output, PATIENCE, Process, Setup, Signal, docker};
 
 fn binary() -> PathBuf {
     env::var_os("ARQ_GATEWAY").map_or_else(|| built("debug/arq-gateway"), PathBuf::from)
@@ -116,6 +117,10 @@ impl Gateway {
         self.setup.dir.write(&format!("keys/{user}"), keys);
     }
 
+    pub fn pid(&self) -> u32 {
+        self.server.0.id()
+    }
+
     pub fn log(&self) -> String {
         self.server.0.stderr.text()
     }
@@ -185,16 +190,57 @@ impl Gateway {
 
     /// The most memory that it has ever held, in MiB.
     pub fn peak_memory_mib(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.server.0.id())).unwrap();
-        let line = status
+        self.status_kib("VmHWM:").div_ceil(1024)
+    }
+
+    /// The memory that it holds now, less the pages of its program, in KiB.
+    pub fn memory_kib(&self) -> u64 {
+        self.status_kib("RssAnon:")
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        fs::read_dir(self.proc("fd")).unwrap().count() as u64
+    }
+
+    /// From now on it can open no descriptor whose number is `limit` or more.
+    pub fn limit_descriptors(&self, limit: u64) {
+        let pid = Pid::from_raw(self.pid().try_into().unwrap()).unwrap();
+        let (current, maximum) = (Some(limit), Some(limit));
+        prlimit(Some(pid), Resource::Nofile, Rlimit { current, maximum }).unwrap();
+    }
+
+    /// Its own and the kernel's work for it so far, in steps of 10 ms.
+    pub fn processor_time(&self) -> Duration {
+        let stat = fs::read_to_string(self.proc("stat")).unwrap();
+        let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+        let ticks = after_name.skip(11).take(2);
+        Duration::from_millis(ticks.map(|n| 10 * n.parse::<u64>().unwrap()).sum())
+    }
+
+    /// A figure of `/metrics`, by its whole name. The config must set `metrics_listen`.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> u64 {
+        let log = self.log();
+        let serving = events(&log).find(|event| event["message"] == "serving metrics");
+        let serving = serving.expect("metrics_listen is not set");
+        let mut stream = TcpStream::connect(serving["address"].as_str().unwrap()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let report = io::read_to_string(stream).unwrap();
+        let figure = report
             .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .unwrap();
-        line.trim_end_matches("kB")
-            .trim()
-            .parse::<u64>()
-            .unwrap()
-            .div_ceil(1024)
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
+        figure.unwrap_or_else(|| panic!("no {name} in:\n{report}"))
+    }
+
+    fn proc(&self, file: &str) -> String {
+        format!("/proc/{}/{file}", self.pid())
+    }
+
+    fn status_kib(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(self.proc("status")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field));
+        line.unwrap().trim_end_matches("kB").trim().parse().unwrap()
     }
 
     pub(crate) fn show_log(&self) {

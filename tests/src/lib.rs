@@ -22,7 +22,7 @@ mod web;
 
 pub use client::{Client, Login, SharedConnection};
 pub use container::{Container, busybox_image, docker, test_image};
-pub use engine_proxy::EngineProxy;
+pub use engine_proxy::{Delay, DelayedCall, EngineProxy};
 pub use forward::{Agent, LocalServer, remote_port};
 pub use gateway::{Gateway, arq_gateway};
 pub use instance::Instance;

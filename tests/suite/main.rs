@@ -3,6 +3,7 @@
 mod agents;
 mod clients;
 mod conformance;
+mod load;
 mod standalone;
 mod terminals;
 mod with_engine;

@@ -1,0 +1,112 @@
+//! Many terminals and many sandboxes all work, and cost in proportion to their number.
+
+use std::time::Duration;
+
+use arq_tests::Client;
+
+use super::crowd::Crowd;
+use super::usage::{SLACK_KIB, Usage};
+use super::{in_parallel, is_full, report, setup, size, timed};
+
+/// The guest is a sandbox's first process.
+fn guest_kib(ssh: &Client) -> u64 {
+    let figure = ssh.run("awk '/^RssAnon/ {print $2}' /proc/1/status");
+    figure.ok().parse().unwrap()
+}
+
+/// At the full size, asserts that the later things were not much slower to make than the first.
+#[track_caller]
+fn assert_steady(first: Duration, later: Duration) {
+    assert!(
+        !is_full() || later <= 3 * first,
+        "each took {first:?} at first, and {later:?} later"
+    );
+}
+
+#[test]
+fn open_terminals_all_answer_and_cost_in_proportion() {
+    let all: u64 = size(100, 1000);
+    let tenth = all / 10;
+    let gateway = setup().set("profiles.dev", "pids = 2048").start();
+    let ssh = &gateway.client;
+    let mut crowd = Crowd::new(&gateway);
+    crowd.repeat("visit", 8);
+    let (guest_idle, idle) = (guest_kib(ssh), Usage::with(0, &gateway));
+
+    let mut grow = |from: u64, to: u64| {
+        let ((), took) = timed(|| crowd.repeat("open", to - from));
+        crowd.repeat("type", to);
+        let guest = guest_kib(ssh).saturating_sub(guest_idle);
+        let (usage, each) = (Usage::with(to, &gateway), took / (to - from) as u32);
+        report(format!(
+            "{to} terminals, each on its own connection: each opens in {each:.1?}, and costs the \
+             gateway {} and the guest {} KiB; the gateway holds {usage}",
+            idle.cost_of_each(to, usage),
+            guest / to,
+        ));
+        (usage, guest, each)
+    };
+    let (part, whole) = (grow(0, tenth), grow(tenth, all));
+    idle.assert_linear(part.0, whole.0, 10);
+    assert!(
+        whole.1 <= 10 * part.1 + SLACK_KIB,
+        "the guest grew by {} KiB, and then to {}",
+        part.1,
+        whole.1
+    );
+    assert_steady(part.2, whole.2);
+
+    drop(crowd);
+    let after = idle.regained_by(&gateway);
+    arq_tests::eventually("every terminal's program has ended", || {
+        ssh.run("pgrep -cx cat").text() == "0"
+    });
+    report(format!("{all} terminals closed: from {idle} to {after}"));
+}
+
+#[test]
+fn sandboxes_all_run_and_cost_in_proportion() {
+    let (few, all): (u64, u64) = size((1, 4), (10, 100));
+    let gateway = setup().set("users.alice", "max_sandboxes = 101").start();
+    let ssh = &gateway.client;
+    let of = |number| ssh.login(&format!("dev.n{number}"));
+    ssh.run("true").ok();
+    let idle = Usage::with(0, &gateway);
+
+    let grow = |from: u64, to: u64| {
+        let ((), took) = timed(|| {
+            in_parallel(from..to, |n| {
+                drop(of(n).run(&format!("echo {n} >own")).ok())
+            });
+        });
+        let (rows, listing) = timed(|| ssh.control("ls --json").json());
+        let running = rows.as_array().unwrap().iter();
+        let running = running.filter(|row| row["state"] == "running");
+        assert_eq!(running.count() as u64, 1 + to, "{rows}");
+        let (usage, each) = (Usage::with(0, &gateway), took / (to - from) as u32);
+        report(format!(
+            "{to} sandboxes, made four at a time: one every {each:.0?}, and each costs the gateway \
+             {}; ls takes {listing:.0?}; the gateway holds {usage}",
+            idle.cost_of_each(to, usage),
+        ));
+        (usage, each)
+    };
+    let (part, whole) = (grow(0, few), grow(few, all));
+    idle.assert_linear(part.0, whole.0, all / few);
+    assert_steady(part.1, whole.1);
+    in_parallel(0..all, |n| {
+        assert_eq!(of(n).run("cat own").ok(), n.to_string())
+    });
+
+    let ((), took) = timed(|| {
+        in_parallel(0..all, |n| {
+            drop(ssh.control(&format!("rm --force dev.n{n}")).ok())
+        });
+    });
+    let after = idle.regained_by(&gateway);
+    assert_eq!(gateway.instance().containers(&[]).len(), 1);
+    assert_eq!(gateway.instance().volumes(&[]).len(), 3);
+    report(format!(
+        "{all} sandboxes removed in {took:.1?}: from {idle} to {after}"
+    ));
+}

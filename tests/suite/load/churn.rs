@@ -1,0 +1,87 @@
+//! Commands and connections that have ended leave no descriptor or task, and next to no memory.
+
+use arq_tests::Gateway;
+
+use super::crowd::Crowd;
+use super::usage::{SLACK_KIB, Usage};
+use super::{in_parallel, report, setup, size, timed};
+
+/// russh keeps an entry, until its connection ends, for each channel that the server closed first.
+const BYTES_FOR_A_CLOSED_CHANNEL: u64 = 1024;
+
+/// Has `run` do a tenth of `count` to warm the gateway up, and then `count`. Each may leave `bytes`.
+#[track_caller]
+fn assert_leaves_little(
+    gateway: &Gateway,
+    (count, what): (u64, &str),
+    (connections, bytes): (u64, u64),
+    mut run: impl FnMut(u64),
+) {
+    run(count / 10);
+    let (before, worked) = (Usage::with(connections, gateway), gateway.processor_time());
+    let ((), took) = timed(|| run(count));
+    let work = (gateway.processor_time() - worked) / count as u32;
+    let after = before.regained_by(gateway);
+    let grown = after.memory_kib.saturating_sub(before.memory_kib);
+    report(format!(
+        "{count} {what}: {took:.1?}, with {work:.2?} of the gateway's processor time for each; \
+         from {before} to {after}, which is {} bytes for each",
+        grown * 1024 / count
+    ));
+    assert!(
+        grown <= count * bytes / 1024 + SLACK_KIB,
+        "from {before} to {after}"
+    );
+}
+
+/// Makes the sandbox, and returns what the gateway holds with no connection.
+fn idle(gateway: &Gateway) -> Usage {
+    gateway.client.run("true").ok();
+    Usage::with(0, gateway)
+}
+
+#[test]
+fn commands_on_one_connection_leave_little_behind() {
+    let gateway = setup().start();
+    let (idle, mut crowd) = (idle(&gateway), Crowd::new(&gateway));
+    crowd.repeat("stay", 1);
+    assert_leaves_little(
+        &gateway,
+        (size(400, 20_000), "commands on one asyncssh connection"),
+        (1, BYTES_FOR_A_CLOSED_CHANNEL),
+        |count| crowd.repeat("command", count),
+    );
+    drop(crowd);
+    let after = idle.regained_by(&gateway);
+    report(format!("that connection closed: from {idle} to {after}"));
+}
+
+#[test]
+fn commands_on_one_openssh_connection_leave_little_behind() {
+    let gateway = setup().start();
+    let (idle, shared) = (idle(&gateway), gateway.client.share());
+    let command = |n: u64| {
+        let output = shared.client.run(&format!("echo {n}; exit {}", n % 7));
+        assert_eq!(output.exits(n as i32 % 7).text(), n.to_string());
+    };
+    assert_leaves_little(
+        &gateway,
+        (size(60, 4000), "commands on one OpenSSH connection"),
+        (1, BYTES_FOR_A_CLOSED_CHANNEL),
+        |count| in_parallel(0..count, command),
+    );
+    drop(shared);
+    idle.regained_by(&gateway);
+}
+
+#[test]
+fn connections_leave_nothing_behind() {
+    let gateway = setup().start();
+    let mut crowd = Crowd::new(&gateway);
+    assert_leaves_little(
+        &gateway,
+        (size(100, 5000), "connections with one command"),
+        (0, 0),
+        |count| crowd.repeat("visit", count),
+    );
+}

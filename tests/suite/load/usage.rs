@@ -1,0 +1,92 @@
+//! What a gateway holds at one moment, and claims about how that changes.
+
+use std::fmt;
+
+use arq_tests::{Gateway, eventually, eventually_same};
+
+/// Tasks and descriptors that come and go by themselves, as the measuring does.
+const PASSING: u64 = 4;
+/// What the allocator may keep, or take in one step.
+pub const SLACK_KIB: u64 = 4 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub descriptors: u64,
+    pub tasks: u64,
+    pub memory_kib: u64,
+}
+
+impl Usage {
+    /// Once the gateway has just that many connections.
+    #[track_caller]
+    pub fn with(connections: u64, gateway: &Gateway) -> Self {
+        eventually(&format!("{connections} connections are open"), || {
+            gateway.metric("arq_connections") == connections
+        });
+        Self::of(gateway)
+    }
+
+    fn of(gateway: &Gateway) -> Self {
+        let least = |figure: &dyn Fn() -> u64| (0..3).map(|_| figure()).min().unwrap();
+        Self {
+            tasks: least(&|| gateway.metric("arq_tasks")),
+            descriptors: least(&|| gateway.descriptors()),
+            memory_kib: gateway.memory_kib(),
+        }
+    }
+
+    /// Waits until the gateway is back at these descriptors and tasks, and returns what it holds.
+    #[track_caller]
+    pub fn regained_by(self, gateway: &Gateway) -> Self {
+        let mut now = self;
+        eventually_same(|| {
+            now = Self::of(gateway);
+            let is_back =
+                now.descriptors <= self.descriptors + PASSING && now.tasks <= self.tasks + PASSING;
+            let shown = if is_back { self } else { now };
+            (shown.to_string(), self.to_string())
+        });
+        now
+    }
+
+    /// Asserts that from this, `factor` times the load of `part` costs no more than in proportion.
+    #[track_caller]
+    pub fn assert_linear(self, part: Self, whole: Self, factor: u64) {
+        let holds = |figure: fn(Self) -> u64, doubt: u64, slack: u64| {
+            let cost = |usage| figure(usage).saturating_sub(figure(self));
+            cost(whole) <= factor * (cost(part) + doubt) + slack
+        };
+        assert!(
+            holds(|it| it.descriptors, 1, PASSING)
+                && holds(|it| it.tasks, 1, PASSING)
+                && holds(|it| it.memory_kib, 256, SLACK_KIB),
+            "idle: {self}\na part: {part}\n{factor} times that: {whole}"
+        );
+    }
+
+    /// What each of `count` things has added to this, on the way to `loaded`.
+    pub fn cost_of_each(self, count: u64, loaded: Self) -> String {
+        let each =
+            |figure: fn(Self) -> u64| (figure(loaded) as f64 - figure(self) as f64) / count as f64;
+        format!(
+            "{:.1} descriptors, {:.1} tasks, {:.0} KiB",
+            each(|it| it.descriptors),
+            each(|it| it.tasks),
+            each(|it| it.memory_kib)
+        )
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            descriptors,
+            tasks,
+            memory_kib,
+        } = self;
+        write!(
+            f,
+            "{descriptors} descriptors, {tasks} tasks, {memory_kib} KiB"
+        )
+    }
+}
