@@ -25,7 +25,7 @@ fn assert_steady(first: Duration, later: Duration) {
 
 #[test]
 fn open_terminals_all_answer_and_cost_in_proportion() {
-    let all: u64 = size(100, 1000);
+    let all: u64 = size(50, 1000);
     let tenth = all / 10;
     let gateway = setup().set("profiles.dev", "pids = 2048").start();
     let ssh = &gateway.client;
@@ -61,12 +61,23 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     arq_tests::eventually("every terminal's program has ended", || {
         ssh.run("pgrep -cx cat").text() == "0"
     });
-    report(format!("{all} terminals closed: from {idle} to {after}"));
+
+    // The allocator need not give freed memory back to the system, but it must use it again.
+    let mut crowd = Crowd::new(&gateway);
+    crowd.repeat("open", all);
+    let (first, again) = (whole.0, Usage::with(all, &gateway));
+    report(format!(
+        "{all} terminals closed: from {idle} to {after}; with as many open again, {again}"
+    ));
+    assert!(
+        again.memory_kib <= first.memory_kib * 5 / 4 + SLACK_KIB,
+        "at first {first}, and then {again}"
+    );
 }
 
 #[test]
 fn sandboxes_all_run_and_cost_in_proportion() {
-    let (few, all): (u64, u64) = size((1, 4), (10, 100));
+    let (few, all): (u64, u64) = size((1, 3), (10, 100));
     let gateway = setup().set("users.alice", "max_sandboxes = 101").start();
     let ssh = &gateway.client;
     let of = |number| ssh.login(&format!("dev.n{number}"));

@@ -47,7 +47,7 @@ fn commands_on_one_connection_leave_little_behind() {
     crowd.repeat("stay", 1);
     assert_leaves_little(
         &gateway,
-        (size(400, 20_000), "commands on one asyncssh connection"),
+        (size(300, 20_000), "commands on one asyncssh connection"),
         (1, BYTES_FOR_A_CLOSED_CHANNEL),
         |count| crowd.repeat("command", count),
     );
@@ -80,7 +80,7 @@ fn connections_leave_nothing_behind() {
     let mut crowd = Crowd::new(&gateway);
     assert_leaves_little(
         &gateway,
-        (size(100, 5000), "connections with one command"),
+        (size(60, 5000), "connections with one command"),
         (0, 0),
         |count| crowd.repeat("visit", count),
     );

@@ -108,7 +108,7 @@ fn engine_that_is_cut_off_or_silent_is_outlived() {
         if on { engine.down() } else { engine.up() }
     });
     let silent = Fault {
-        name: "engine silent, with an engine_timeout of 4s",
+        name: "engine cut off and then silent, with an engine_timeout of 4s",
         sessions: ("engine", TIMEOUT),
         // A login waits for the gateway's own attempt to link again.
         login: Some((words, 2 * TIMEOUT)),
