@@ -83,7 +83,7 @@ impl Docker {
         match self
             .in_time(client.create_container(
                 Some(options),
-                self.container(sandbox, shape, &account, &kit, self.host_cpus().await?),
+                self.container(sandbox, shape, &account, &kit, self.abilities().await?.cpus),
             ))
             .await
         {
@@ -106,15 +106,6 @@ impl Docker {
             }
             (_, other) => other,
         }
-    }
-
-    /// The engine refuses a limit above this.
-    async fn host_cpus(&self) -> Result<Cpus, EngineError> {
-        let asking = || async {
-            let count = self.call(self.client()?.info()).await?.ncpu.unwrap_or(1);
-            Ok(Cpus::whole(count.clamp(1, 4096) as u32))
-        };
-        self.host_cpus.get_or_try_init(asking).await.copied()
     }
 
     async fn users_of(&self, sandbox: &Sandbox, shape: &Shape) -> Result<ImageUsers, EngineError> {

@@ -24,6 +24,12 @@ impl Docker {
         container: &ContainerName,
         spec: ExecSpec,
     ) -> Result<Exec, EngineError> {
+        // Podman never frames a terminal's output, which bollard would then misread.
+        if spec.tty && self.abilities().await?.is_podman {
+            return Err(EngineError::Failed(
+                "on Podman a terminal needs the guest transport; use `ssh -T`, or correct the profile's `transport`".into(),
+            ));
+        }
         let client = self.client()?;
         let config = ExecConfig {
             attach_stdin: Some(true),

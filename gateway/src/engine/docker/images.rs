@@ -19,6 +19,14 @@ impl Docker {
         &self,
         name: &ImageName,
     ) -> Result<Option<ImageName>, EngineError> {
+        // Each sandbox, and `check`, starts here. Podman does not put a helper's files into its
+        // volumes, and makes a missing mount source instead of refusing it.
+        if self.abilities().await?.is_podman {
+            return Err(EngineError::Failed(
+                "sandboxes cannot be made on Podman; use Docker, or a profile with `container`"
+                    .into(),
+            ));
+        }
         let found = self
             .call_if_there(self.client()?.inspect_image(name))
             .await?;

@@ -1,5 +1,6 @@
 //! The Docker engine, through bollard.
 
+mod abilities;
 mod archive;
 mod create;
 mod exec;
@@ -19,7 +20,6 @@ use bollard::exec::ResizeExecOptions;
 
 use super::account::ImageUsers;
 use super::{Container, Engine, EngineError, Exec, ExecSpec};
-use crate::config::Cpus;
 use crate::lock::Lock;
 use crate::names::{ContainerName, ImageName, Instance};
 
@@ -32,7 +32,7 @@ pub struct Docker {
     /// By image id.
     image_users: Lock<HashMap<ImageName, ImageUsers>>,
     shared_homes: tokio::sync::Mutex<()>,
-    host_cpus: tokio::sync::OnceCell<Cpus>,
+    abilities: tokio::sync::OnceCell<abilities::Abilities>,
 }
 
 impl Docker {
@@ -51,7 +51,7 @@ impl Docker {
             instance,
             image_users: Lock::default(),
             shared_homes: Default::default(),
-            host_cpus: Default::default(),
+            abilities: Default::default(),
         }
     }
 
@@ -141,11 +141,22 @@ fn explain(host: String, error: Error) -> EngineError {
 impl Engine for Docker {
     async fn describe(&self) -> Result<String, EngineError> {
         let version = self.call(self.client()?.version()).await?;
-        Ok(format!(
-            "Docker {} at {}",
+        let abilities = self.abilities().await?;
+        let mut words = format!(
+            "{} {} at {}",
+            if abilities.is_podman {
+                "Podman"
+            } else {
+                "Docker"
+            },
             version.version.unwrap_or_default(),
             self.host()
-        ))
+        );
+        if !abilities.ignored_limits.is_empty() {
+            let keys = abilities.ignored_limits.join(", ");
+            words += &format!(", which does NOT enforce a sandbox's {keys}");
+        }
+        Ok(words)
     }
 
     async fn running(&self, name: &ContainerName) -> Result<Container, EngineError> {
