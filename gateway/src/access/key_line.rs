@@ -32,6 +32,17 @@ pub fn parse(line: &str) -> Result<KeyLine<'_>, &'static str> {
     }
 }
 
+/// Catches files that were joined with no line end between them, which makes the second key part
+/// of the first one's comment. `text` is a line without its options.
+pub fn check_single(text: &str) -> Result<(), &'static str> {
+    // In base64, each key starts with its type's length, and an Ed25519 key is the shortest.
+    let is_key = |word: &&str| word.starts_with("AAAA") && word.len() >= 68;
+    match text.split_whitespace().filter(is_key).nth(1) {
+        None => Ok(()),
+        Some(_) => Err("there is a second key on this line; give it a line of its own"),
+    }
+}
+
 fn leading_key(text: &str) -> Option<KeyData> {
     let mut words = text.split_whitespace();
     let key = PublicKey::from_openssh(&format!("{} {}", words.next()?, words.next()?)).ok()?;

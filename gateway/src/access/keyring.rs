@@ -125,7 +125,12 @@ impl Keyring {
         }
         for (number, line) in text::entries(&source) {
             match key_line::parse(line).and_then(|line| check_strength(&line.key).map(|()| line)) {
-                Ok(line) => take(self, format!("{path}:{number}"), line),
+                Ok(parsed) => {
+                    if let Err(why) = key_line::check_single(&line[parsed.options.len()..]) {
+                        self.warn(format!("{path}:{number}: {why}"));
+                    }
+                    take(self, format!("{path}:{number}"), parsed);
+                }
                 Err(why) => self.warn(format!("{path}:{number}: {why}; the line is skipped")),
             }
         }

@@ -33,13 +33,11 @@ impl Revoked {
         }
         let mut revoked = Self::default();
         for (number, line) in text::entries(&text::decode(bytes)) {
+            let located = |why| format!("{path}:{number}: {why}");
+            key_line::check_single(line).map_err(located)?;
             let key = match Certificate::from_openssh(line) {
                 Ok(certificate) => certificate.public_key().clone(),
-                Err(_) => {
-                    key_line::parse(line)
-                        .map_err(|why| format!("{path}:{number}: {why}"))?
-                        .key
-                }
+                Err(_) => key_line::parse(line).map_err(located)?.key,
             };
             revoked.keys.insert(wire_form(&key));
         }

@@ -102,16 +102,30 @@ impl Problem {
             .take(offset.unwrap_or(0))
             .filter(|&byte| byte == b'\n')
             .count();
-        let key = if self.key.is_empty() {
-            String::new()
+        let (key, hint) = if self.key.is_empty() {
+            let written = source.lines().nth(line - 1).unwrap_or_default();
+            (String::new(), pasting_hint(written))
         } else {
-            format!("{}: ", self.key.join("."))
+            (format!("{}: ", self.key.join(".")), "")
         };
         ConfigError(text::printable(&format!(
-            "{}:{line}: {key}{}",
+            "{}:{line}: {key}{}{hint}",
             path.display(),
             self.words
         )))
+    }
+}
+
+/// What pasting from a page leaves in a line, and a syntax error does not show.
+fn pasting_hint(line: &str) -> &'static str {
+    if line.starts_with("```") {
+        "; remove this Markdown fence"
+    } else if line.contains(['‘', '’', '“', '”']) {
+        "; this line has curly quotes, so retype them as straight ones"
+    } else if line.contains(|c: char| (c.is_whitespace() && !c.is_ascii()) || c == '\u{200b}') {
+        "; this line has a no-break or other unusual space, so retype its spaces"
+    } else {
+        ""
     }
 }
 

@@ -77,7 +77,7 @@ impl Credential {
             (
                 "format",
                 !self.format.contains("{secret}") || HeaderValue::try_from(&self.format).is_err(),
-                "must be one line that holds {secret}",
+                "must be one line of ASCII text that holds {secret}",
             ),
             (
                 "secret_env",

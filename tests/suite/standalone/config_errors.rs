@@ -34,6 +34,21 @@ fn misspelt_key_is_located_and_the_nearest_suggested() {
 }
 
 #[test]
+fn what_pasting_from_a_page_leaves_is_named() {
+    for (text, cause) in [
+        ("\nlisten =\u{a0}'127.0.0.1:0'", "no-break"),
+        ("\nlisten = “127.0.0.1:0”", "curly quotes"),
+        ("\n```toml\nlisten = '127.0.0.1:0'\n```", "Markdown fence"),
+    ] {
+        let dir = Scratch::default();
+        let serve = arq_gateway(["serve", "--config", &dir.write("gateway.toml", text)]);
+        let message = serve.run().exits(1).stderr;
+        assert_holds(&message, "gateway.toml:2: ");
+        assert_holds(&message, cause);
+    }
+}
+
+#[test]
 fn bad_value_is_located() {
     refusal("", "listen = 'nowhere'");
     refusal("limits", "login_timeout = 'soon'");

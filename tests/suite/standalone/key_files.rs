@@ -80,6 +80,7 @@ fn key_in_a_comment_is_denied() {
     let (key, other) = (gateway.setup.key.public(), Key::ed25519().public());
     gateway.authorize("alice", format!("# {key}\n#{key}\n{other} {key}\n"));
     assert_eq!(gateway.client.try_login(), Denied);
+    gateway.expect_warning("keys/alice:3: there is a second key");
 }
 
 #[test]

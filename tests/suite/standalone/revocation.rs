@@ -36,6 +36,16 @@ fn revoked_key_is_denied_at_once() {
 }
 
 #[test]
+fn key_joined_to_the_line_before_is_not_silently_spared() {
+    let gateway = gateway_trusting(&Key::ed25519());
+    let (first, second) = (Key::ed25519().public(), gateway.setup.key.public());
+    let joined = format!("{first} laptop{second} desktop\n");
+    gateway.setup.dir.write("revoked", joined);
+    assert_eq!(gateway.client.try_login(), Denied);
+    gateway.expect_warning("revoked:1: there is a second key");
+}
+
+#[test]
 fn revoking_its_key_or_its_authority_denies_a_certificate() {
     let ca = Key::ed25519();
     let (gateway, key) = (gateway_trusting(&ca), ca.issue(&["-n", "alice"]));
