@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -27,6 +27,13 @@ impl StateDir {
                 path.display()
             )
         };
+        if let Some(owner) = other_owner(path) {
+            bail!(
+                "state_dir {} belongs to {owner}, who could not read what root writes there; \
+                 run this with `sudo -u {owner}`, or give the folder to root",
+                path.display()
+            );
+        }
         make_private_folder(path).with_context(unusable)?;
         let found = read_or_create(&path.join("format"), || Ok(format!("{FORMAT}\n")))
             .with_context(unusable)?;
@@ -90,6 +97,21 @@ impl StateDir {
             ),
         }
     }
+}
+
+/// If this is root and `path` is another user's: that user, as `sudo -u` takes it.
+pub fn other_owner(path: &Path) -> Option<String> {
+    let uid = fs::metadata(path).ok()?.uid();
+    if uid == 0 || !rustix::process::geteuid().is_root() {
+        return None;
+    }
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let name = accounts.lines().find_map(|line| {
+        let mut fields = line.split(':');
+        let name = fields.next()?;
+        (fields.nth(1)?.parse() == Ok(uid)).then(|| name.to_owned())
+    });
+    Some(name.unwrap_or_else(|| format!("'#{uid}'")))
 }
 
 pub fn make_private_folder(path: &Path) -> io::Result<()> {

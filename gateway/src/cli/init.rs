@@ -2,7 +2,9 @@
 
 mod agents;
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
@@ -10,6 +12,8 @@ use anyhow::{Context, anyhow, ensure};
 use crate::config::Address;
 use crate::names::{ContainerName, ImageName};
 use crate::{access, state, text};
+
+const SETGID: u32 = 0o2000;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -26,6 +30,9 @@ pub struct Options {
     /// The address and port to listen on
     #[arg(long, default_value = "127.0.0.1:2222", value_name = "ADDR")]
     listen: Address,
+    /// The folder for the gateway's own files [default: DIR/state]
+    #[arg(long, value_name = "FOLDER")]
+    state_dir: Option<PathBuf>,
 }
 
 /// Where the profile `dev` leads.
@@ -58,10 +65,16 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         );
     }
     let write = |file: &Path, content: &str| {
-        fs::create_dir_all(state::folder_of(file))
-            .and_then(|()| state::create(file, content.as_bytes()))
-            .with_context(|| format!("cannot write {}", file.display()))
+        create(file, content).with_context(|| format!("cannot write {}", file.display()))
     };
+    let state_dir = match &options.state_dir {
+        Some(folder) => std::path::absolute(folder)?,
+        None => "state".into(),
+    };
+    let settings = config_text(
+        options,
+        state_dir.to_str().context("--state-dir must be UTF-8")?,
+    );
     if !keys.exists() {
         write(&keys, key_lines.as_deref().unwrap_or_default())?;
     }
@@ -75,7 +88,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             }
         }
     }
-    write(&config, &config_text(options))?;
+    write(&config, &settings)?;
 
     let config = config.display();
     println!("Wrote {config}. Next:");
@@ -85,10 +98,41 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     if options.agents {
         println!("  build the image arq/agents, with sandbox/agents/build.sh in the source tree");
     }
+    let sudo = state::other_owner(&options.dir.join(state_dir))
+        .map(|owner| format!("sudo -u {owner} "))
+        .unwrap_or_default();
     for command in ["check", "ssh-config", "serve"] {
-        println!("  arq-gateway {command} --config {config}");
+        println!("  {sudo}arq-gateway {command} --config {config}");
     }
     Ok(())
+}
+
+/// Makes a private file. Beneath a setgid folder, such as the packages' `/etc/arq`, that folder's
+/// group can read it too, whatever the umask.
+fn create(file: &Path, content: &str) -> io::Result<()> {
+    let folder = state::folder_of(file);
+    make_folder(folder)?;
+    state::create(file, content.as_bytes())?;
+    share(file, 0o640)
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if folder.try_exists()? {
+        return Ok(());
+    }
+    make_folder(state::folder_of(folder))?;
+    fs::create_dir_all(folder)?;
+    share(folder, SETGID | 0o750)
+}
+
+fn share(path: &Path, mode: u32) -> io::Result<()> {
+    let folder = fs::metadata(state::folder_of(path))?;
+    if folder.mode() & SETGID == 0 {
+        return Ok(());
+    }
+    // fuse-overlayfs does not pass the group on by itself.
+    chown(path, None, Some(folder.gid()))?;
+    fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 fn public_keys(file: &Path) -> anyhow::Result<String> {
@@ -107,12 +151,12 @@ fn public_keys(file: &Path) -> anyhow::Result<String> {
     Ok(lines)
 }
 
-fn config_text(options: &Options) -> String {
+fn config_text(options: &Options, state_dir: &str) -> String {
     let mut text = format!(
         r#"# Relative paths start at this file's folder. SIGHUP reloads users and profiles.
 listen = "{}"
 preview_listen = "127.0.0.1:2280"
-state_dir = "state"
+state_dir = {}
 
 [users.admin]
 authorized_keys = "keys/admin"
@@ -120,7 +164,8 @@ admin = true
 
 [profiles.dev]
 "#,
-        options.listen.0
+        options.listen.0,
+        toml::Value::from(state_dir)
     );
     if let Some(image) = &options.target.image {
         text += &format!("image = \"{image}\"\n");
