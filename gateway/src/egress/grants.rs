@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,25 @@ pub struct Record {
     pub previews: BTreeMap<u16, String>,
 }
 
+impl Record {
+    /// The format is read first, as a newer record need not have this one's shape.
+    fn load(path: &Path) -> anyhow::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let shown = path.display();
+        let damaged = || format!("cannot read {shown}; restore it, or remove it and its grants");
+        let json = fs::read(path).with_context(damaged)?;
+        let Versioned { format } = serde_json::from_slice(&json).with_context(damaged)?;
+        ensure!(
+            format == FORMAT,
+            "{shown} has format {format}; upgrade arq-gateway"
+        );
+        serde_json::from_slice(&json).with_context(damaged)
+    }
+}
+
 pub struct Grants {
     folder: PathBuf,
     records: Lock<HashMap<Holder, Record>>,
@@ -68,22 +87,7 @@ impl Grants {
             ) else {
                 continue;
             };
-            let record = fs::read(&path)
-                .map_err(anyhow::Error::from)
-                .and_then(|json| Ok(serde_json::from_slice::<Record>(&json)?));
-            let record = record.with_context(|| {
-                format!(
-                    "cannot read {}; restore it, or remove it and its grants",
-                    path.display()
-                )
-            })?;
-            ensure!(
-                record.format == FORMAT,
-                "{} has format {}; upgrade arq-gateway",
-                path.display(),
-                record.format
-            );
-            records.insert(holder, record);
+            records.insert(holder, Record::load(&path)?);
         }
         Ok(Self {
             folder,
