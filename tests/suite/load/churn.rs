@@ -1,4 +1,4 @@
-//! Commands and connections that have ended leave no descriptor or task, and next to no memory.
+//! Commands and connections that have ended leave no descriptor or task, and a bounded amount of memory.
 
 use arq_tests::Gateway;
 
@@ -7,7 +7,8 @@ use super::usage::{SLACK_KIB, Usage};
 use super::{in_parallel, report, setup, size, timed};
 
 /// russh keeps an entry, until its connection ends, for each channel that the server closed first.
-const BYTES_FOR_A_CLOSED_CHANNEL: u64 = 1024;
+/// Only OpenSSH can be left to close first.
+const BYTES_FOR_A_CLOSED_CHANNEL: u64 = 4096;
 
 /// Has `run` do a tenth of `count` to warm the gateway up, and then `count`. Each may leave `bytes`.
 #[track_caller]
@@ -41,7 +42,7 @@ fn idle(gateway: &Gateway) -> Usage {
 }
 
 #[test]
-fn commands_on_one_connection_leave_little_behind() {
+fn commands_on_one_connection_leave_only_russhs_entries_until_it_ends() {
     let gateway = setup().start();
     let (idle, mut crowd) = (idle(&gateway), Crowd::new(&gateway));
     crowd.repeat("stay", 1);
@@ -51,9 +52,22 @@ fn commands_on_one_connection_leave_little_behind() {
         (1, BYTES_FOR_A_CLOSED_CHANNEL),
         |count| crowd.repeat("command", count),
     );
+    let peak_kib = gateway.memory_kib();
     drop(crowd);
     let after = idle.regained_by(&gateway);
-    report(format!("that connection closed: from {idle} to {after}"));
+
+    // The allocator need not give freed memory back to the system, but it must use it again.
+    let (count, mut crowd) = (size(30, 4000), Crowd::new(&gateway));
+    crowd.repeat("stay", 1);
+    crowd.repeat("command", count);
+    let again = Usage::with(1, &gateway);
+    report(format!(
+        "that connection closed: from {idle} to {after}; after {count} commands on another, {again}"
+    ));
+    assert!(
+        again.memory_kib <= peak_kib + SLACK_KIB,
+        "from {peak_kib} KiB to {again}"
+    );
 }
 
 #[test]
@@ -67,7 +81,7 @@ fn commands_on_one_openssh_connection_leave_little_behind() {
     assert_leaves_little(
         &gateway,
         (size(60, 4000), "commands on one OpenSSH connection"),
-        (1, BYTES_FOR_A_CLOSED_CHANNEL),
+        (1, 0),
         |count| in_parallel(0..count, command),
     );
     drop(shared);
