@@ -87,8 +87,8 @@ if $docker; then
     tests/clients/build.sh >/dev/null
     tests/suite/agents/build.sh >/dev/null
 else
-    echo "test.sh: leaving out the tests that need Docker (agents::, clients::, conformance::, terminals::, with_engine::)" >&2
-    runner_args+=(--skip agents:: --skip clients:: --skip conformance:: --skip terminals:: --skip with_engine::)
+    echo "test.sh: leaving out the tests that need Docker (agents::, clients::, conformance::, load::, terminals::, with_engine::)" >&2
+    runner_args+=(--skip agents:: --skip clients:: --skip conformance:: --skip load:: --skip terminals:: --skip with_engine::)
 fi
 
 # The suite starts a janitor too; this one is waited for, so nothing is left once the script ends.

@@ -181,7 +181,10 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     tasks.spawn(stopping.clone().run_until_cancelled_owned(async move {
         match engine.describe().await {
             Ok(engine) => tracing::info!(engine, "engine found"),
-            Err(error) => tracing::warn!("{error}"),
+            Err(error) => return tracing::warn!("{error}"),
+        }
+        if let Some(caveat) = engine.caveat().await {
+            tracing::warn!("{caveat}");
         }
     }));
 

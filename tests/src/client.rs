@@ -30,7 +30,7 @@ impl Client {
     /// The server's name on command lines, as in `server:path`.
     pub const HOST: &str = "server";
 
-    pub(crate) fn new(port: u16, host_key: &str, key: &Key) -> Self {
+    pub fn new(port: u16, host_key: &str, key: &Key) -> Self {
         let dir = Scratch::default();
         let known_hosts = dir.write("known_hosts", format!("{} {host_key}\n", Self::HOST));
         // The default key exchange costs the client a tenth of a second on each connection.

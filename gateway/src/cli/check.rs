@@ -111,6 +111,9 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     if found.is_err() {
         return;
     }
+    if let Some(caveat) = parts.engine.caveat().await {
+        report.warn(caveat);
+    }
     for (name, profile) in &config.profiles {
         let Some(container) = &profile.container else {
             let source = image_source(profile);

@@ -36,7 +36,7 @@ impl Default for Limits {
             max_logins: count(1024),
             max_logins_per_address: count(128),
             max_channels: count(1024),
-            max_spent_channels: count(100_000),
+            max_spent_channels: count(50_000),
             max_spooled_input: Size(1 << 30),
             max_egress_connections: count(128),
             egress_header_timeout: seconds(30),

@@ -104,6 +104,9 @@ pub trait Engine: SandboxEngine {
     /// The engine's name, version and address.
     async fn describe(&self) -> Result<String, EngineError>;
 
+    /// A protection that sandboxes lack on this engine, with the remedy.
+    async fn caveat(&self) -> Option<String>;
+
     async fn running(&self, name: &ContainerName) -> Result<Container, EngineError>;
 
     async fn exec(&self, container: &ContainerName, spec: ExecSpec) -> Result<Exec, EngineError>;

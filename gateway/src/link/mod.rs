@@ -30,6 +30,8 @@ pub struct Link {
     container: Container,
     timeout: Duration,
     used: Notify,
+    /// Each [`Listening`] holds a clone.
+    listeners: Arc<()>,
     closed: CancellationToken,
     /// What the guest did to have its link closed.
     fault: OnceLock<String>,
@@ -162,6 +164,7 @@ impl Link {
             link: self.clone(),
             address,
             stream,
+            _tally: self.listeners.clone(),
         })
     }
 
@@ -212,6 +215,7 @@ pub struct Listening {
     link: Arc<Link>,
     pub address: Address,
     stream: Stream,
+    _tally: Arc<()>,
 }
 
 /// A connection that waits in the guest.

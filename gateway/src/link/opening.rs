@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arq_wire::{Greeting, VERSION};
 use futures_util::TryStreamExt;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufWriter};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
@@ -49,7 +49,9 @@ impl Link {
         patience: Duration,
         silence: Duration,
     ) -> Result<Opened, Failure> {
-        let mut io = tokio::io::join(output_of(exec.output), exec.input);
+        // Without the buffer, each frame's header would cross the engine on its own.
+        let input = BufWriter::with_capacity(arq_wire::MAX_FRAME as usize + 1024, exec.input);
+        let mut io = tokio::io::join(output_of(exec.output), input);
         let broken = |error: io::Error| {
             failure!("the link to the guest in {container} broke ({error}); try again")
         };
@@ -97,6 +99,7 @@ impl Link {
             container,
             timeout: silence,
             used,
+            listeners: Arc::default(),
             closed,
             fault,
             ending: Default::default(),
@@ -119,7 +122,7 @@ impl Link {
         Ok(Opened::Link(link))
     }
 
-    /// Returns if the guest is silent for too long. A link with no stream is left in peace.
+    /// Returns if the guest is silent for too long. A link that only listens is left in peace.
     async fn watch(&self, mut pings: h2::PingPong) {
         loop {
             self.used.notified().await;
@@ -129,7 +132,7 @@ impl Link {
                     Ok(Err(_)) => std::future::pending().await,
                     Err(_) => return,
                 }
-                if self.opener.open_streams() == 0 {
+                if self.opener.open_streams() < Arc::strong_count(&self.listeners) {
                     break;
                 }
             }

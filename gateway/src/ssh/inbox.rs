@@ -15,8 +15,9 @@ use crate::session::Input;
 
 const CHANNEL_MEMORY: usize = 8 << 20;
 const CONNECTION_MEMORY: usize = 24 << 20;
-/// Smaller pieces are joined, so that a trickle costs no more than its bytes.
-const SMALL: usize = 4096;
+/// Pieces that wait are joined up to this size, so that a trickle costs no more than its bytes, and
+/// a flood few writes.
+const JOINED: usize = 128 << 10;
 
 /// The bytes that all the inboxes of one connection hold in memory.
 pub type Held = Arc<AtomicUsize>;
@@ -73,7 +74,7 @@ impl Queue {
             return self.spool.push(data);
         }
         match self.memory.back_mut() {
-            Some(last) if last.len() + data.len() <= SMALL => last.extend_from_slice(data),
+            Some(last) if last.len() + data.len() <= JOINED => last.extend_from_slice(data),
             _ => self.memory.push_back(data.into()),
         }
         self.in_memory += data.len();

@@ -12,8 +12,6 @@ use crate::listen::{self, Waiting};
 use crate::session::{self, Processes};
 use crate::{dial, handover, pipe, usage};
 
-const PIPE_SIZE: usize = 256 << 10;
-
 pub struct Link {
     pub guest: Rc<Guest>,
     pub processes: Processes,
@@ -23,9 +21,8 @@ pub struct Link {
 /// When this returns, every stream of the link is reset, as if its client had disconnected.
 pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
     let [input, output] = handover::take(&mut exec).await?;
-    for end in [&input, &output] {
-        let _ = rustix::pipe::fcntl_setpipe_size(end, PIPE_SIZE);
-    }
+    pipe::widen(&input);
+    pipe::widen(&output);
     let mut io = tokio::io::join(pipe::reader(input)?, pipe::writer(output)?);
     let link = Rc::new(Link {
         guest,

@@ -1,14 +1,34 @@
 //! Reads and writes pipes and terminals without blocking, and with no buffer while they are idle.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use arq_wire::frame::HEADER;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 pub use tokio::net::unix::pipe::{Receiver as Reader, Sender as Writer};
 
-const READ_SIZE: usize = 64 << 10;
+const READ_SIZE: usize = arq_wire::MAX_FRAME as usize - HEADER;
+/// Data of this size comes from a bulk transfer.
+const BULK: usize = 60 << 10;
+const WIDE_PIPE: usize = 256 << 10;
+
+/// A wide pipe wakes its two ends less often. A user may have only so many, so most stay narrow.
+pub fn widen(pipe: impl AsFd) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, WIDE_PIPE);
+}
+
+/// Widens a pipe once it has carried bulk data.
+#[derive(Default)]
+pub struct Widener(bool);
+
+impl Widener {
+    pub fn saw(&mut self, pipe: impl AsFd, data: &[u8]) {
+        if data.len() >= BULK && !std::mem::replace(&mut self.0, true) {
+            widen(pipe);
+        }
+    }
+}
 
 pub fn reader(fd: OwnedFd) -> io::Result<Reader> {
     rustix::io::ioctl_fionbio(&fd, true)?;

@@ -185,14 +185,16 @@ async fn on_pipes(
 
 /// Once the process stops reading, the rest is dropped, as by sshd.
 async fn feed(receiver: &mut Receiver, stdin: &pipe::Writer) {
-    let mut open = true;
+    let (mut open, mut widener) = (true, pipe::Widener::default());
     while let Ok(Some(input)) = receiver.chunk().await {
+        widener.saw(stdin, &input);
         open = open && pipe::write(stdin, &input).await.is_ok();
     }
 }
 
 async fn show(sender: &mut Sender, stdout: pipe::Reader, stderr: pipe::Reader) -> io::Result<()> {
     let (mut stdout_open, mut stderr_open) = (true, true);
+    let mut widener = pipe::Widener::default();
     while stdout_open || stderr_open {
         let (kind, open, output) = tokio::select! {
             output = pipe::read(&stdout), if stdout_open => (Kind::Stdout, &mut stdout_open, output),
@@ -200,7 +202,10 @@ async fn show(sender: &mut Sender, stdout: pipe::Reader, stderr: pipe::Reader) -
             () = sender.abandoned() => return Err(io::ErrorKind::ConnectionReset.into()),
         };
         match output {
-            Some(output) => sender.frame(kind, output).await?,
+            Some(output) => {
+                widener.saw(&stdout, &output);
+                sender.frame(kind, output).await?
+            }
             None => *open = false,
         }
     }

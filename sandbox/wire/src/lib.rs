@@ -21,7 +21,7 @@ mod sender;
 mod stream;
 
 pub use duplex::Duplex;
-pub use link::{Acceptor, Connection, Opener, accept, connect};
+pub use link::{Acceptor, Connection, MAX_FRAME, Opener, accept, connect};
 pub use message::*;
 pub use receiver::{Frame, Receiver};
 pub use sender::Sender;

@@ -15,7 +15,7 @@ use crate::{Receiver, Sender, Stream};
 const STREAM_WINDOW: u32 = 512 << 10;
 /// The most that HTTP/2 allows, so that stalled streams do not use it up.
 const LINK_WINDOW: u32 = (1 << 31) - 1;
-const MAX_FRAME: u32 = 128 << 10;
+pub const MAX_FRAME: u32 = 128 << 10;
 pub(crate) const SEND_BUFFER: usize = 128 << 10;
 /// For small frames that have been read off the link and not yet joined.
 const SMALL_FRAME_BUDGET: usize = 32 << 20;

@@ -64,14 +64,28 @@ fn amended(account: &Account) -> impl Iterator<Item = (&'static str, &String)> {
 impl Docker {
     pub(super) async fn create_sandbox(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
         let Blueprint { sandbox, shape, .. } = blueprint;
-        let (client, name) = (self.client()?, self.container_name(&sandbox.id));
         let account = self
             .users_of(sandbox, shape)
             .await?
             .account(shape.run_as.as_ref())
             .map_err(EngineError::Failed)?;
-        self.remove_container(&name).await?;
-        self.furnish(&blueprint, &account).await?;
+        self.remove_container(&self.container_name(&sandbox.id))
+            .await?;
+        let helper = self.furnish(&blueprint, &account).await?;
+        let (removed, created) = tokio::join!(
+            self.remove_container(&helper),
+            self.create_container(sandbox, shape, &account)
+        );
+        removed.and(created)
+    }
+
+    async fn create_container(
+        &self,
+        sandbox: &Sandbox,
+        shape: &Shape,
+        account: &Account,
+    ) -> Result<(), EngineError> {
+        let (client, name) = (self.client()?, self.container_name(&sandbox.id));
         let kit = self
             .call(client.inspect_volume(&self.volume_name(&sandbox.id, role::KIT)))
             .await?
@@ -83,7 +97,7 @@ impl Docker {
         match self
             .in_time(client.create_container(
                 Some(options),
-                self.container(sandbox, shape, &account, &kit, self.abilities().await?.cpus),
+                self.container(sandbox, shape, account, &kit, self.abilities().await?.cpus),
             ))
             .await
         {
@@ -164,11 +178,12 @@ impl Docker {
         volumes
     }
 
+    /// Returns the helper that it used, for the caller to remove.
     async fn furnish(
         &self,
         blueprint: &Blueprint<'_>,
         account: &Account,
-    ) -> Result<(), EngineError> {
+    ) -> Result<String, EngineError> {
         let Blueprint {
             sandbox,
             shape,
@@ -232,11 +247,15 @@ impl Docker {
         for file in skeleton.iter().filter(|_| home_is_new) {
             archive.add(&account.home, file, user)?;
         }
-        let furnished = self
-            .with_helper(sandbox, &shape.image, volumes, |helper| async move {
-                self.upload(&helper, archive).await
-            })
-            .await;
+        let furnishing = async {
+            let helper = self.make_helper(sandbox, &shape.image, volumes).await?;
+            if let Err(error) = self.upload(&helper, archive).await {
+                let _ = self.remove_container(&helper).await;
+                return Err(error);
+            }
+            Ok(helper)
+        };
+        let furnished = furnishing.await;
         if furnished.is_err() && home_is_new {
             let _ = self.remove_volume(&home).await;
         }

@@ -60,6 +60,17 @@ impl Docker {
         mounts: Vec<Mount>,
         work: impl FnOnce(String) -> F,
     ) -> Result<T, EngineError> {
+        let name = self.make_helper(sandbox, image, mounts).await?;
+        let done = work(name.clone()).await;
+        self.remove_container(&name).await.and(done)
+    }
+
+    pub(super) async fn make_helper(
+        &self,
+        sandbox: &Sandbox,
+        image: &str,
+        mounts: Vec<Mount>,
+    ) -> Result<String, EngineError> {
         let name = format!(
             "{}-helper-{:08x}",
             self.container_name(&sandbox.id),
@@ -99,8 +110,7 @@ impl Docker {
         };
         self.call(self.client()?.create_container(Some(options), body))
             .await?;
-        let done = work(name.clone()).await;
-        self.remove_container(&name).await.and(done)
+        Ok(name)
     }
 
     pub(super) async fn copy_volumes(

@@ -142,7 +142,7 @@ impl Engine for Docker {
     async fn describe(&self) -> Result<String, EngineError> {
         let version = self.call(self.client()?.version()).await?;
         let abilities = self.abilities().await?;
-        let mut words = format!(
+        Ok(format!(
             "{} {} at {}",
             if abilities.is_podman {
                 "Podman"
@@ -151,12 +151,14 @@ impl Engine for Docker {
             },
             version.version.unwrap_or_default(),
             self.host()
-        );
-        if !abilities.ignored_limits.is_empty() {
-            let keys = abilities.ignored_limits.join(", ");
-            words += &format!(", which does NOT enforce a sandbox's {keys}");
-        }
-        Ok(words)
+        ))
+    }
+
+    async fn caveat(&self) -> Option<String> {
+        let keys = self.abilities().await.ok()?.ignored_limits.join(", ");
+        (!keys.is_empty()).then(|| {
+            format!("the engine does not enforce a sandbox's {keys}; give it cgroup v2 with those controllers")
+        })
     }
 
     async fn running(&self, name: &ContainerName) -> Result<Container, EngineError> {

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Measures a release build of the gateway against sshd, or under load and faults.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+usage() {
+    cat <<'TEXT'
+Usage: scripts/bench.sh [--load] [FILTER]
+
+  (no option)  compare speed and memory with sshd; FILTER is memory, commands, echo, bulk or sandboxes
+  --load       run the load and fault tests at their full sizes; FILTER is part of a test's name
+
+ARQ_GATEWAY names another binary to measure. Run it on a machine that does nothing else.
+TEXT
+}
+
+load=false
+case ${1-} in
+--load) load=true && shift ;;
+-h | --help) usage && exit ;;
+esac
+if (($# > 1)) || [[ ${1-} == -* ]]; then
+    usage >&2
+    exit 2
+fi
+
+scripts/test.sh --setup-only
+tests/image/build.sh >/dev/null
+if [[ -z ${ARQ_GATEWAY-} ]]; then
+    cargo build --locked --release -p arq-gateway
+    ARQ_GATEWAY=${CARGO_TARGET_DIR:-target}/release/arq-gateway
+fi
+ARQ_GATEWAY=$(realpath "$ARQ_GATEWAY")
+
+export ARQ_GATEWAY ARQ_TEST_RUN=$EPOCHSECONDS-$$
+trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
+
+if $load; then
+    ARQ_LOAD=full cargo test --locked -p arq-tests --test suite -- "load::${1-}" --skip with_engine:: --nocapture --test-threads=1
+else
+    cargo test --locked -p arq-tests --bench speed -- "$@"
+fi

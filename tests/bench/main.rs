@@ -1,0 +1,36 @@
+//! Compares the gateway with sshd, and prints the tables of `docs/performance.md`.
+
+mod field;
+mod memory;
+mod report;
+mod sandboxes;
+mod sessions;
+
+use std::process::ExitCode;
+
+use field::Field;
+
+type Part = (&'static str, fn(&Field));
+
+/// Memory comes first, since what the others free would hide its growth.
+const PARTS: [Part; 5] = [
+    ("memory", memory::run),
+    ("commands", sessions::commands),
+    ("echo", sessions::echo),
+    ("bulk", sessions::bulk),
+    ("sandboxes", sandboxes::run),
+];
+
+fn main() -> ExitCode {
+    let wanted = std::env::args().skip(1).find(|word| word != "--bench");
+    let is_wanted = |(name, _): &&Part| wanted.as_ref().is_none_or(|wanted| wanted == name);
+    let parts: Vec<_> = PARTS.iter().filter(is_wanted).collect();
+    if parts.is_empty() {
+        eprintln!("the parts are {:?}", PARTS.map(|(name, _)| name));
+        return ExitCode::from(2);
+    }
+    let field = Field::start();
+    report::heading();
+    parts.iter().for_each(|(_, run)| run(&field));
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,83 @@
+//! What idle terminals and an idle guest cost.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use arq_tests::{Setup, docker, test_image};
+
+use crate::field::{DIRECT, Field, GUEST, INSIDE};
+use crate::report::{Goal, guest_row, row};
+
+const TERMINALS: usize = 100;
+/// Longer than any of the gateway's own timers.
+const WATCH: Duration = Duration::from_secs(32);
+
+/// The processes of a container whose names start with one of `names`, by their ids on this machine.
+fn processes(container: &str, names: &[&str]) -> Vec<u32> {
+    let table = docker(["top", container, "-eo", "pid,comm"]).run().ok();
+    let wanted = |line: &str| {
+        let (pid, name) = line.split_once(' ')?;
+        let is_named = names.iter().any(|start| name.trim().starts_with(start));
+        is_named.then(|| pid.parse().unwrap())
+    };
+    let found: Vec<_> = table.lines().filter_map(wanted).collect();
+    assert!(!found.is_empty(), "no {names:?} in:\n{table}");
+    found
+}
+
+/// The sum, over `pids`, of the number after `key` in a file of /proc.
+fn total(pids: &[u32], file: &str, key: &str) -> f64 {
+    let read = |pid| {
+        let text = fs::read_to_string(format!("/proc/{pid}/{file}")).expect("run this as root");
+        let value = text.lines().find_map(|line| line.strip_prefix(key));
+        let number = value.unwrap().split_whitespace().next();
+        number.unwrap().parse::<f64>().unwrap()
+    };
+    pids.iter().map(read).sum()
+}
+
+fn mib(pids: &[u32]) -> f64 {
+    total(pids, "smaps_rollup", "Pss:") / 1024.0
+}
+
+fn server_mib(field: &Field, server: usize) -> f64 {
+    let inner = |name| processes(&field.container.name, &[name]);
+    let gateway = || field.gateways[server].memory_kib() as f64 / 1024.0;
+    match server {
+        GUEST => gateway() + mib(&inner("guest")),
+        DIRECT => gateway(),
+        INSIDE => mib(&inner("sshd")),
+        _ => mib(&processes(&field.hop.name, &["sshd", "docker"])),
+    }
+}
+
+pub fn run(field: &Field) {
+    let each = std::array::from_fn(|server| {
+        let open = |_| {
+            let cat = field.clients[server].tty().exec("echo open; exec cat");
+            let terminal = cat.spawn();
+            terminal.expect("open");
+            terminal
+        };
+        let before = server_mib(field, server);
+        let terminals: Vec<_> = (0..TERMINALS).map(open).collect();
+        let grown = server_mib(field, server) - before;
+        field.container.exec("pkill -x cat").run().ok();
+        drop(terminals);
+        grown / TERMINALS as f64
+    });
+    let judgement = Goal::AtMost(0.15).judge(each[GUEST], each[INSIDE], "inside");
+    row("Memory for each idle terminal (MiB)", each, &judgement);
+
+    let gateway = Setup::sandboxed(test_image()).start();
+    gateway.client.run("true").ok();
+    let guest = processes(&gateway.instance().container("dev"), &["guest"]);
+    sleep(Duration::from_secs(1));
+    let wakings = || total(&guest, "status", "voluntary_ctxt_switches:");
+    let before = wakings();
+    sleep(WATCH);
+    guest_row("Idle guest (MiB)", mib(&guest), "| at most 5");
+    let measure = format!("Its wake-ups in {} s", WATCH.as_secs());
+    guest_row(&measure, wakings() - before, "| none");
+}
