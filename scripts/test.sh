@@ -83,9 +83,9 @@ install_python_tools
 if $setup_only; then exit; fi
 
 if $docker; then
-    tests/image/build.sh >/dev/null
-    tests/clients/build.sh >/dev/null
-    tests/suite/agents/build.sh >/dev/null
+    # These mostly wait, so the compiler runs beside them.
+    { tests/image/build.sh && tests/clients/build.sh && tests/suite/agents/build.sh; } >/dev/null &
+    images=$!
 else
     echo "test.sh: leaving out the tests that need Docker (agents::, clients::, conformance::, load::, terminals::, with_engine::)" >&2
     runner_args+=(--skip agents:: --skip clients:: --skip conformance:: --skip load:: --skip terminals:: --skip with_engine::)
@@ -100,4 +100,5 @@ export RUST_TEST_THREADS=${RUST_TEST_THREADS:-8}
 
 # With `--all-targets` the binary and the tests share one build of the dependencies.
 cargo build --locked --workspace --all-targets
+if $docker; then wait "$images"; fi
 cargo test --locked --workspace --no-fail-fast -- "${runner_args[@]}"

@@ -31,6 +31,7 @@ impl Services for Audit {
             Err(CallError::Failed(failure)) => return Err(failure),
         };
         tokio::spawn(async move {
+            let _standing = link.standing();
             let Err(error) = self.follow(&tenant, &subject, stream).await;
             link.note(&error);
         });

@@ -30,13 +30,18 @@ pub struct Link {
     container: Container,
     timeout: Duration,
     used: Notify,
-    /// Each [`Listening`] holds a clone.
-    listeners: Arc<()>,
+    /// Each [`Standing`] holds a clone.
+    standing: Arc<()>,
     closed: CancellationToken,
     /// What the guest did to have its link closed.
     fault: OnceLock<String>,
     /// Why the gateway ended it.
     ending: OnceLock<Failure>,
+}
+
+/// Held beside a stream that stays open for what may come, and that no client waits on.
+pub struct Standing {
+    _tally: Arc<()>,
 }
 
 /// Why a request did not succeed.
@@ -60,6 +65,12 @@ impl From<CallError> for Failure {
 impl Link {
     pub fn container(&self) -> &Container {
         &self.container
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing {
+            _tally: self.standing.clone(),
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -164,7 +175,7 @@ impl Link {
             link: self.clone(),
             address,
             stream,
-            _tally: self.listeners.clone(),
+            _standing: self.standing(),
         })
     }
 
@@ -215,7 +226,7 @@ pub struct Listening {
     link: Arc<Link>,
     pub address: Address,
     stream: Stream,
-    _tally: Arc<()>,
+    _standing: Standing,
 }
 
 /// A connection that waits in the guest.

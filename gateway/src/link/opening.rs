@@ -99,7 +99,7 @@ impl Link {
             container,
             timeout: silence,
             used,
-            listeners: Arc::default(),
+            standing: Arc::default(),
             closed,
             fault,
             ending: Default::default(),
@@ -122,7 +122,7 @@ impl Link {
         Ok(Opened::Link(link))
     }
 
-    /// Returns if the guest is silent for too long. A link that only listens is left in peace.
+    /// Returns if the guest is silent for too long. A link with only standing streams is left in peace.
     async fn watch(&self, mut pings: h2::PingPong) {
         loop {
             self.used.notified().await;
@@ -132,7 +132,7 @@ impl Link {
                     Ok(Err(_)) => std::future::pending().await,
                     Err(_) => return,
                 }
-                if self.opener.open_streams() < Arc::strong_count(&self.listeners) {
+                if self.opener.open_streams() < Arc::strong_count(&self.standing) {
                     break;
                 }
             }

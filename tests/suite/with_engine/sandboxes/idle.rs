@@ -1,6 +1,6 @@
 //! `idle_stop` and `max_runtime`.
 
-use arq_tests::{Gateway, eventually};
+use arq_tests::{Gateway, docker, eventually};
 
 use super::{hold, is_running, listed, setup};
 
@@ -50,4 +50,18 @@ fn max_runtime_stops_a_sandbox_in_use_and_keeps_its_files() {
     wait_until_stopped(&gateway, "dev");
     eventually("ls agrees", || listed(ssh, "dev")["state"] == "stopped");
     assert_eq!(ssh.run("ls").ok(), "kept");
+}
+
+#[test]
+fn nothing_wakes_an_idle_guest() {
+    let setup = setup(&[]).set("limits", "guest_timeout = '6s'");
+    let gateway = setup.start();
+    gateway.client.run("true").ok();
+    // Longer than the pause between pings.
+    let watch =
+        "a=$(grep ctxt /proc/1/status); sleep 3; test \"$a\" = \"$(grep ctxt /proc/1/status)\"";
+    let container = gateway.instance().container("dev");
+    eventually("the guest sleeps", || {
+        docker(["exec", &container, "sh", "-c", watch]).run().code == Some(0)
+    });
 }
