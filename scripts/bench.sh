@@ -8,7 +8,7 @@ usage() {
 Usage: scripts/bench.sh [--load] [FILTER]
 
   (no option)  compare speed and memory with sshd; FILTER is memory, commands, echo, bulk or sandboxes
-  --load       run the load and fault tests at their full sizes; FILTER is part of a test's name
+  --load       run the load and fault tests at their full sizes; FILTER is a file of tests/suite/load
 
 ARQ_GATEWAY names another binary to measure. Run it on a machine that does nothing else.
 TEXT
@@ -21,6 +21,11 @@ case ${1-} in
 esac
 if (($# > 1)) || [[ ${1-} == -* ]]; then
     usage >&2
+    exit 2
+fi
+
+if $load && [[ $# == 1 && ($1 == mod || ! -f tests/suite/load/$1.rs) ]]; then
+    echo "bench.sh: there is no tests/suite/load/$1.rs with tests" >&2
     exit 2
 fi
 

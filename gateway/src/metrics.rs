@@ -9,7 +9,7 @@ use http_body_util::Full;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -21,6 +21,7 @@ use crate::ssh::Server;
 
 const MAX_CONNECTIONS: usize = 64;
 const ENGINE_PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_CONNECTION: Duration = Duration::from_secs(10);
 
 pub struct Metrics {
@@ -42,6 +43,8 @@ impl Metrics {
             tokio::spawn(async move {
                 let service = service_fn(|request| this.answer(request.uri().path().to_owned()));
                 let serving = hyper::server::conn::http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(REQUEST_PATIENCE)
                     .keep_alive(false)
                     .half_close(true)
                     .serve_connection(TokioIo::new(socket), service);
@@ -127,7 +130,7 @@ impl Metrics {
         text += &heading(
             "audit_failures_total",
             "counter",
-            "Events that could not be written.",
+            "Events and recordings that could not be written or begun.",
         );
         text + &format!("arq_audit_failures_total {}\n", counts.failures)
     }

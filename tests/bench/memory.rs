@@ -7,9 +7,11 @@ use std::time::Duration;
 use arq_tests::{Setup, docker, test_image};
 
 use crate::field::{DIRECT, Field, GUEST, INSIDE};
-use crate::report::{Goal, guest_row, row};
+use crate::report::{Goal, guest_row, row, verdict};
 
 const TERMINALS: usize = 100;
+/// The link is still pinged for a while after its last command.
+const LAST_PINGS: Duration = Duration::from_secs(25);
 /// Longer than any of the gateway's own timers.
 const WATCH: Duration = Duration::from_secs(32);
 
@@ -73,11 +75,13 @@ pub fn run(field: &Field) {
     let gateway = Setup::sandboxed(test_image()).start();
     gateway.client.run("true").ok();
     let guest = processes(&gateway.instance().container("dev"), &["guest"]);
-    sleep(Duration::from_secs(1));
+    sleep(LAST_PINGS);
     let wakings = || total(&guest, "status", "voluntary_ctxt_switches:");
     let before = wakings();
     sleep(WATCH);
-    guest_row("Idle guest (MiB)", mib(&guest), "| at most 5");
+    let (held, woken) = (mib(&guest), wakings() - before);
+    let judgement = format!("| at most 5{}", verdict(held <= 5.0));
+    guest_row("Idle guest (MiB)", held, &judgement);
     let measure = format!("Its wake-ups in {} s", WATCH.as_secs());
-    guest_row(&measure, wakings() - before, "| none");
+    guest_row(&measure, woken, &format!("| none{}", verdict(woken == 0.0)));
 }

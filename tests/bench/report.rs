@@ -36,6 +36,10 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "" } else { ": **missed**" }
+}
+
 pub enum Goal {
     AtMost(f64),
     AtLeast(f64),
@@ -49,8 +53,7 @@ impl Goal {
             Self::AtMost(most) => (ratio <= most, format!("at most {most}")),
             Self::AtLeast(least) => (ratio >= least, format!("at least {least}")),
         };
-        let verdict = if is_met { "" } else { ": **missed**" };
-        format!("{ratio:.2} of {rival} | {goal}{verdict}")
+        format!("{ratio:.2} of {rival} | {goal}{}", verdict(is_met))
     }
 }
 

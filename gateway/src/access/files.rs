@@ -13,19 +13,20 @@ use crate::text;
 pub(super) struct KeyFile {
     pub path: PathBuf,
     pub content: Result<Vec<u8>, String>,
-    pub is_missing: bool,
+    /// It is there and could not be read, as when descriptors run out.
+    pub is_unreadable: bool,
 }
 
 impl KeyFile {
     fn read(path: &Path) -> Self {
         let content = text::read_bytes(path);
-        let is_missing = content
+        let is_unreadable = content
             .as_ref()
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+            .is_err_and(|error| error.kind() != std::io::ErrorKind::NotFound);
         Self {
             path: path.to_owned(),
             content: content.map_err(|error| error.to_string()),
-            is_missing,
+            is_unreadable,
         }
     }
 }

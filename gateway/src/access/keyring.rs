@@ -69,11 +69,13 @@ pub struct Keyring {
     users: BTreeSet<UserName>,
     listings: HashMap<KeyData, Vec<Listing>>,
     authorities: Vec<KeyData>,
-    /// `None` when the file cannot be read, which lets nobody in.
-    revoked: Option<Revoked>,
+    revoked: Revoked,
+    /// If not, nobody is let in.
+    revoked_is_whole: bool,
     warnings: Vec<String>,
-    /// Whether a key file is there and could not be read, as when descriptors run out.
-    has_gaps: bool,
+    /// What an unreadable file lists is unknown, which is not the same as withdrawn.
+    unread_users: BTreeSet<UserName>,
+    unread_authorities: bool,
 }
 
 impl Keyring {
@@ -86,23 +88,32 @@ impl Keyring {
                 .collect(),
             listings: HashMap::new(),
             authorities: Vec::new(),
-            revoked: None,
+            revoked: Revoked::default(),
+            revoked_is_whole: true,
             warnings: Vec::new(),
-            has_gaps: false,
+            unread_users: BTreeSet::new(),
+            unread_authorities: false,
         };
         for (user, file) in &contents.users {
             if let Some(file) = file {
+                ring.unread_users
+                    .extend(file.is_unreadable.then(|| user.clone()));
                 ring.each_line(file, |ring, place, line| ring.list(user, place, line));
             }
         }
         if let Some(file) = &contents.authorities {
+            ring.unread_authorities = file.is_unreadable;
             ring.each_line(file, Self::trust);
         }
-        match contents.revoked.as_ref().map(Revoked::parse).transpose() {
-            Ok(revoked) => ring.revoked = Some(revoked.unwrap_or_default()),
-            Err(why) => ring.warn(format!(
+        if let Some(Err(why)) = contents
+            .revoked
+            .as_ref()
+            .map(|file| ring.revoked.read(file))
+        {
+            ring.revoked_is_whole = false;
+            ring.warn(format!(
                 "{why}; nobody can log in until revoked_keys can be read whole"
-            )),
+            ));
         }
         ring
     }
@@ -115,10 +126,7 @@ impl Keyring {
         let path = file.path.display();
         let source = match &file.content {
             Ok(bytes) => text::decode(bytes),
-            Err(why) => {
-                self.has_gaps |= !file.is_missing;
-                return self.warn(format!("{path}: {why}; it lets nobody in"));
-            }
+            Err(why) => return self.warn(format!("{path}: {why}; it lets nobody in")),
         };
         if text::entries(&source).next().is_none() {
             self.warn(format!("{path}: there is no key in it; it lets nobody in"));
@@ -191,12 +199,12 @@ impl Keyring {
     }
 
     pub fn trusts_certificates(&self) -> bool {
-        self.revoked.is_some() && !self.authorities.is_empty()
+        self.revoked_is_whole && !self.authorities.is_empty()
     }
 
     fn revoked(&self) -> Result<&Revoked, Refusal> {
-        self.revoked
-            .as_ref()
+        self.revoked_is_whole
+            .then_some(&self.revoked)
             .ok_or("revoked_keys cannot be read".into())
     }
 
@@ -221,25 +229,21 @@ impl Keyring {
     /// Whether the operator has taken an earlier login's right away. Expiry does not count, as with
     /// sshd, and neither does a file that cannot be read.
     pub fn has_withdrawn(&self, permit: &Permit) -> bool {
-        let (is_listed, is_revoked) = match &permit.proof {
-            Proof::Key(key) => (
-                self.listings
-                    .get(key)
-                    .into_iter()
-                    .flatten()
-                    .any(|listing| listing.user == permit.user),
-                self.revoked
-                    .as_ref()
-                    .is_some_and(|revoked| revoked.holds_key(key)),
-            ),
+        let (may_be_listed, is_revoked) = match &permit.proof {
+            Proof::Key(key) => {
+                let mut listings = self.listings.get(key).into_iter().flatten();
+                let is_listed = listings.any(|listing| listing.user == permit.user);
+                (
+                    is_listed || self.unread_users.contains(&permit.user),
+                    self.revoked.holds_key(key),
+                )
+            }
             Proof::Certificate(certificate) => (
-                self.authorities.contains(certificate.signature_key()),
-                self.revoked
-                    .as_ref()
-                    .is_some_and(|revoked| revoked.holds_certificate(certificate)),
+                self.unread_authorities || self.authorities.contains(certificate.signature_key()),
+                self.revoked.holds_certificate(certificate),
             ),
         };
-        !self.users.contains(&permit.user) || is_revoked || (!is_listed && !self.has_gaps)
+        !self.users.contains(&permit.user) || is_revoked || !may_be_listed
     }
 
     /// Whether to ask for a signature. An offer hides whether the key comes in a certificate.
@@ -328,7 +332,7 @@ mod tests {
         Some(KeyFile {
             path: "keys".into(),
             content: Ok(text.into()),
-            is_missing: false,
+            is_unreadable: false,
         })
     }
 

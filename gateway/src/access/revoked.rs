@@ -19,29 +19,30 @@ pub struct Revoked {
 }
 
 impl Revoked {
-    /// A line that cannot be read may be the one that matters, so it fails the whole file.
-    pub(super) fn parse(file: &KeyFile) -> Result<Self, String> {
+    /// Takes what it can. A line that cannot be read may be the one that matters, so it is an error.
+    pub(super) fn read(&mut self, file: &KeyFile) -> Result<(), String> {
         let path = file.path.display();
         let bytes = file
             .content
             .as_ref()
             .map_err(|error| format!("{path}: {error}"))?;
         if let Some(list) = bytes.strip_prefix(krl::MAGIC) {
-            return krl::parse(list).ok_or_else(|| {
+            *self = krl::parse(list).ok_or_else(|| {
                 format!("{path}: the revocation list is damaged, or of a newer format")
-            });
+            })?;
+            return Ok(());
         }
-        let mut revoked = Self::default();
+        let mut whole = Ok(());
         for (number, line) in text::entries(&text::decode(bytes)) {
-            let located = |why| format!("{path}:{number}: {why}");
-            key_line::check_single(line).map_err(located)?;
             let key = match Certificate::from_openssh(line) {
-                Ok(certificate) => certificate.public_key().clone(),
-                Err(_) => key_line::parse(line).map_err(located)?.key,
+                Ok(certificate) => Ok(certificate.public_key().clone()),
+                Err(_) => key_line::parse(line).map(|line| line.key),
             };
-            revoked.keys.insert(wire_form(&key));
+            self.keys.extend(key.iter().map(wire_form));
+            let read = key_line::check_single(line).and(key.map(drop));
+            whole = whole.and(read.map_err(|why| format!("{path}:{number}: {why}")));
         }
-        Ok(revoked)
+        whole
     }
 
     pub fn holds_key(&self, key: &KeyData) -> bool {

@@ -131,11 +131,13 @@ impl Audit {
             Timestamp::now()
         );
         let written = journal.append(&line, &settings);
-        let mut counts = self.counts.lock();
-        *counts.events.entry(event).or_default() += 1;
-        counts.failures += u64::from(written.is_err());
+        self.count(event);
         let _ = self.lines.send(line.into());
         written.or_else(|error| self.failed("audit log", &error))
+    }
+
+    fn count(&self, event: &'static str) {
+        *self.counts.lock().events.entry(event).or_default() += 1;
     }
 
     pub fn counts(&self) -> Counts {
@@ -149,8 +151,10 @@ impl Audit {
         }
         refusals.1 = refusals.1.saturating_add(1);
         if refusals.1 <= REFUSALS_A_MINUTE {
-            self.record("login_refused", None, fields);
-        } else if refusals.1 == REFUSALS_A_MINUTE + 1 {
+            return self.record("login_refused", None, fields);
+        }
+        self.count("login_refused");
+        if refusals.1 == REFUSALS_A_MINUTE + 1 {
             self.record(
                 "skipped",
                 None,
@@ -160,6 +164,7 @@ impl Audit {
     }
 
     fn failed(&self, what: &str, error: &std::io::Error) -> Result<(), Failure> {
+        self.counts.lock().failures += 1;
         match self.config.get().audit.on_failure {
             OnFailure::Continue => Ok(()),
             OnFailure::Refuse => Err(failure!(

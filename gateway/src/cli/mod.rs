@@ -97,7 +97,9 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             // The generator panics if its writer fails.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "arq-gateway", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
+            // For bash it spells a name with a hyphen in two ways, which then never match.
+            let script = String::from_utf8(script)?.replace("arq__subcmd__gateway", "arq__gateway");
+            Ok(std::io::stdout().write_all(script.as_bytes())?)
         }
         Command::Man { dir } => std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))

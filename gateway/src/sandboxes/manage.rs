@@ -272,15 +272,17 @@ impl Sandboxes {
                 this.let_go(&id)
             };
             let ended = ending.await;
-            match &ended {
-                Ok(()) => this.note(
+            // Once it is marked, its removal is finished when the engine answers again.
+            if ended.is_ok() || this.records.is_unfinished(&id) {
+                this.note(
                     done,
                     &slot,
                     &found.sandbox,
                     Some(&failure!("a control command")),
-                ),
+                );
+            } else {
                 // It may still run, and must then be supervised.
-                Err(_) => drop(this.begin_run(&slot, &found.sandbox)),
+                this.begin_run(&slot, &found.sandbox);
             }
             ended
         })

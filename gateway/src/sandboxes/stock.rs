@@ -41,6 +41,10 @@ impl Sandboxes {
                 if self.take_stock().await.is_ok() && is_last && self.abandoned.lock().is_empty() {
                     break;
                 }
+                // What still cannot be removed is tried seldom, unless something new is in doubt.
+                if is_last && self.engine.describe().await.is_ok() {
+                    let _ = tokio::time::timeout(LATEST_EFFECT, self.in_doubt.notified()).await;
+                }
             }
             self.in_doubt.notified().await;
         }

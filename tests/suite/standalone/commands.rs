@@ -123,3 +123,19 @@ fn check_reports_a_config_error() {
         .exits(1);
     assert_holds(&(output.text() + &output.stderr), "did you mean `listen`?");
 }
+
+#[test]
+fn bash_completes_commands_and_their_options() {
+    let script = arq_gateway(["completions", "bash"]).run().ok();
+    for (words, expected) in [
+        ("ss", "ssh-config"),
+        ("serve --con", "--config"),
+        ("ssh-config --hostn", "--hostname"),
+    ] {
+        let press_tab = format!(
+            "{script}\nCOMP_WORDS=(arq-gateway {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))\n\
+             _arq__gateway arq-gateway ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
+        );
+        assert_eq!(Cmd::new("bash").feed(press_tab).ok(), expected);
+    }
+}

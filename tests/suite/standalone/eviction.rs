@@ -33,3 +33,26 @@ fn withdrawn_keys_and_removed_users_lose_their_connections() {
     gateway.terminate();
     assert_holds(&bystander.wait().stderr, "shutting down");
 }
+
+#[test]
+fn damage_elsewhere_does_not_shield_a_withdrawn_key() {
+    let [unlisted, revoked] = [(); 2].map(|()| Key::ed25519());
+    let setup = Setup::standalone()
+        .user("bob", &unlisted.public())
+        .user("carol", &revoked.public());
+    setup.dir.write("revoked", "");
+    let mut gateway = setup.set("", "revoked_keys = 'revoked'").start();
+    let mut ending = [&unlisted, &revoked].map(|key| gateway.client.key(key).stay_connected());
+    let mut bystander = gateway.client.stay_connected();
+
+    let dir = &gateway.setup.dir;
+    dir.remove("keys/alice");
+    std::fs::create_dir(dir.path("keys/alice")).unwrap();
+    gateway.authorize("bob", "");
+    dir.write("revoked", format!("torn\n{}\n", revoked.public()));
+    for connection in &mut ending {
+        assert_holds(&connection.wait().exits(255).stderr, "has been removed");
+    }
+    gateway.terminate();
+    assert_holds(&bystander.wait().stderr, "shutting down");
+}
