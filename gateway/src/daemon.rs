@@ -16,6 +16,7 @@ use crate::control::Control;
 use crate::egress::Egress;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
+use crate::engine::kubernetes::Kubernetes;
 use crate::link::Installer;
 use crate::metrics::Metrics;
 use crate::sandboxes::Sandboxes;
@@ -54,6 +55,12 @@ impl Parts {
                 config.engine.host.clone(),
                 engine_timeout,
                 instance.clone(),
+            )),
+            EngineKind::Kubernetes => Arc::new(Kubernetes::new(
+                config.engine.clone(),
+                engine_timeout,
+                instance.clone(),
+                config.listen.0.port(),
             )),
         };
         let audit = Audit::new(live.clone(), state)?;

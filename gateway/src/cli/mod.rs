@@ -6,6 +6,7 @@ mod init;
 mod ssh_config;
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{daemon, logging};
+use crate::{daemon, link, logging};
 
 /// An SSH server that bridges each channel into a container
 #[derive(Debug, Parser)]
@@ -53,6 +54,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
     Man { dir: PathBuf },
+    /// Write the guest program to a file, as a Pod's init container does
+    #[command(hide = true)]
+    Guest { file: PathBuf },
 }
 
 #[derive(Debug, Args)]
@@ -101,6 +105,9 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             let script = String::from_utf8(script)?.replace("arq__subcmd__gateway", "arq__gateway");
             Ok(std::io::stdout().write_all(script.as_bytes())?)
         }
+        Command::Guest { file } => std::fs::write(&file, link::GUEST)
+            .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)))
+            .with_context(|| format!("cannot write {}", file.display())),
         Command::Man { dir } => std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
             .with_context(|| format!("cannot write into {}", dir.display())),

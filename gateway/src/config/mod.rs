@@ -1,6 +1,7 @@
 //! The config file: its top level, and loading it.
 
 mod audit;
+mod engine;
 mod error;
 mod limits;
 mod mounts;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use audit::{AuditSettings, OnFailure};
+pub use engine::{EngineKind, EngineSettings};
 pub use error::ConfigError;
 use error::Problem;
 pub use limits::Limits;
@@ -69,20 +71,6 @@ impl Default for Config {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct EngineSettings {
-    pub kind: EngineKind,
-    pub host: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EngineKind {
-    #[default]
-    Docker,
-}
-
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct User {
@@ -124,14 +112,19 @@ impl Config {
         let mut config: Self =
             serde_path_to_error::deserialize(document).map_err(Problem::shape)?;
         config.validate(&source.parse().map_err(Problem::syntax)?)?;
+        for profile in config.profiles.values_mut() {
+            config.engine.adapt(profile);
+        }
         let keys = config
             .users
             .values_mut()
             .map(|user| &mut user.authorized_keys);
         let inputs = config.profiles.values_mut().flat_map(Profile::paths);
-        let optional = keys
-            .chain(inputs)
-            .chain([&mut config.trusted_user_cas, &mut config.revoked_keys]);
+        let optional = keys.chain(inputs).chain([
+            &mut config.trusted_user_cas,
+            &mut config.revoked_keys,
+            &mut config.engine.kubeconfig,
+        ]);
         for path in optional.flatten().chain([&mut config.state_dir]) {
             *path = folder.join(&*path);
         }
@@ -139,6 +132,9 @@ impl Config {
     }
 
     fn validate(&self, written: &toml::Table) -> Result<(), Problem> {
+        self.engine
+            .validate(&keys_in(written.get("engine")))
+            .map_err(|problem| problem.under(&["engine"]))?;
         for (name, user) in &self.users {
             if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
                 let words = "needs `authorized_keys`, unless `trusted_user_cas` is set";
@@ -157,18 +153,20 @@ impl Config {
             }
         }
         for (name, profile) in &self.profiles {
-            let table = written
-                .get("profiles")
-                .and_then(|profiles| profiles.get(&**name)?.as_table());
-            let keys = table
-                .into_iter()
-                .flat_map(|table| table.keys().map(String::as_str));
-            profile
-                .validate(keys)
+            let keys = keys_in(written.get("profiles").and_then(|all| all.get(&**name)));
+            self.engine
+                .admit(profile, &keys)
+                .and_then(|()| profile.validate(keys.into_iter()))
                 .map_err(|problem| problem.under(&["profiles", name]))?;
         }
         mounts::validate(&self.profiles, &self.users.keys().collect::<Vec<_>>())
     }
+}
+
+/// The keys that the file gives in a table, as opposed to those with their defaults.
+fn keys_in(table: Option<&toml::Value>) -> Vec<&str> {
+    let table = table.and_then(toml::Value::as_table).into_iter().flatten();
+    table.map(|(key, _)| key.as_str()).collect()
 }
 
 /// The config in force, which a reload replaces whole.

@@ -57,7 +57,8 @@ pub struct Profile {
     pub memory: Size,
     pub max_cpus: Option<Cpus>,
     pub max_memory: Option<Size>,
-    pub pids: NonZeroU32,
+    /// `None` on an engine that has no such limit.
+    pub pids: Option<NonZeroU32>,
     pub read_only: bool,
     pub network: ContainerName,
     pub home: Home,
@@ -96,7 +97,7 @@ impl Default for Profile {
             memory: Size(2 << 30),
             max_cpus: None,
             max_memory: None,
-            pids: NonZeroU32::MIN.saturating_add(1023),
+            pids: NonZeroU32::new(1024),
             read_only: true,
             network: ContainerName::none(),
             home: Home::Own,
@@ -315,7 +316,11 @@ impl Profile {
                 "needs `command` and `detachable = true`",
             ),
             ("resume_args", has_nul(&self.resume_args), NUL),
-            ("pids", self.pids.get() < MIN_PIDS, "must be at least 16"),
+            (
+                "pids",
+                self.pids.is_some_and(|pids| pids.get() < MIN_PIDS),
+                "must be at least 16",
+            ),
             (
                 "network",
                 &*self.network == "host",

@@ -1,7 +1,9 @@
 //! What the gateway needs of a container engine.
 
-mod account;
+mod archive;
 pub mod docker;
+pub mod kubernetes;
+mod labels;
 mod sandbox;
 
 use std::collections::BTreeMap;
@@ -20,7 +22,7 @@ use crate::names::{ContainerName, RunAs, SandboxId, SandboxName};
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EngineError {
     #[error(
-        "cannot reach the container engine at {host} ({cause}); start it, or correct `[engine] host`, and try again"
+        "cannot reach the container engine at {host} ({cause}); start it, or correct `[engine]`, and try again"
     )]
     Unreachable { host: String, cause: String },
     #[error("the container {0} does not exist; create it, or correct the profile's `container`")]
@@ -59,6 +61,7 @@ pub struct Container {
     pub sandbox: Option<SandboxName>,
     pub sandbox_id: Option<SandboxId>,
     pub started: jiff::Timestamp,
+    /// An engine may give any other text in the place of a value that is not empty.
     pub variables: BTreeMap<String, String>,
 }
 

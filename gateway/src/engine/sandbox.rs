@@ -36,6 +36,15 @@ pub enum State {
     Unknown(String),
 }
 
+pub(super) const TOO_NEW: &str = "a newer gateway made it; upgrade this one";
+
+impl State {
+    /// The reason to leave the sandbox untouched, if its labels are of a newer format.
+    pub fn too_new(&self) -> Option<&str> {
+        matches!(self, Self::Unknown(why) if why == TOO_NEW).then_some(TOO_NEW)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Found {
     pub sandbox: Sandbox,
@@ -53,7 +62,7 @@ pub struct Shape {
     pub run_as: Option<RunAs>,
     pub cpus: Cpus,
     pub memory: Size,
-    pub pids: u32,
+    pub pids: Option<u32>,
     pub read_only: bool,
     pub network: ContainerName,
     pub runtime: Option<ContainerName>,
@@ -118,7 +127,7 @@ pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
 /// Each call touches only this gateway's own objects, and may be repeated.
 #[async_trait]
 pub trait SandboxEngine: Send + Sync {
-    /// The id of an image that the engine has.
+    /// The id of an image that the engine has, or its name if the engine fetches it by itself.
     async fn image(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError>;
 
     async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError>;

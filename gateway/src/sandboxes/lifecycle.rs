@@ -49,7 +49,7 @@ pub fn shape(sandbox: &Sandbox, profile: &Profile, image: ImageName) -> Shape {
             .memory
             .unwrap_or(profile.memory)
             .min(profile.max_memory()),
-        pids: profile.pids.get(),
+        pids: profile.pids.map(Into::into),
         read_only: profile.read_only,
         network: profile.network.clone(),
         runtime: profile.runtime.clone(),

@@ -13,12 +13,14 @@
 mod accounts;
 mod children;
 mod connect;
+mod copy;
 mod daemon;
 mod dial;
 mod handover;
 mod link;
 mod listen;
 mod pipe;
+mod pod;
 mod program;
 mod proxy;
 mod pty;
@@ -49,6 +51,10 @@ pub fn run() -> ExitCode {
         ["init"] => daemon::init(),
         ["connect"] => connect::run_to_init(),
         ["usage", ref folders @ ..] => usage::print_disk_use(folders),
+        ["furnish", run_as, expected] => pod::furnish(run_as, expected),
+        ["unpack", folder] => pod::unpack(Path::new(folder)),
+        ["survey"] => pod::survey(None),
+        ["survey", address] => pod::survey(Some(address)),
         ["serve"] => daemon::serve(),
         ["tunnel", host, port] => proxy::tunnel(host, port),
         ["sftp"] => return sftp::run(),

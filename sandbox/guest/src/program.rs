@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use arq_wire::pod::SERVICE_VARIABLES;
 use arq_wire::{Process, Program, Refusal};
 use rustix::fs::{Access, access};
 
@@ -39,6 +40,12 @@ pub fn command(process: &Process) -> Result<Command, Refusal> {
     // Left by the shell that started the guest.
     for variable in ["PWD", "OLDPWD", "SHLVL", "_"] {
         command.env_remove(variable);
+    }
+    // A Pod can blank these, and cannot unset them.
+    for variable in SERVICE_VARIABLES {
+        if std::env::var_os(variable).is_some_and(|value| value.is_empty()) {
+            command.env_remove(variable);
+        }
     }
     command
         .env("HOME", &account.home)

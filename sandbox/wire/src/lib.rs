@@ -12,10 +12,12 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+pub mod account;
 mod duplex;
 pub mod frame;
 mod link;
 mod message;
+pub mod pod;
 mod receiver;
 mod sender;
 mod stream;

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use arq_wire::account::{Account, ImageUsers};
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountBindOptions,
     MountType,
@@ -13,12 +14,11 @@ use bollard::models::{
 use bollard::query_parameters::{ContainerArchiveInfoOptions, CreateContainerOptions};
 use bytes::Bytes;
 
-use super::archive::Archive;
 use super::helper::volume;
-use super::labels::{SHAPE, role};
 use super::{Docker, status};
 use crate::config::{Cpus, Mode};
-use crate::engine::account::{Account, ImageUsers};
+use crate::engine::archive::Archive;
+use crate::engine::labels::{Naming, SHAPE, role};
 use crate::engine::{Blueprint, Content, EngineError, Entry, Sandbox, Shape, WORKSPACE};
 
 const KIT: &str = "/.arq";
@@ -67,7 +67,7 @@ impl Docker {
         let account = self
             .users_of(sandbox, shape)
             .await?
-            .account(shape.run_as.as_ref())
+            .account(shape.run_as.as_deref())
             .map_err(EngineError::Failed)?;
         self.remove_container(&self.container_name(&sandbox.id))
             .await?;
@@ -324,7 +324,7 @@ impl Docker {
                 sysctls: ipv6_loopback(shape),
                 memory,
                 memory_swap: memory,
-                pids_limit: Some(shape.pids.into()),
+                pids_limit: shape.pids.map(i64::from),
                 init: Some(false),
                 runtime: shape.runtime.as_ref().map(ToString::to_string),
                 log_config: Some(HostConfigLogConfig {

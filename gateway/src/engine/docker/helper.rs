@@ -10,7 +10,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::Docker;
-use super::labels::{self, Labels, role};
+use crate::engine::labels::{self, Labels, Naming, role};
 use crate::engine::{DiskUse, EngineError, Sandbox, Shape};
 use crate::lock::Lock;
 use crate::names::SandboxId;

@@ -8,7 +8,8 @@ use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
 use super::Docker;
-use super::archive::Archive;
+use crate::engine::archive::Archive;
+use crate::engine::labels::Naming;
 use crate::engine::{EngineError, Entry, Progress};
 use crate::names::ImageName;
 

@@ -6,7 +6,6 @@ mod create;
 mod exec;
 mod helper;
 mod images;
-mod labels;
 mod sandboxes;
 
 use std::collections::HashMap;
@@ -14,11 +13,12 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use arq_wire::account::ImageUsers;
 use async_trait::async_trait;
 use bollard::errors::Error;
 use bollard::exec::ResizeExecOptions;
 
-use super::account::ImageUsers;
+use super::labels::Naming;
 use super::{Container, Engine, EngineError, Exec, ExecSpec};
 use crate::lock::Lock;
 use crate::names::{ContainerName, ImageName, Instance};
@@ -117,6 +117,12 @@ impl Docker {
             Some(409) => EngineError::Stopped(container.clone()),
             _ => self.explain(error),
         }
+    }
+}
+
+impl Naming for Docker {
+    fn instance(&self) -> &Instance {
+        &self.instance
     }
 }
 

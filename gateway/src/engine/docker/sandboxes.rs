@@ -1,6 +1,6 @@
 //! Sandboxes on Docker. One exists for as long as a volume holds its files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use async_trait::async_trait;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
@@ -9,29 +9,16 @@ use bollard::query_parameters::{
     StopContainerOptions,
 };
 
-use super::labels::{self, FORMAT, ID, Labels, ROLE, SHAPE, label, role};
 use super::{Docker, status};
+use crate::engine::labels::{self, ID, Naming, ROLE, SHAPE, is_too_new, label, role};
 use crate::engine::{
     Blueprint, DiskUse, EngineError, Entry, Filter, Found, Progress, Sandbox, SandboxEngine, Shape,
-    State,
+    State, TOO_NEW,
 };
 use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, UserName};
 
 /// A little longer than the guest gives its programs.
 const STOP_SECONDS: i32 = 5;
-
-const TOO_NEW: &str = "a newer gateway made it; upgrade this one";
-
-impl State {
-    /// The reason to leave the sandbox untouched, if its labels are of a newer format.
-    pub fn too_new(&self) -> Option<&str> {
-        matches!(self, Self::Unknown(why) if why == TOO_NEW).then_some(TOO_NEW)
-    }
-}
-
-fn is_too_new(labels: &Labels) -> bool {
-    label(labels, "arq.format") != FORMAT
-}
 
 /// The ids of the sandboxes that have any object of a newer format.
 fn too_new<'a>(containers: &'a [ContainerSummary], volumes: &'a [Volume]) -> HashSet<&'a str> {
@@ -56,6 +43,19 @@ fn label_of<'a>(container: &'a ContainerSummary, key: &str) -> &'a str {
 }
 
 impl Docker {
+    fn filters(&self, filter: &Filter<'_>) -> HashMap<String, Vec<String>> {
+        let mut labels = match filter {
+            Filter::All => Vec::new(),
+            Filter::Owner(owner) => vec![format!("arq.owner={owner}")],
+            Filter::Named(owner, name) => {
+                vec![format!("arq.owner={owner}"), format!("arq.name={name}")]
+            }
+            Filter::Id(id) => vec![format!("{ID}={id}")],
+        };
+        labels.push(format!("arq.instance={}", self.instance));
+        HashMap::from([("label".to_owned(), labels)])
+    }
+
     async fn list(
         &self,
         filter: &Filter<'_>,

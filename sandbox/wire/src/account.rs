@@ -1,7 +1,5 @@
 //! Finds a sandbox's user in its image's /etc/passwd and /etc/group, and adds one that is missing.
 
-use crate::names::RunAs;
-
 const DEFAULT_ID: u32 = 1000;
 const DEFAULT_NAME: &str = "dev";
 /// Folders that system accounts give as their homes, and that a volume must not cover.
@@ -46,6 +44,14 @@ fn number(fields: &[&str], index: usize) -> Option<u32> {
     fields.get(index)?.parse().ok()
 }
 
+/// Whether it can name a folder under /home.
+fn is_plain(name: &str) -> bool {
+    let letter = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    name.len() <= 64
+        && name.starts_with(letter)
+        && name.chars().all(|c| letter(c) || "-.$".contains(c))
+}
+
 fn unused_name(table: &str, id: u32) -> String {
     if entry(table, 0, DEFAULT_NAME).is_none() {
         DEFAULT_NAME.to_owned()
@@ -66,8 +72,8 @@ fn with_line(table: &str, id: u32, line: &str) -> String {
 }
 
 impl ImageUsers {
-    pub fn account(&self, run_as: Option<&RunAs>) -> Result<Account, String> {
-        let run_as = run_as.map_or("1000:1000", |run_as| run_as);
+    pub fn account(&self, run_as: Option<&str>) -> Result<Account, String> {
+        let run_as = run_as.unwrap_or("1000:1000");
         let (user, group) = run_as
             .split_once(':')
             .map_or((run_as, None), |(user, group)| (user, Some(group)));
@@ -103,7 +109,7 @@ impl ImageUsers {
             Some(home) => (home.trim_end_matches('/').to_owned(), None),
             None => {
                 let name = match (known.first(), given_uid) {
-                    (Some(name), _) if name.parse::<RunAs>().is_ok() => (*name).to_owned(),
+                    (Some(name), _) if is_plain(name) => (*name).to_owned(),
                     (None, None) => user.to_owned(),
                     _ => unused_name(&self.passwd, uid),
                 };
@@ -174,7 +180,7 @@ mod tests {
                 Some("nobody:x:65534:65534::/home/nobody:/bin/bash"),
             ),
         ] {
-            let account = users.account(Some(&run_as.parse().unwrap())).unwrap();
+            let account = users.account(Some(run_as)).unwrap();
             assert_eq!(
                 ((account.uid, account.gid), &*account.home),
                 (ids, home),
@@ -189,11 +195,7 @@ mod tests {
                 "{run_as}"
             );
         }
-        assert!(
-            users
-                .account(Some(&"root:absent".parse().unwrap()))
-                .is_err()
-        );
+        assert!(users.account(Some("root:absent")).is_err());
         assert_eq!(
             ImageUsers::default()
                 .account(None)

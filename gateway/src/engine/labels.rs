@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::Docker;
+use super::Sandbox;
 use crate::digest;
-use crate::engine::{Filter, Sandbox};
-use crate::names::{ProfileName, SandboxId, UserName};
+use crate::names::{Instance, ProfileName, SandboxId, UserName};
 
 pub type Labels = HashMap<String, String>;
 
-pub const FORMAT: &str = "1";
+const FORMAT: &str = "1";
 pub const ROLE: &str = "arq.role";
 pub const ID: &str = "arq.id";
 pub const SHAPE: &str = "arq.shape";
@@ -29,7 +28,11 @@ pub fn label<'a>(labels: &'a Labels, key: &str) -> &'a str {
     labels.get(key).map_or("", String::as_str)
 }
 
-/// The inverse of [`Docker::labels`].
+pub fn is_too_new(labels: &Labels) -> bool {
+    label(labels, "arq.format") != FORMAT
+}
+
+/// The inverse of [`Naming::labels`].
 pub fn sandbox_of(labels: &Labels) -> Option<Sandbox> {
     let get = |key| label(labels, key);
     Some(Sandbox {
@@ -42,25 +45,27 @@ pub fn sandbox_of(labels: &Labels) -> Option<Sandbox> {
     })
 }
 
-impl Docker {
-    pub(super) fn container_name(&self, id: &SandboxId) -> String {
-        format!("arq-{}-{id}", self.instance)
+pub trait Naming {
+    fn instance(&self) -> &Instance;
+
+    fn container_name(&self, id: &SandboxId) -> String {
+        format!("arq-{}-{id}", self.instance())
     }
 
-    pub(super) fn volume_name(&self, id: &SandboxId, role: &str) -> String {
-        format!("arq-{}-{id}-{role}", self.instance)
+    fn volume_name(&self, id: &SandboxId, role: &str) -> String {
+        format!("arq-{}-{id}-{role}", self.instance())
     }
 
-    pub(super) fn shared_home_name(&self, owner: &UserName, profile: &ProfileName) -> String {
+    fn shared_home_name(&self, owner: &UserName, profile: &ProfileName) -> String {
         format!(
             "arq-{}-home-{}",
-            self.instance,
+            self.instance(),
             digest::short([&**owner, &**profile])
         )
     }
 
     /// Every key is set, even if empty, as a container would otherwise inherit it from its image.
-    pub(super) fn labels(&self, sandbox: &Sandbox, role: &str) -> Labels {
+    fn labels(&self, sandbox: &Sandbox, role: &str) -> Labels {
         let shown = |value: Option<String>| value.unwrap_or_default();
         let shared = role == role::SHARED_HOME;
         let pairs = [
@@ -108,20 +113,7 @@ impl Docker {
             .collect()
     }
 
-    pub(super) fn own_label(&self) -> Labels {
-        HashMap::from([("arq.instance".to_owned(), self.instance.to_string())])
-    }
-
-    pub(super) fn filters(&self, filter: &Filter<'_>) -> HashMap<String, Vec<String>> {
-        let mut labels = match filter {
-            Filter::All => Vec::new(),
-            Filter::Owner(owner) => vec![format!("arq.owner={owner}")],
-            Filter::Named(owner, name) => {
-                vec![format!("arq.owner={owner}"), format!("arq.name={name}")]
-            }
-            Filter::Id(id) => vec![format!("{ID}={id}")],
-        };
-        labels.push(format!("arq.instance={}", self.instance));
-        HashMap::from([("label".to_owned(), labels)])
+    fn own_label(&self) -> Labels {
+        HashMap::from([("arq.instance".to_owned(), self.instance().to_string())])
     }
 }

@@ -1,0 +1,172 @@
+//! The `[engine]` table, and what each kind of engine cannot give a profile.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::Problem;
+use super::profile::{Home, Profile};
+use super::units::{Period, Size};
+use crate::names::{ContainerName, ImageName};
+
+const DOCKER_KEYS: [&str; 2] = ["kind", "host"];
+
+/// The profile's keys that cannot hold on Kubernetes, with what to do instead.
+const NOT_IN_A_POD: [(&str, &str); 5] = [
+    ("container", "use `image`"),
+    (
+        "dockerfile",
+        "build and push the image, and name it in `image`",
+    ),
+    ("mounts", "bring files in with `skeleton`, git or scp"),
+    ("network", "allow hosts under `egress`"),
+    ("pids", "set podPidsLimit on the nodes' kubelets"),
+];
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct EngineSettings {
+    pub kind: EngineKind,
+    pub host: Option<String>,
+
+    pub kubeconfig: Option<PathBuf>,
+    pub namespace: Option<ContainerName>,
+    pub gateway_image: Option<ImageName>,
+    pub storage_class: Option<ContainerName>,
+    pub shared_storage_class: Option<ContainerName>,
+    pub storage_size: Size,
+    pub node_selector: BTreeMap<String, String>,
+    pub tolerations: Vec<Toleration>,
+    pub pull_secrets: Vec<ContainerName>,
+    pub request_percent: u32,
+    pub start_timeout: Period,
+    pub allow_unenforced_network_policy: bool,
+}
+
+impl Default for EngineSettings {
+    fn default() -> Self {
+        Self {
+            kind: EngineKind::Docker,
+            host: None,
+            kubeconfig: None,
+            namespace: None,
+            gateway_image: None,
+            storage_class: None,
+            shared_storage_class: None,
+            storage_size: Size(10 << 30),
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            pull_secrets: Vec::new(),
+            request_percent: 100,
+            start_timeout: Period(Duration::from_secs(120)),
+            allow_unenforced_network_policy: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    Docker,
+    Kubernetes,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all(serialize = "camelCase"))]
+pub struct Toleration {
+    key: Option<String>,
+    operator: Option<String>,
+    value: Option<String>,
+    effect: Option<String>,
+    toleration_seconds: Option<i64>,
+}
+
+impl EngineSettings {
+    pub(super) fn validate(&self, written: &[&str]) -> Result<(), Problem> {
+        if self.kind == EngineKind::Docker {
+            return match written.iter().find(|key| !DOCKER_KEYS.contains(key)) {
+                Some(key) => Err(Problem::at(
+                    &[key],
+                    "applies only with kind = \"kubernetes\"",
+                )),
+                None => Ok(()),
+            };
+        }
+        let is_outside = self.kubeconfig.is_some();
+        let faults = [
+            (
+                "host",
+                self.host.is_some(),
+                "applies only with kind = \"docker\"; use `kubeconfig`",
+            ),
+            (
+                "request_percent",
+                !(1..=100).contains(&self.request_percent),
+                "must be from 1 to 100",
+            ),
+            (
+                "storage_size",
+                self.storage_size < Size(1 << 20),
+                "must be at least 1MiB; write it with a unit, like \"10GiB\"",
+            ),
+            (
+                "kubeconfig",
+                is_outside && self.gateway_image.is_none(),
+                "needs `gateway_image`, an image with this version of arq-gateway",
+            ),
+            (
+                "kubeconfig",
+                is_outside && !self.allow_unenforced_network_policy,
+                "a gateway outside the cluster cannot check that Pods are cut off; run it inside, or set allow_unenforced_network_policy = true",
+            ),
+        ];
+        match faults.into_iter().find(|(_, wrong, _)| *wrong) {
+            Some((key, _, words)) => Err(Problem::at(&[key], words)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a profile that asks for what this engine cannot give. `written` is its keys.
+    pub(super) fn admit(&self, profile: &Profile, written: &[&str]) -> Result<(), Problem> {
+        if self.kind == EngineKind::Docker {
+            return Ok(());
+        }
+        let user = profile
+            .run_as
+            .as_deref()
+            .and_then(|run_as| run_as.split(':').next());
+        let by_value = [
+            (
+                "run_as",
+                user.is_some_and(|user| user == "root" || user.parse() == Ok(0_u32)),
+                "a restricted Pod cannot be root, so name another user",
+            ),
+            (
+                "home",
+                profile.home == Home::Shared && self.shared_storage_class.is_none(),
+                "name a ReadWriteMany class in `engine.shared_storage_class`",
+            ),
+        ];
+        let by_key = NOT_IN_A_POD.map(|(key, remedy)| (key, written.contains(&key), remedy));
+        match by_key
+            .into_iter()
+            .chain(by_value)
+            .find(|(_, wrong, _)| *wrong)
+        {
+            Some((key, _, remedy)) => Err(Problem::at(
+                &[key],
+                format!("cannot hold on Kubernetes; {remedy}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes away the defaults that do not hold on this engine.
+    pub(super) fn adapt(&self, profile: &mut Profile) {
+        if self.kind == EngineKind::Kubernetes {
+            profile.pids = None;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Packs files as the tar archive that an engine or a guest takes.
+
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+use tar::{EntryType, Header};
+
+use super::{Content, EngineError, Entry};
+
+pub struct Archive(tar::Builder<Vec<u8>>);
+
+impl From<io::Error> for EngineError {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(format!("cannot pack files for the engine: {error}"))
+    }
+}
+
+impl Archive {
+    pub fn new() -> Self {
+        Self(tar::Builder::new(Vec::new()))
+    }
+
+    pub fn add(&mut self, folder: &str, entry: &Entry, (uid, gid): (u32, u32)) -> io::Result<()> {
+        let path = Path::new(folder.trim_start_matches('/')).join(&entry.path);
+        let mut header = Header::new_gnu();
+        header.set_mode(entry.mode);
+        header.set_uid(uid.into());
+        header.set_gid(gid.into());
+        header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
+        header.set_size(0);
+        match &entry.content {
+            Content::Folder => {
+                header.set_entry_type(EntryType::Directory);
+                self.0.append_data(&mut header, path, io::empty())
+            }
+            Content::Link(target) => {
+                header.set_entry_type(EntryType::Symlink);
+                self.0.append_link(&mut header, path, target)
+            }
+            Content::File(data) => {
+                header.set_size(data.len() as u64);
+                self.0.append_data(&mut header, path, &data[..])
+            }
+        }
+    }
+
+    pub fn finish(self) -> io::Result<Bytes> {
+        self.0.into_inner().map(Bytes::from)
+    }
+}

@@ -1,0 +1,350 @@
+//! Sandboxes on Kubernetes. One exists for as long as a claim holds its files, or an ephemeral one
+//! for as long as its Pod does.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::cluster::{Kind, Object};
+use super::manifests::{Claims, Plan, Source};
+use super::{Kubernetes, exec, only_sandboxes, status};
+use crate::engine::archive::Archive;
+use crate::engine::labels::{self, ID, Naming, ROLE, SHAPE, is_too_new, label, role};
+use crate::engine::{
+    Blueprint, DiskUse, EngineError, Entry, Filter, Found, Progress, Sandbox, SandboxEngine, Shape,
+    State, TOO_NEW, WORKSPACE,
+};
+use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, UserName};
+
+fn refuse_newer<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Result<(), EngineError> {
+    if objects
+        .into_iter()
+        .any(|object| is_too_new(&status::labels(object)))
+    {
+        return Err(EngineError::Failed(format!(
+            "that cannot be removed: {TOO_NEW}"
+        )));
+    }
+    Ok(())
+}
+
+impl Kubernetes {
+    /// Owners and names are not in labels, so the caller must pick among what this selects.
+    pub(super) fn selector(&self, filter: &Filter<'_>) -> String {
+        match filter {
+            Filter::Id(id) => format!("arq.instance={},{ID}={id}", self.instance),
+            _ => format!("arq.instance={}", self.instance),
+        }
+    }
+
+    /// Pods, and the claims that are not on their way out.
+    async fn list(&self, filter: &Filter<'_>) -> Result<(Vec<Object>, Vec<Object>), EngineError> {
+        let (cluster, selector) = (self.cluster().await?, self.selector(filter));
+        let (pods, mut claims) = tokio::try_join!(
+            cluster.list(Kind::Pod, &selector),
+            cluster.list(Kind::Claim, &selector)
+        )?;
+        claims.retain(|claim| !status::is_leaving(claim));
+        Ok((pods, claims))
+    }
+
+    /// Returns the claim's name, and whether it is new.
+    async fn claim(&self, sandbox: &Sandbox, role: &str) -> Result<(String, bool), EngineError> {
+        let name = match &sandbox.owner {
+            Some(owner) if role == role::SHARED_HOME => {
+                self.shared_home_name(owner, &sandbox.name.profile)
+            }
+            _ => self.volume_name(&sandbox.id, role),
+        };
+        let cluster = self.cluster().await?;
+        // Looked for first, since a full quota would refuse even one that exists.
+        let is_new = cluster.get(Kind::Claim, &name).await?.is_none()
+            && cluster
+                .create(
+                    Kind::Claim,
+                    self.claim_manifest(&name, sandbox, role),
+                    false,
+                )
+                .await?;
+        Ok((name, is_new))
+    }
+
+    /// Starts the Pod, checks it, and puts `skeleton` into its home.
+    async fn bring_up(&self, plan: &Plan<'_>, skeleton: &[Entry]) -> Result<(), EngineError> {
+        let (pod, user) = self.launch(plan).await?;
+        self.survey(&pod, self.timeout / 2).await?;
+        if skeleton.is_empty() {
+            return Ok(());
+        }
+        let mut archive = Archive::new();
+        for entry in skeleton {
+            archive.add("", entry, (user.uid, user.gid))?;
+        }
+        let (cluster, arguments) = (self.cluster().await?, ["unpack", &user.home]);
+        match exec::ask_guest(
+            cluster,
+            &plan.name,
+            &arguments,
+            archive.finish()?,
+            self.timeout,
+        )
+        .await?
+        .trim()
+        {
+            "done" => Ok(()),
+            why => Err(EngineError::Failed(format!(
+                "cannot copy the skeleton ({why:.200}); try again, or correct the profile's `skeleton`"
+            ))),
+        }
+    }
+}
+
+#[async_trait]
+impl SandboxEngine for Kubernetes {
+    async fn image(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
+        Ok(Some(name.clone()))
+    }
+
+    /// A node pulls what its Pods need.
+    async fn pull(&self, _: &ImageName, _: Progress<'_>) -> Result<(), EngineError> {
+        Ok(())
+    }
+
+    async fn build(
+        &self,
+        _: &ImageName,
+        _: &str,
+        _: Vec<Entry>,
+        _: Progress<'_>,
+    ) -> Result<(), EngineError> {
+        Err(only_sandboxes())
+    }
+
+    /// RuntimeClasses are the whole cluster's, and a rehearsal needs no right to read them.
+    async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
+        let cluster = self.cluster().await?;
+        let manifest = self.rehearsal_manifest(runtime, &cluster.gateway_image);
+        cluster.create(Kind::Pod, manifest, true).await.map(drop)
+    }
+
+    async fn find(&self, filter: Filter<'_>) -> Result<Vec<Found>, EngineError> {
+        let (pods, claims) = self.list(&filter).await?;
+        let mut by_id: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for object in claims.iter().chain(&pods) {
+            let labels = status::labels(object);
+            by_id
+                .entry(label(&labels, ID).to_owned())
+                .or_default()
+                .push((object, labels));
+        }
+        let found = by_id.values().filter_map(|parts| {
+            let part = |role| parts.iter().find(|(_, labels)| label(labels, ROLE) == role);
+            let (claim, pod) = (
+                part(role::WORKSPACE).or(part(role::HOME)),
+                part(role::SANDBOX),
+            );
+            let sandbox = labels::sandbox_of(&claim.or(pod)?.1)?;
+            let owner = sandbox.owner.as_ref();
+            let is_wanted = match &filter {
+                Filter::All | Filter::Id(_) => true,
+                Filter::Owner(wanted) => owner == Some(wanted),
+                Filter::Named(wanted, name) => owner == Some(wanted) && sandbox.name == **name,
+            };
+            let state = if parts.iter().any(|(_, labels)| is_too_new(labels)) {
+                State::Unknown(TOO_NEW.into())
+            } else {
+                status::state(pod.map(|(pod, _)| *pod))
+            };
+            // A Pod that has ended cannot start again.
+            let shape = pod
+                .filter(|_| state == State::Running)
+                .map(|(_, labels)| label(labels, SHAPE).to_owned());
+            is_wanted.then_some(Found {
+                sandbox,
+                state,
+                shape,
+            })
+        });
+        Ok(found.collect())
+    }
+
+    fn container_of(&self, sandbox: &SandboxId) -> Result<ContainerName, EngineError> {
+        self.container_name(sandbox)
+            .parse()
+            .map_err(EngineError::Failed)
+    }
+
+    async fn create(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
+        let Blueprint {
+            sandbox,
+            shape,
+            skeleton,
+            ..
+        } = blueprint;
+        let (mut claims, mut home_is_new) = (Claims::default(), true);
+        // So that the others who share a new home wait until it has been filled.
+        let mut alone = None;
+        if !sandbox.ephemeral {
+            claims.workspace = Some(self.claim(sandbox, role::WORKSPACE).await?.0);
+            if shape.shared_home {
+                alone = Some(self.shared_homes.lock().await);
+            }
+            let role = if shape.shared_home {
+                role::SHARED_HOME
+            } else {
+                role::HOME
+            };
+            let (home, is_new) = self.claim(sandbox, role).await?;
+            (claims.home, home_is_new) = (Some(home), is_new);
+        }
+        drop(alone.take_if(|_| !home_is_new));
+        let name = self.container_name(&sandbox.id);
+        let plan = Plan {
+            name,
+            sandbox,
+            shape,
+            claims,
+            source: None,
+        };
+        let outcome = self
+            .bring_up(&plan, if home_is_new { &skeleton } else { &[] })
+            .await;
+        if outcome.is_err() {
+            let cluster = self.cluster().await?;
+            let _ = cluster.delete(Kind::Pod, &plan.name).await;
+            if let Some(home) = plan.claims.home.filter(|_| home_is_new) {
+                let _ = self.delete_and_wait(Kind::Claim, &home).await;
+            }
+        }
+        outcome
+    }
+
+    async fn copy(&self, from: &Sandbox, to: &Sandbox, shape: &Shape) -> Result<(), EngineError> {
+        let (pods, claims) = self.list(&Filter::Id(&from.id)).await?;
+        let own = |role| {
+            Some(self.volume_name(&from.id, role))
+                .filter(|name| claims.iter().any(|claim| status::name(claim) == name))
+        };
+        let source = Claims {
+            workspace: own(role::WORKSPACE),
+            home: own(role::HOME).filter(|_| !shape.shared_home),
+        };
+        if source.workspace.is_none() {
+            return Err(EngineError::Failed(format!(
+                "{} has no claim to copy; use git or scp",
+                from.name
+            )));
+        }
+        let mut claims = Claims {
+            workspace: Some(self.claim(to, role::WORKSPACE).await?.0),
+            home: None,
+        };
+        if source.home.is_some() {
+            claims.home = Some(self.claim(to, role::HOME).await?.0);
+        }
+        let runs = pods.iter().any(|pod| status::running_since(pod).is_some());
+        let plan = Plan {
+            name: format!("{}-helper", self.container_name(&to.id)),
+            sandbox: to,
+            shape,
+            claims,
+            source: Some(Source {
+                claims: source,
+                beside: runs.then(|| from.id.to_string()),
+            }),
+        };
+        self.launch(&plan).await?;
+        self.end_pod(&plan.name).await
+    }
+
+    /// A Pod starts as it is made.
+    async fn start(&self, _: &SandboxId) -> Result<(), EngineError> {
+        Ok(())
+    }
+
+    async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+        self.end_pod(&self.container_name(sandbox)).await
+    }
+
+    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+        let (pods, claims) = self.list(&Filter::Id(sandbox)).await?;
+        refuse_newer(pods.iter().chain(&claims))?;
+        for pod in &pods {
+            self.end_pod(status::name(pod)).await?;
+        }
+        for claim in &claims {
+            self.cluster()
+                .await?
+                .delete(Kind::Claim, status::name(claim))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<bool, EngineError> {
+        let _alone = self.shared_homes.lock().await;
+        let name = self.shared_home_name(owner, profile);
+        let Some(home) = self.cluster().await?.get(Kind::Claim, &name).await? else {
+            return Ok(false);
+        };
+        refuse_newer([&home])?;
+        let names = self
+            .find(Filter::Owner(owner))
+            .await?
+            .into_iter()
+            .map(|found| found.sandbox.name);
+        let users: Vec<String> = names
+            .filter(|name| name.profile == *profile)
+            .map(|name| name.to_string())
+            .collect();
+        if !users.is_empty() {
+            return Err(EngineError::Failed(format!(
+                "that home is in use; remove {} first",
+                users.join(", ")
+            )));
+        }
+        self.delete_and_wait(Kind::Claim, &name).await
+    }
+
+    /// Only a sandbox that runs has its volumes mounted anywhere.
+    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+        let (cluster, name) = (self.cluster().await?, self.container_name(sandbox));
+        let is_usable = |pod: &Object| {
+            status::running_since(pod).is_some() && !is_too_new(&status::labels(pod))
+        };
+        let Some(pod) = cluster.get(Kind::Pod, &name).await?.filter(is_usable) else {
+            return Ok(None);
+        };
+        let mut mounts = pod.data["spec"]["containers"][0]["volumeMounts"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let home = mounts
+            .find(|mount| mount["name"] == "home")
+            .and_then(|mount| mount["mountPath"].as_str());
+        let arguments: Vec<&str> = ["usage", WORKSPACE].into_iter().chain(home).collect();
+        let printed =
+            exec::ask_guest(cluster, &name, &arguments, Bytes::new(), self.timeout).await?;
+        let mut figures = printed.lines().map(|line| line.parse().ok());
+        Ok(figures.next().flatten().map(|workspace| DiskUse {
+            workspace,
+            home: figures.next().flatten(),
+        }))
+    }
+
+    async fn sweep(&self) -> Result<(), EngineError> {
+        let cluster = self.cluster().await?;
+        let helpers = format!("{},{ROLE}={}", self.selector(&Filter::All), role::HELPER);
+        for helper in cluster.list(Kind::Pod, &helpers).await? {
+            if refuse_newer([&helper]).is_ok() {
+                cluster.delete(Kind::Pod, status::name(&helper)).await?;
+            }
+        }
+        Ok(())
+    }
+}

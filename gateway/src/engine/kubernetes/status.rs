@@ -1,0 +1,104 @@
+//! Reads what the cluster says of a Pod, free of I/O.
+
+use serde_json::Value;
+
+use super::cluster::Object;
+use crate::engine::State;
+use crate::engine::labels::Labels;
+
+/// Reasons for waiting that only a change to the Pod, or a long back-off, would end.
+const HOPELESS: [&str; 6] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Course {
+    /// With the cluster's reason, if it gives one.
+    Pending(Option<String>),
+    Running,
+    Succeeded,
+    Failed(String),
+}
+
+pub fn name(object: &Object) -> &str {
+    object.metadata.name.as_deref().unwrap_or_default()
+}
+
+/// Its labels and its annotations.
+pub fn labels(object: &Object) -> Labels {
+    let both = [&object.metadata.annotations, &object.metadata.labels];
+    both.into_iter().flatten().flat_map(Clone::clone).collect()
+}
+
+pub fn is_leaving(object: &Object) -> bool {
+    object.metadata.deletion_timestamp.is_some()
+}
+
+pub fn running_since(pod: &Object) -> Option<jiff::Timestamp> {
+    let status = &pod.data["status"];
+    let since = status["containerStatuses"][0]["state"]["running"]["startedAt"].as_str();
+    since
+        .filter(|_| status["phase"] == "Running" && !is_leaving(pod))?
+        .parse()
+        .ok()
+}
+
+pub fn state(pod: Option<&Object>) -> State {
+    match pod {
+        Some(pod) if is_leaving(pod) => State::Starting,
+        Some(pod) if running_since(pod).is_some() => State::Running,
+        // Whoever waited for it has gone, so the next login makes another.
+        Some(pod) if pod.data["status"]["phase"] == "Pending" => State::Broken,
+        _ => State::Stopped,
+    }
+}
+
+/// The reason and message of a condition, a container's state or an event.
+pub fn words(about: &Value) -> Option<String> {
+    let parts = ["reason", "message"].map(|key| about[key].as_str().map(str::trim));
+    let parts: Vec<_> = parts
+        .into_iter()
+        .flatten()
+        .filter(|part| !part.is_empty())
+        .collect();
+    (!parts.is_empty()).then(|| parts.join(": "))
+}
+
+pub fn course(pod: &Object) -> Course {
+    let status = &pod.data["status"];
+    let all = |key: &str| status[key].as_array().into_iter().flatten();
+    for container in all("initContainerStatuses").chain(all("containerStatuses")) {
+        let (waiting, ended) = (
+            &container["state"]["waiting"],
+            &container["state"]["terminated"],
+        );
+        if HOPELESS.iter().any(|reason| waiting["reason"] == *reason) {
+            return Course::Failed(words(waiting).unwrap_or_default());
+        }
+        if ended["exitCode"].as_i64().is_some_and(|code| code != 0) && status["reason"].is_null() {
+            return Course::Failed(words(ended).unwrap_or_default());
+        }
+    }
+    match status["phase"].as_str() {
+        _ if is_leaving(pod) => Course::Failed("its Pod was deleted".into()),
+        Some("Succeeded") => Course::Succeeded,
+        Some("Failed") => Course::Failed(words(status).unwrap_or("its Pod failed".into())),
+        _ if running_since(pod).is_some() => Course::Running,
+        _ => {
+            let unplaced = |condition: &&Value| {
+                condition["type"] == "PodScheduled" && condition["status"] == "False"
+            };
+            Course::Pending(all("conditions").find(unplaced).and_then(words))
+        }
+    }
+}
+
+/// Whether its last container has begun.
+pub fn has_begun(pod: &Object) -> bool {
+    pod.data["status"]["phase"] == "Running"
+}

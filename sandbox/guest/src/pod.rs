@@ -1,0 +1,94 @@
+//! Makes a sandbox ready from the inside, as its user, where the engine cannot do so from outside.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use arq_wire::account::ImageUsers;
+use arq_wire::pod::{CUT_OFF, FILES, Identity, KIT, OTHER_IDENTITY, REACHED, SOURCES, VOLUMES};
+
+use crate::copy;
+
+/// A lost packet must not pass for a policy, so there are several.
+const ATTEMPTS: usize = 3;
+const ATTEMPT: Duration = Duration::from_millis(250);
+
+/// `arq-guest furnish RUN_AS IDENTITY`: writes the user files, and fills each volume that is new.
+pub fn furnish(run_as: &str, expected: &str) -> io::Result<()> {
+    let text = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
+    let users = ImageUsers {
+        passwd: text("/etc/passwd"),
+        group: text("/etc/group"),
+        has_bash: Path::new("/bin/bash").exists(),
+    };
+    let run_as = Some(run_as).filter(|run_as| !run_as.is_empty());
+    let account = users.account(run_as).map_err(io::Error::other)?;
+    let identity = Identity::from(&account);
+    if identity.to_string() != expected {
+        return Err(io::Error::other(format!("{OTHER_IDENTITY}{identity}")));
+    }
+    let kit = Path::new(KIT);
+    fs::write(kit.join("passwd"), account.passwd.unwrap_or(users.passwd))?;
+    fs::write(kit.join("group"), account.group.unwrap_or(users.group))?;
+    fill("workspace", Some("/workspace"), 0o755)?;
+    fill("home", Some(&account.home), 0o755)?;
+    fill("tmp", None, 0o1777)
+}
+
+/// A new volume starts as a copy of its source if it has one, or else of the image's folder.
+fn fill(name: &str, in_image: Option<&str>, mode: u32) -> io::Result<()> {
+    let volume = Path::new(VOLUMES).join(name);
+    let (files, source) = (
+        volume.join(FILES),
+        Path::new(SOURCES).join(name).join(FILES),
+    );
+    if files.try_exists()? {
+        return Ok(());
+    }
+    // Under another name until it is whole.
+    let partial = volume.join("partial");
+    if partial.try_exists()? {
+        fs::remove_dir_all(&partial)?;
+    }
+    fs::create_dir(&partial)?;
+    fs::set_permissions(&partial, Permissions::from_mode(mode))?;
+    if source.try_exists()? {
+        copy::tree(&source, &partial, &[ErrorKind::NotFound])?;
+    } else if let Some(folder) = in_image {
+        let excused = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
+        copy::tree(Path::new(folder), &partial, &excused)?;
+    }
+    fs::rename(partial, files)
+}
+
+/// `arq-guest unpack FOLDER`: unpacks the tar archive on stdin, and prints "done".
+pub fn unpack(folder: &Path) -> io::Result<()> {
+    tar::Archive::new(io::stdin().lock()).unpack(folder)?;
+    println!("done");
+    Ok(())
+}
+
+/// `arq-guest survey [ADDRESS]`: says whether the address answers, and which variables are set.
+pub fn survey(address: Option<&str>) -> io::Result<()> {
+    let address: Option<SocketAddr> = address
+        .map(str::parse)
+        .transpose()
+        .map_err(io::Error::other)?;
+    let answers =
+        |address| (0..ATTEMPTS).any(|_| TcpStream::connect_timeout(&address, ATTEMPT).is_ok());
+    println!(
+        "{}",
+        if address.is_some_and(answers) {
+            REACHED
+        } else {
+            CUT_OFF
+        }
+    );
+    for (name, _) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
+        println!("{}", name.display());
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! What gateway and guest agree on where the guest itself must make a sandbox ready, as in a Pod.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// Where `furnish` writes `passwd` and `group`.
+pub const KIT: &str = "/.arq";
+/// `furnish` finds each volume under this folder, by its name.
+pub const VOLUMES: &str = "/.arq-volumes";
+/// And under this one, those that it is to copy.
+pub const SOURCES: &str = "/.arq-sources";
+/// A volume's root is not the user's, so the files are in this folder of it, which is.
+pub const FILES: &str = "files";
+
+/// Comes before the true [`Identity`] in the error of a `furnish` that expected another.
+pub const OTHER_IDENTITY: &str = "the user is ";
+
+/// The first line that `survey` prints. The names of the variables that are set follow.
+pub const REACHED: &str = "reached";
+pub const CUT_OFF: &str = "cut off";
+
+/// The kubelet sets these whatever the Pod says.
+pub const SERVICE_VARIABLES: [&str; 8] = [
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+    "KUBERNETES_SERVICE_PORT_HTTPS",
+    "KUBERNETES_PORT",
+    "KUBERNETES_PORT_443_TCP",
+    "KUBERNETES_PORT_443_TCP_ADDR",
+    "KUBERNETES_PORT_443_TCP_PORT",
+    "KUBERNETES_PORT_443_TCP_PROTO",
+];
+
+/// What a Pod must say of its user before the image has been seen. As text, `UID:GID:HOME`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub home: String,
+}
+
+impl From<&crate::account::Account> for Identity {
+    fn from(account: &crate::account::Account) -> Self {
+        Self {
+            uid: account.uid,
+            gid: account.gid,
+            home: account.home.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.uid, self.gid, self.home)
+    }
+}
+
+impl FromStr for Identity {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match text.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [uid, gid, home] if home.starts_with('/') => Ok(Self {
+                uid: uid.parse().map_err(drop)?,
+                gid: gid.parse().map_err(drop)?,
+                home: home.into(),
+            }),
+            _ => Err(()),
+        }
+    }
+}
