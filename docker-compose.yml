@@ -8,6 +8,7 @@ services:
       args:
         RUST_IMAGE: ${ARQ_RUST_IMAGE:-rust:1.95-slim-bookworm}
         DEBIAN_IMAGE: ${ARQ_DEBIAN_IMAGE:-debian:bookworm-slim}
+        PROFILE: ${ARQ_BUILD_PROFILE:-release}
     ports:
       - "${ARQ_BIND:-127.0.0.1}:${ARQ_PORT:-2222}:2222"
     environment:

@@ -22,16 +22,19 @@ RUN set -eu; \
     rm -rf tests
 
 FROM ${RUST_IMAGE} AS build
+# `unoptimised` compiles in less than half the time.
+ARG PROFILE=release
 WORKDIR /build
 COPY --from=plan /skeleton .
-RUN cargo build --release --locked -p arq-gateway && rm -rf gateway sandbox
+RUN cargo build --profile "$PROFILE" --locked -p arq-gateway && rm -rf gateway sandbox
 COPY --from=plan /source .
 # Cargo goes by modification times, and the real sources may be older than the skeleton's build.
 RUN find gateway sandbox -type f -exec touch {} + \
-    && cargo build --release --locked -p arq-gateway
+    && cargo build --profile "$PROFILE" --locked -p arq-gateway \
+    && mv "target/$PROFILE/arq-gateway" /arq-gateway
 
 FROM ${DEBIAN_IMAGE}
-COPY --from=build /build/target/release/arq-gateway /usr/local/bin/arq-gateway
+COPY --from=build /arq-gateway /usr/local/bin/arq-gateway
 # The roots that credentials' upstreams are verified against. The slim base has none.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 ENV ARQ_CONFIG=/etc/arq/gateway.toml

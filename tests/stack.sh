@@ -8,6 +8,7 @@ scratch=$(mktemp -d)
 export COMPOSE_PROJECT_NAME=arq-stack-test-$$ ARQ_SANDBOX_NAME=arq-stack-test-$$-sandbox ARQ_PORT=0
 export RUSTUP_HOME=${RUSTUP_HOME:-$HOME/.rustup} DOCKER_CONFIG=${DOCKER_CONFIG:-$HOME/.docker}
 export HOME=$scratch/home ARQ_AGENTS_IMAGE=$COMPOSE_PROJECT_NAME-agents
+export ARQ_BUILD_PROFILE=${ARQ_BUILD_PROFILE:-unoptimised}
 passed=0
 
 # Images lose their tags and keep their layers, which are the next run's cache.
