@@ -5,21 +5,24 @@ cd "$(dirname "$0")/.."
 
 usage() {
     cat <<'TEXT'
-Usage: scripts/bench.sh [--load] [FILTER]
+Usage: scripts/bench.sh [--load] [FILTER] | --kubernetes
 
-  (no option)  compare speed and memory with sshd; FILTER is memory, commands, echo, bulk or sandboxes
-  --load       run the load and fault tests at their full sizes; FILTER is a file of tests/suite/load
+  (no option)   compare speed and memory with sshd; FILTER is memory, commands, echo, bulk or sandboxes
+  --load        run the load and fault tests at their full sizes; FILTER is a file of tests/suite/load
+  --kubernetes  measure the gateway as deployed on a cluster of one node, which is started in a container
 
 ARQ_GATEWAY names another binary to measure. Run it on a machine that does nothing else.
 TEXT
 }
 
 load=false
+kubernetes=false
 case ${1-} in
 --load) load=true && shift ;;
+--kubernetes) kubernetes=true && shift ;;
 -h | --help) usage && exit ;;
 esac
-if (($# > 1)) || [[ ${1-} == -* ]]; then
+if (($# > 1)) || [[ ${1-} == -* ]] || { $kubernetes && (($#)); }; then
     usage >&2
     exit 2
 fi
@@ -38,6 +41,15 @@ fi
 ARQ_GATEWAY=$(realpath "$ARQ_GATEWAY")
 
 export ARQ_GATEWAY ARQ_TEST_RUN=$EPOCHSECONDS-$$
+if $kubernetes; then
+    # shellcheck source=tests/cluster/cluster.sh
+    source tests/cluster/cluster.sh
+    cluster_open '' true
+    cluster_cut_off drop
+    cluster_run bench cargo test --locked --workspace --bench speed
+    exit
+fi
+unset ARQ_TEST_KUBECONFIG
 trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
 
 if $load; then

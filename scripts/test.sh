@@ -1,15 +1,30 @@
 #!/usr/bin/env bash
 # Installs what the tests need, builds the gateway and runs every test.
 set -euo pipefail
+caller=$PWD
 cd "$(dirname "$0")/.."
+
+# shellcheck source=tests/cluster/cluster.sh
+source tests/cluster/cluster.sh
+# shellcheck source=tests/cluster/phases.sh
+source tests/cluster/phases.sh
 
 usage() {
     cat <<'TEXT'
-Usage: scripts/test.sh [--no-docker] [--setup-only] [FILTER...]
+Usage: scripts/test.sh [--no-docker | --kubernetes [--kubeconfig FILE]] [--setup-only] [FILTER...]
 
-  --no-docker   run only the tests that need no Docker engine
-  --setup-only  install the tools and run nothing
-  FILTER        run the tests whose names hold it; options go to the test runner
+  --no-docker        run only the tests that need no Docker engine
+  --kubernetes       run the tests of sandboxes on a cluster of one node, which is started in a
+                     container; its programs are installed with micromamba
+  --kubeconfig FILE  use the cluster of that file's current context instead
+  --setup-only       install the tools and run nothing
+  FILTER             run the tests whose names hold it; options go to the test runner, and with
+                     --kubernetes take their values as --OPTION=VALUE
+
+A cluster that is named must enforce NetworkPolicy, have room for 60 Pods, and have a default
+storage class `arq-test` that gives 500 claims, ReadWriteMany ones too. The run makes a namespace
+arq-test-RUN there, works only in it, and deletes it. ARQ_TEST_LOAD must be a command that puts the
+Docker images which follow it on the nodes under the same names, as `kind load docker-image` does.
 
 ARQ_GATEWAY names another binary to test; RUST_TEST_THREADS, how many tests run at once.
 TEXT
@@ -63,16 +78,27 @@ install_python_tools() {
 }
 
 docker=true
+kubernetes=false
+kubeconfig=
 setup_only=false
 runner_args=()
-for arg; do
-    case $arg in
+while (($#)); do
+    case $1 in
     --no-docker) docker=false ;;
+    --kubernetes) kubernetes=true ;;
+    --kubeconfig)
+        kubeconfig=$(cd "$caller" && realpath -e -- "${2-}") || die "--kubeconfig needs a file"
+        kubernetes=true
+        shift
+        ;;
     --setup-only) setup_only=true ;;
     -h | --help) usage && exit ;;
-    *) runner_args+=("$arg") ;;
+    *) runner_args+=("$1") ;;
     esac
+    shift
 done
+if $kubernetes && ! $docker; then die "--kubernetes needs Docker, which builds its images"; fi
+if [[ -n $kubeconfig && -z ${ARQ_TEST_LOAD-} ]]; then die "--kubeconfig needs ARQ_TEST_LOAD: see --help"; fi
 
 command -v cargo >/dev/null || die "cargo is missing: install Rust from https://rustup.rs"
 if $docker && ! $setup_only && ! timeout 30 docker version >/dev/null; then
@@ -80,7 +106,25 @@ if $docker && ! $setup_only && ! timeout 30 docker version >/dev/null; then
 fi
 install_packages
 install_python_tools
-if $setup_only; then exit; fi
+if $setup_only; then
+    if $kubernetes && [[ -z $kubeconfig ]]; then cluster_build; fi
+    exit
+fi
+
+export ARQ_TEST_RUN=$EPOCHSECONDS-$$
+
+# Most tests wait, so more of them run at once than there are cores.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-8}
+
+# With `--all-targets` the binary and the tests share one build of the dependencies.
+build=(cargo build --locked --workspace --all-targets)
+
+if $kubernetes; then
+    cluster_open "$kubeconfig" "${build[@]}"
+    run_phases "${runner_args[@]}"
+    exit
+fi
+unset ARQ_TEST_KUBECONFIG
 
 if $docker; then
     # These mostly wait, so the compiler runs beside them.
@@ -92,13 +136,13 @@ else
 fi
 
 # The suite starts a janitor too; this one is waited for, so nothing is left once the script ends.
-export ARQ_TEST_RUN=$EPOCHSECONDS-$$
 trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
 
-# Most tests wait, so more of them run at once than there are cores.
-export RUST_TEST_THREADS=${RUST_TEST_THREADS:-8}
+"${build[@]}"
 
-# With `--all-targets` the binary and the tests share one build of the dependencies.
-cargo build --locked --workspace --all-targets
+# By their whole names, as `--skip kubernetes::` would take that engine's unit tests too.
+echo "test.sh: leaving out the tests that need --kubernetes (kubernetes::, with_engine::pods::)" >&2
+for name in $(suite_names | grep -E "$NEEDS_CLUSTER"); do runner_args+=(--skip "$name"); done
+
 if $docker; then wait "$images"; fi
 cargo test --locked --workspace --no-fail-fast -- "${runner_args[@]}"

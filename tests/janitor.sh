@@ -13,6 +13,20 @@ done
 for group in "${!groups[@]}"; do
     kill -KILL -- "-$group" 2>/dev/null
 done
+
+# What the run has on its cluster. This comes first, as the kubeconfig may be in the run's folder.
+if [[ -f ${ARQ_TEST_KUBECONFIG-} ]]; then
+    kubectl=(timeout 30 kubectl --kubeconfig "$ARQ_TEST_KUBECONFIG" --namespace "${ARQ_TEST_NAMESPACE:?}")
+    delete=("${kubectl[@]}" delete --wait=false --ignore-not-found)
+    "${kubectl[@]}" get pods,persistentvolumeclaims --selector arq.instance --no-headers \
+        --output 'custom-columns=:.kind,:.metadata.name,:.metadata.labels.arq\.instance' |
+        awk -v ours="t-$run-" 'index($3, ours) == 1 { print $1 "/" $2 }' | xargs -r "${delete[@]}"
+    if [[ -n ${ARQ_TEST_NODE-} ]]; then
+        "${delete[@]}" namespaces,runtimeclasses --selector "arq-test-run=$run"
+    elif [[ $ARQ_TEST_NAMESPACE == "arq-test-$run" ]]; then
+        "${delete[@]}" namespace "$ARQ_TEST_NAMESPACE"
+    fi
+fi >/dev/null
 rm -rf "/tmp/arq-test-$run"
 
 # Prints the ids of a kind of object: those that the tests made, and those that their gateways did.

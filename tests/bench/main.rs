@@ -1,5 +1,6 @@
 //! Compares the gateway with sshd, and prints the tables of `docs/performance.md`.
 
+mod cluster;
 mod field;
 mod memory;
 mod report;
@@ -22,6 +23,10 @@ const PARTS: [Part; 5] = [
 ];
 
 fn main() -> ExitCode {
+    if arq_tests::on_kubernetes() {
+        cluster::run();
+        return ExitCode::SUCCESS;
+    }
     let wanted = std::env::args().skip(1).find(|word| word != "--bench");
     let is_wanted = |(name, _): &&Part| wanted.as_ref().is_none_or(|wanted| wanted == name);
     let parts: Vec<_> = PARTS.iter().filter(is_wanted).collect();

@@ -13,7 +13,7 @@ use crate::sessions::{BULK_BYTES, download, speed};
 
 const DOWNLOADS: usize = 5;
 
-fn first_output(client: &Client) -> f64 {
+pub fn first_output(client: &Client) -> f64 {
     let mut session = None;
     let taken = time(|| {
         let (_, stdout) = session.insert(client.exec("echo").spawn_unread());

@@ -25,7 +25,7 @@ pub fn commands(field: &Field) {
 }
 
 /// The milliseconds that each keystroke takes to come back.
-fn keystrokes(client: &Client) -> Vec<f64> {
+pub fn keystrokes(client: &Client) -> Vec<f64> {
     let cat = client.tty().exec("stty raw -echo; printf .; exec cat");
     let (mut terminal, mut screen) = cat.spawn_unread();
     let mut keyboard = terminal.take_stdin();
@@ -80,6 +80,11 @@ pub fn download(client: &Client) -> f64 {
     speed(through_shell(client, &format!("'{zeros}' >/dev/null")))
 }
 
+/// Sends a file of [`BULK_BYTES`].
+pub fn upload(client: &Client, file: &str) -> f64 {
+    speed(through_shell(client, &format!("'cat >/dev/null' <{file}")))
+}
+
 pub fn bulk(field: &Field) {
     let dir = Scratch::default();
     let file = dir.write("bulk", vec![7; BULK_BYTES]);
@@ -88,7 +93,6 @@ pub fn bulk(field: &Field) {
         let judgement = Goal::AtLeast(1.3).judge(speeds[GUEST], speeds[HOP], &rival);
         row(measure, speeds, &judgement);
     };
-    let upload = |client| speed(through_shell(client, &format!("'cat >/dev/null' <{file}")));
     let scp = |server: usize| {
         if server == DIRECT {
             return f64::NAN;
@@ -104,7 +108,7 @@ pub fn bulk(field: &Field) {
     );
     show(
         "Upload (MB/s)",
-        in_turn(5, |server| upload(&field.clients[server])),
+        in_turn(5, |server| upload(&field.clients[server], &file)),
     );
     show("`scp` to a file (MB/s)", in_turn(5, scp));
 }

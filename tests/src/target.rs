@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use crate::container::IPV6_LOOPBACK;
 use crate::{
-    Client, Container, Gateway, Key, Login, Setup, docker, eventually, test_image, unique,
+    Client, Container, Deployed, Gateway, Key, Login, Setup, docker, eventually, on_kubernetes,
+    test_image, unique,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum Kind {
     /// The gateway, with `transport = "guest"` and `agent_forwarding = true`.
     Guest,
     /// The gateway, with a hardened sandbox of the test image, `workdir = "~"` and agent forwarding.
-    /// `ARQ_TEST_RUNTIME` sets its `runtime`.
+    /// `ARQ_TEST_RUNTIME` sets its `runtime`. On Kubernetes it is the deployed gateway.
     Sandbox,
 }
 
@@ -33,6 +34,7 @@ enum Server {
         _container: Container,
     },
     Gateway(Box<Gateway>),
+    Deployed(&'static Deployed),
 }
 
 impl Target {
@@ -45,6 +47,11 @@ impl Target {
             Target::gateway(setup.set("profiles.dev", "agent_forwarding = true"))
         });
         static SANDBOX: LazyLock<Target> = LazyLock::new(Target::sandbox);
+        static DEPLOYED: LazyLock<Target> =
+            LazyLock::new(|| Target(Server::Deployed(Deployed::shared())));
+        if kind == Kind::Sandbox && on_kubernetes() {
+            return &DEPLOYED;
+        }
         // Outside the locks, so that each test reports a missing engine, not a poisoned lock.
         Container::shared();
         match kind {
@@ -92,8 +99,10 @@ impl Target {
 
     /// Prints the end of the server's log, if it is a gateway.
     pub fn show_log(&self) {
-        if let Server::Gateway(gateway) = &self.0 {
-            gateway.show_log();
+        match &self.0 {
+            Server::Sshd { .. } => {}
+            Server::Gateway(gateway) => gateway.show_log(),
+            Server::Deployed(gateway) => gateway.show_log(),
         }
     }
 }
@@ -105,6 +114,7 @@ impl Deref for Target {
         match &self.0 {
             Server::Sshd { client, .. } => client,
             Server::Gateway(gateway) => &gateway.client,
+            Server::Deployed(gateway) => &gateway.client,
         }
     }
 }

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Does by hand what the node's network plugin does not: it accepts a NetworkPolicy and ignores it.
+#
+# Usage: network.sh open | drop | reject
+#   open          Pods reach each other
+#   drop, reject  a Pod can call only the API server; its other packets vanish, or are refused
+# No Pod ever calls beyond the node.
+set -euo pipefail
+
+case ${1-} in
+open) verdict=accept ;;
+drop | reject) verdict=$1 ;;
+*) echo "usage: network.sh open | drop | reject" >&2 && exit 2 ;;
+esac
+
+nft --file - <<RULES
+add table ip pods
+delete table ip pods
+table ip pods {
+    chain forward {
+        type filter hook forward priority filter
+        ct state established,related accept
+        iifname "veth*" oifname != "veth*" reject
+        iifname "veth*" $verdict
+    }
+    chain input {
+        type filter hook input priority filter
+        ct state established,related accept
+        iifname "veth*" tcp dport != 6443 $verdict
+    }
+}
+RULES
