@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use crate::container::engine_host;
+use crate::kubectl::{gateway_kubeconfig, kubeconfig, namespace, on_kubernetes, variable};
 use crate::{Cmd, Container, Gateway, Instance, Key, Scratch, arq_gateway};
 
 /// To begin with: the user `alice`, whose `keys/alice` lists [`Self::key`], and a profile `dev`.
@@ -49,10 +52,46 @@ impl Setup {
 
     /// A gateway whose profile `dev` makes sandboxes of `image`. They are removed with the value.
     pub fn sandboxed(image: &str) -> Self {
-        let instance = Instance::new();
+        if on_kubernetes() {
+            return Self::of_pods(image);
+        }
+        Self::making(image, Instance::on_docker())
+            .set("engine", &format!("host = '{}'", engine_host()))
+    }
+
+    /// As [`Self::sandboxed`], for tests that need the cluster. It has the shipped account's rights.
+    pub fn of_pods(image: &str) -> Self {
+        Self::on_cluster(image, &namespace(), gateway_kubeconfig())
+    }
+
+    /// As [`Self::of_pods`], in another namespace and so with an admin's rights.
+    pub fn of_pods_in(namespace: &str, image: &str) -> Self {
+        Self::on_cluster(image, namespace, &kubeconfig("ARQ_TEST_KUBECONFIG"))
+    }
+
+    fn on_cluster(image: &str, namespace: &str, kubeconfig: &Value) -> Self {
+        let setup = Self::making(image, Instance::in_namespace(namespace));
+        // In the gateway's folder, where a gateway in a container finds it too.
+        let kubeconfig = setup.dir.write("kubeconfig", kubeconfig.to_string());
+        let lines = [
+            "kind = 'kubernetes'",
+            &format!("kubeconfig = '{kubeconfig}'"),
+            &format!("namespace = '{namespace}'"),
+            &format!("gateway_image = '{}'", variable("ARQ_TEST_GATEWAY_IMAGE")),
+            "allow_unenforced_network_policy = true",
+            "request_percent = 1",
+            "shared_storage_class = 'arq-test'",
+        ];
+        lines
+            .iter()
+            .fold(setup, |setup, line| setup.set("engine", line))
+    }
+
+    /// With no engine yet.
+    fn making(image: &str, instance: Instance) -> Self {
         let mut setup = Self::standalone()
             .set("", &format!("instance = '{}'", instance.name))
-            .set("engine", &format!("host = '{}'", engine_host()))
+            .without("engine")
             .without("profiles.dev")
             .set("profiles.dev", &format!("image = '{image}'"));
         setup.instance = Some(instance);

@@ -2,10 +2,15 @@
 
 use arq_tests::{Scratch, Setup, arq_gateway, assert_holds};
 
-/// Asserts that `serve` refuses `line` in `table`, naming file, line and key; returns the message.
 #[track_caller]
 fn refusal(table: &str, line: &str) -> String {
-    let setup = Setup::standalone().set(table, line);
+    refusal_by(Setup::standalone(), table, line)
+}
+
+/// Asserts that `serve` refuses `line` in `table`, naming file, line and key; returns the message.
+#[track_caller]
+pub(super) fn refusal_by(setup: Setup, table: &str, line: &str) -> String {
+    let setup = setup.set(table, line);
     let message = setup.command("serve").run().exits(1).stderr;
     let number = 1 + setup
         .dir

@@ -159,8 +159,7 @@ fn modes_are_reset_whenever_the_gateway_ends_a_view() {
     assert_reset(&window, "an exit");
 
     let window = window_with_modes(&sandbox);
-    let container = gateway.instance().container("dev");
-    arq_tests::docker(["kill", &container]).run().ok();
+    gateway.instance().kill("dev");
     assert_reset(&window, "a lost link");
 
     let window = window_with_modes(&sandbox);

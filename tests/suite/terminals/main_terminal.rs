@@ -132,7 +132,9 @@ fn an_exit_while_the_gateway_is_down_is_put_on_record() {
     let container = sandbox.inspect()["container"].as_str().unwrap().to_owned();
     let setup = gateway.kill();
     let finish = "touch /tmp/go; while pgrep -x 'bash|sh' | grep -qvx $$; do sleep 0.1; done";
-    arq_tests::docker(["exec", &container, "dash", "-c", finish])
+    setup
+        .instance()
+        .exec(&container, &["dash", "-c", finish])
         .run()
         .ok();
 

@@ -13,6 +13,7 @@ mod logs;
 mod memory;
 mod metrics;
 mod packages;
+mod pods;
 mod profiles;
 mod reload;
 mod restrictions;

@@ -11,7 +11,7 @@ use super::{
 };
 
 #[test]
-fn sandbox_has_no_interface_but_loopback() {
+fn sandbox_has_no_interface_but_loopback_on_docker() {
     let routed = "{ tail -n+2 /proc/net/route | cut -f1; awk '{print $NF}' /proc/net/if_inet6; }";
     let others = shared().run(&format!("{routed} | sed '/^lo$/d'")).ok();
     assert_eq!(others, "");

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 
-use arq_tests::{Authority, Client, Gateway, Key, Setup, Web, assert_holds, docker};
+use arq_tests::{Authority, Client, Gateway, Key, Setup, Web, assert_holds};
 use serde_json::{Value, json};
 
 use super::{ACCEPTED, Outside, UPGRADE, ask, assert_echoes, assert_statuses, dial};
@@ -115,8 +115,7 @@ fn secret_is_not_in_the_sandbox_on_the_engine_or_in_the_log() {
         .ok();
     let inside =
         ssh().run("env; cat /proc/*/environ /proc/*/cmdline; grep -rI . ~ /tmp /workspace");
-    let container = SHARED.gateway.instance().container("dev");
-    let on_engine = docker(["inspect", &container]).run().ok();
+    let on_engine = SHARED.gateway.instance().describe("dev").to_string();
     let described = ssh().control("inspect dev --json").ok();
     for text in [inside.text(), on_engine, described, SHARED.gateway.log()] {
         assert!(!text.is_empty() && !text.contains(SECRET), "{text}");

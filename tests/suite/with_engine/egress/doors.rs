@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
 use std::{fs, thread};
 
-use arq_tests::{Scratch, Setup, docker, noise, test_image};
+use arq_tests::{Gateway, Scratch, Setup, docker, noise, test_image};
 
 /// Answers each caller, once it has finished, with `name` and all that it sent.
 fn orchestrator(path: &str, name: &'static str) {
@@ -19,21 +19,25 @@ fn orchestrator(path: &str, name: &'static str) {
     });
 }
 
-#[test]
-fn door_relays_with_half_close_for_any_user_to_the_socket_of_its_own_sandbox() {
-    let host = Scratch::default();
+const DOOR: &str = "UNIX-CONNECT:/tmp/door.sock";
+
+/// A gateway whose sandboxes have a door to a socket in `host`. That of `dev` answers `first:`.
+fn start(host: &Scratch) -> Gateway {
     fs::create_dir(host.path("alice")).unwrap();
+    orchestrator(&host.path("alice/dev.sock"), "first:");
     let to = host.path("{user}/{sandbox}.sock");
     let doors = format!("doors = [{{ path = '/tmp/door.sock', to = '{to}' }}]");
-    let gateway = Setup::sandboxed(test_image())
+    Setup::sandboxed(test_image())
         .set("profiles.dev", &doors)
-        .start();
-    let (ssh, door) = (&gateway.client, "UNIX-CONNECT:/tmp/door.sock");
-    orchestrator(&host.path("alice/dev.sock"), "first:");
+        .start()
+}
 
-    let sent = noise(1 << 20);
-    let answer = ssh.dial(door).feed(&sent).exits(0).stdout;
-    assert!(answer == [b"first:", &sent[..]].concat());
+/// A Pod has only one user.
+#[test]
+fn door_is_open_to_any_user_on_docker() {
+    let host = Scratch::default();
+    let gateway = start(&host);
+    gateway.client.run("true").ok();
     let container = gateway.instance().container("dev");
     let stranger = docker([
         "exec",
@@ -43,18 +47,28 @@ fn door_relays_with_half_close_for_any_user_to_the_socket_of_its_own_sandbox() {
         "socat",
         "-t30",
         "-",
-        door,
+        DOOR,
     ]);
     assert_eq!(stranger.feed("hello").ok(), "first:hello");
+}
+
+#[test]
+fn door_relays_with_half_close_to_the_socket_of_its_own_sandbox() {
+    let host = Scratch::default();
+    let gateway = start(&host);
+    let ssh = &gateway.client;
+    let sent = noise(1 << 20);
+    let answer = ssh.dial(DOOR).feed(&sent).exits(0).stdout;
+    assert!(answer == [b"first:", &sent[..]].concat());
 
     // With nothing behind it a door hangs up, and it works once something listens.
     let other = ssh.login("dev.other");
-    assert_eq!(other.dial(door).feed("hello").text(), "");
+    assert_eq!(other.dial(DOOR).feed("hello").text(), "");
     orchestrator(&host.path("alice/dev.other.sock"), "second:");
-    assert_eq!(other.dial(door).feed("hello").ok(), "second:hello");
+    assert_eq!(other.dial(DOOR).feed("hello").ok(), "second:hello");
 
     let gateway = gateway.restart();
-    assert_eq!(gateway.client.dial(door).feed("again").ok(), "first:again");
+    assert_eq!(gateway.client.dial(DOOR).feed("again").ok(), "first:again");
     gateway.client.control("stop dev --force").ok();
-    assert_eq!(gateway.client.dial(door).feed("anew").ok(), "first:anew");
+    assert_eq!(gateway.client.dial(DOOR).feed("anew").ok(), "first:anew");
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use arq_tests::{Gateway, Process, Web, assert_holds, docker, eventually};
+use arq_tests::{Gateway, Process, Web, assert_holds, eventually};
 
 use super::credentials::{credential, request};
 use super::{Outside, assert_echoes, assert_statuses, dial, get, reaches, shared, tunnel};
@@ -91,7 +91,9 @@ fn idle_timeout_cuts_silent_tunnels_and_answers_but_not_those_in_use() {
 /// Starts a request in the sandbox with no login, and waits until it has been sent.
 fn unattended_request(gateway: &Gateway) -> Process {
     let container = gateway.instance().container("dev");
-    let curl = docker(["exec", &container, "curl", "-sv", "-x", "127.0.0.1:3128"])
+    let curl = gateway
+        .instance()
+        .exec(&container, &["curl", "-sv", "-x", "127.0.0.1:3128"])
         .args([
             "-o",
             "/dev/null",

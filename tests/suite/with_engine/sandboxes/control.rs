@@ -1,6 +1,6 @@
 //! The commands behind the login `arq`.
 
-use arq_tests::{Key, assert_holds, eventually, test_image};
+use arq_tests::{Key, assert_holds, eventually, on_kubernetes, test_image};
 use serde_json::json;
 
 use super::{hold, is_running, listed, ls, names, setup, text, when_unused};
@@ -64,20 +64,27 @@ fn ls_and_inspect_describe_sandboxes_to_people_and_programs() {
 #[test]
 fn profiles_lists_what_the_user_may_use_and_no_other_can_be_made() {
     let image = format!("image = '{}'", test_image());
-    let gateway = setup(&[])
-        .profile("box", "absent")
+    let mut setup = setup(&[])
         .set("profiles.tmp", &image)
         .set("profiles.tmp", "lifetime = 'ephemeral'")
         .set("profiles.private", &image)
-        .set("users.alice", "profiles = ['box', 'dev', 'tmp']")
-        .start();
+        .set("users.alice", "profiles = ['dev', 'tmp']");
+    let mut expected = vec!["dev persistent", "tmp ephemeral"];
+    // Kubernetes has no profiles of the kind `container`.
+    if !on_kubernetes() {
+        setup = setup
+            .profile("box", "absent")
+            .set("users.alice", "profiles = ['box', 'dev', 'tmp']");
+        expected.insert(0, "box container");
+    }
+    let gateway = setup.start();
     let ssh = &gateway.client;
     let profiles = ssh.control("profiles --json").json();
     let kinds = profiles.as_array().unwrap().iter();
     let kinds: Vec<_> = kinds
         .map(|p| text(&p["name"]) + " " + &text(&p["kind"]))
         .collect();
-    assert_eq!(kinds, ["box container", "dev persistent", "tmp ephemeral"]);
+    assert_eq!(kinds, expected);
     assert!(!ssh.control("profiles").ok().contains("private"));
     ssh.login("private.a").run("true").arq_failure();
     for command in ["new private.a", "new box", "new tmp"] {

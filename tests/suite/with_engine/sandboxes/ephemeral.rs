@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arq_tests::{Gateway, Setup, Signal, at_once, docker, eventually};
+use arq_tests::{Gateway, Setup, Signal, at_once, eventually, on_kubernetes};
 
 use super::{hold, ls, setup, text};
 
@@ -19,10 +19,7 @@ fn wait_for_spares(gateway: &Gateway, count: usize, used: &BTreeSet<String>) -> 
     let mut spares = vec![];
     eventually("the spares are ready", || {
         spares = gateway.instance().containers(&["arq.role=sandbox"]);
-        let is_ready = |id: &String| {
-            let state = docker(["inspect", "--format={{.State.Status}}", id]).run();
-            !used.contains(id) && state.text() == "running"
-        };
+        let is_ready = |id: &String| !used.contains(id) && gateway.instance().runs(id);
         spares.len() == count && spares.iter().all(is_ready)
     });
     spares
@@ -51,7 +48,12 @@ fn client_that_leaves_during_creation_leaves_nothing() {
     let gateway = ephemeral().start();
     let session = gateway.client.exec("cat").spawn();
     eventually("creation begins", || {
-        !gateway.instance().volumes(&[]).is_empty()
+        // On Docker the volumes come first. An ephemeral Pod has none.
+        let first = match on_kubernetes() {
+            true => gateway.instance().containers(&[]),
+            false => gateway.instance().volumes(&[]),
+        };
+        !first.is_empty()
     });
     drop(session);
     wait_until_empty(&gateway);
@@ -75,7 +77,12 @@ fn ephemeral_profile_takes_no_name_and_no_new() {
 
 #[test]
 fn spares_are_used_once_replaced_and_removed_at_shutdown() {
-    let mut gateway = ephemeral().set("profiles.dev", "spares = 1").start();
+    let mut setup = ephemeral().set("profiles.dev", "spares = 1");
+    if on_kubernetes() {
+        // A busy node takes longer than the default to end a Pod.
+        setup = setup.set("limits", "shutdown_timeout = '50s'");
+    }
+    let mut gateway = setup.start();
     let mut used = BTreeSet::new();
     for _ in 0..3 {
         let spare = wait_for_spares(&gateway, 1, &used).remove(0);
@@ -90,7 +97,9 @@ fn spares_are_used_once_replaced_and_removed_at_shutdown() {
                       echo held; cat";
         let mut session = gateway.client.exec(script).spawn();
         session.expect("held");
-        docker(["exec", &spare, "test", "-e", "/tmp/trace"])
+        gateway
+            .instance()
+            .exec(&spare, &["test", "-e", "/tmp/trace"])
             .run()
             .ok();
         assert_eq!(ls(&gateway.client)[0]["owner"], "alice");

@@ -21,7 +21,7 @@ fn skeleton_fills_only_a_new_home_with_files_that_are_the_users() {
         .setup
         .dir
         .write("skeleton/.config/tool/settings", "second");
-    let gateway = gateway.reconfigure(|setup| setup.set("profiles.dev", "pids = 99"));
+    let gateway = gateway.reconfigure(|setup| setup.set("profiles.dev", "read_only = false"));
     let ssh = &gateway.client;
     assert_eq!(ssh.run(&format!("cat {file}")).ok(), "mine");
     assert_eq!(

@@ -1,6 +1,6 @@
 //! `idle_stop` and `max_runtime`.
 
-use arq_tests::{Gateway, docker, eventually};
+use arq_tests::{Gateway, eventually, on_kubernetes};
 
 use super::{hold, is_running, listed, setup};
 
@@ -10,7 +10,14 @@ fn wait_until_stopped(gateway: &Gateway, name: &str) {
 
 #[test]
 fn idle_stop_spares_open_channels_and_busy_programs_until_they_end() {
-    let gateway = setup(&["idle_stop = '2s'", "cpus = 0.25"]).start();
+    let mut setup = setup(&["idle_stop = '2s'", "cpus = 0.25"]);
+    if on_kubernetes() {
+        // A busy node gives a Pod no more than it requests, and 1% of this limit counts as idle.
+        setup = setup
+            .set("engine", "request_percent = 100")
+            .set("profiles.dev", "memory = '128m'");
+    }
+    let gateway = setup.start();
     let ssh = &gateway.client;
     let channel = hold(&ssh.login("dev.held"));
     let busy = ssh.login("dev.busy");
@@ -42,7 +49,9 @@ fn idle_stop_applies_to_a_sandbox_from_before_a_restart() {
 
 #[test]
 fn max_runtime_stops_a_sandbox_in_use_and_keeps_its_files() {
-    let gateway = setup(&["max_runtime = '5s'", "cpus = 0.25"]).start();
+    // A Pod spends seconds of it on starting.
+    let seconds = if on_kubernetes() { 20 } else { 5 };
+    let gateway = setup(&[&format!("max_runtime = '{seconds}s'"), "cpus = 0.25"]).start();
     let ssh = &gateway.client;
     let output = ssh.run("touch kept; echo working; while :; do :; done");
     assert_eq!(output.text(), "working");
@@ -62,6 +71,7 @@ fn nothing_wakes_an_idle_guest() {
         "a=$(grep ctxt /proc/1/status); sleep 3; test \"$a\" = \"$(grep ctxt /proc/1/status)\"";
     let container = gateway.instance().container("dev");
     eventually("the guest sleeps", || {
-        docker(["exec", &container, "sh", "-c", watch]).run().code == Some(0)
+        let watch = gateway.instance().exec(&container, &["sh", "-c", watch]);
+        watch.run().code == Some(0)
     });
 }

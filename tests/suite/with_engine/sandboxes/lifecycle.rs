@@ -1,10 +1,11 @@
 //! What a connection does with a sandbox in each state, and what outlasts what.
 
 use arq_tests::{
-    Client, EngineProxy, Key, assert_holds, at_once, busybox_image, docker, eventually,
+    Client, Instance, Key, Outage, assert_holds, at_once, busybox_image, docker, eventually,
+    on_kubernetes,
 };
 
-use super::{hold, is_running, listed, ls, names, on_engine, setup, when_unused};
+use super::{hold, is_running, listed, ls, names, setup, when_unused};
 
 #[track_caller]
 fn write_files(ssh: &Client) {
@@ -19,6 +20,16 @@ fn assert_restarted_with_files(ssh: &Client) {
     assert_eq!(files.ok(), "work\nhome");
 }
 
+#[track_caller]
+fn assert_volumes_of(sandboxes: usize, instance: &Instance) {
+    let volumes = instance.volumes(&[]);
+    assert_eq!(
+        volumes.len(),
+        sandboxes * instance.volume_roles().len(),
+        "{volumes:?}"
+    );
+}
+
 #[test]
 fn first_login_makes_a_labelled_sandbox_and_later_ones_attach() {
     let gateway = setup(&[]).start();
@@ -30,13 +41,15 @@ fn first_login_makes_a_labelled_sandbox_and_later_ones_attach() {
     ssh.login("dev.b").run("test -e /tmp/mark").exits(1);
     assert_eq!(names(ssh), ["dev.a", "dev.b"]);
 
-    let labels = &on_engine(&gateway, "dev.a")["Config"]["Labels"];
+    let labels = gateway.instance().labels("dev.a");
     assert_eq!(labels["arq.owner"], "alice");
     assert_eq!(labels["arq.id"], listed(ssh, "dev.a")["id"]);
-    for role in ["arq.role=workspace", "arq.role=home", "arq.role=kit"] {
-        let volumes = gateway
-            .instance()
-            .volumes(&["arq.name=dev.a", "arq.owner=alice", role]);
+    for role in gateway.instance().volume_roles() {
+        let volumes = gateway.instance().volumes(&[
+            "arq.name=dev.a",
+            "arq.owner=alice",
+            &format!("arq.role={role}"),
+        ]);
         assert_eq!(volumes.len(), 1, "{role}");
     }
     assert_eq!(gateway.instance().containers(&[]).len(), 2);
@@ -68,7 +81,7 @@ fn twenty_first_connections_make_one_sandbox() {
     });
     assert_eq!(gateway.client.run("ls /tmp/*.mark | wc -l").ok(), "20");
     assert_eq!(gateway.instance().containers(&[]).len(), 1);
-    assert_eq!(gateway.instance().volumes(&[]).len(), 3);
+    assert_volumes_of(1, gateway.instance());
 }
 
 #[test]
@@ -101,20 +114,17 @@ fn processes_outlast_the_gateway_however_it_ends() {
 
 #[test]
 fn files_outlast_an_engine_outage_that_kills_the_container() {
-    let mut engine = EngineProxy::default();
-    engine.up();
-    let gateway = setup(&[]).set("engine", &engine.setting()).start();
+    let mut outage = Outage::prepare();
+    let gateway = setup(&[]).set("engine", &outage.setting()).start();
     let ssh = &gateway.client;
     write_files(ssh);
     let mut session = hold(ssh);
-    engine.down();
+    outage.begin();
     session.wait().exits(125);
-    docker(["kill", &gateway.instance().container("dev")])
-        .run()
-        .ok();
-    assert_holds(&ssh.run("true").arq_failure(), &engine.socket());
+    gateway.instance().kill("dev");
+    assert_holds(&ssh.run("true").arq_failure(), &outage.address());
     ssh.control("ls").arq_failure();
-    engine.up();
+    outage.end();
     assert_restarted_with_files(ssh);
 }
 
@@ -124,11 +134,11 @@ fn removed_container_is_made_again_around_its_files() {
     let ssh = &gateway.client;
     write_files(ssh);
     let id = listed(ssh, "dev")["id"].take();
-    docker(["rm", "--force", &gateway.instance().container("dev")])
-        .run()
-        .ok();
-    eventually("it is listed as failed", || {
-        listed(ssh, "dev")["state"] == "failed"
+    gateway.instance().remove_container("dev");
+    // To have no Pod is how a sandbox is stopped.
+    let state = if on_kubernetes() { "stopped" } else { "failed" };
+    eventually(&format!("it is listed as {state}"), || {
+        listed(ssh, "dev")["state"] == state
     });
     assert_restarted_with_files(ssh);
     assert_eq!(listed(ssh, "dev")["id"], id);
@@ -139,15 +149,13 @@ fn lost_records_lose_no_files() {
     let mut gateway = setup(&[]).start();
     write_files(&gateway.client);
     gateway.terminate().exits(0);
-    docker(["rm", "--force", &gateway.instance().container("dev")])
-        .run()
-        .ok();
+    gateway.instance().remove_container("dev");
     std::fs::remove_dir_all(gateway.setup.dir.path("state")).unwrap();
     assert_restarted_with_files(&gateway.restart().client);
 }
 
 #[test]
-fn paused_container_is_refused_and_left_as_it_is() {
+fn paused_container_is_refused_and_left_as_it_is_on_docker() {
     let gateway = setup(&[]).start();
     gateway.client.run("touch /tmp/mark").ok();
     let container = gateway.instance().container("dev");
@@ -204,7 +212,7 @@ fn max_sandboxes_holds_under_concurrency_and_for_each_user() {
         assert_holds(&output.arq_failure(), "rm");
     }
     assert_eq!(gateway.instance().containers(&[]).len(), 2);
-    assert_eq!(gateway.instance().volumes(&[]).len(), 6);
+    assert_volumes_of(2, gateway.instance());
 
     let made = names(ssh);
     ssh.control(&format!("fork {} dev.copy", made[0]))

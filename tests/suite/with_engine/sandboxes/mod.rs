@@ -12,7 +12,7 @@ mod mounts;
 mod resources;
 mod secrets;
 
-use arq_tests::{Client, Gateway, Process, Setup, docker, eventually, test_image};
+use arq_tests::{Client, Gateway, Process, Setup, eventually, test_image};
 use serde_json::Value;
 
 /// A gateway whose profile `dev` makes sandboxes of the test image, with these further settings.
@@ -53,8 +53,7 @@ fn text(value: &Value) -> String {
 /// What the engine says of a sandbox's container.
 #[track_caller]
 fn on_engine(gateway: &Gateway, name: &str) -> Value {
-    let container = gateway.instance().container(name);
-    docker(["container", "inspect", &container]).run().json()[0].take()
+    gateway.instance().describe(name)
 }
 
 /// The CPU limit in a container's `HostConfig`.
@@ -65,7 +64,7 @@ fn cpus(limits: &Value) -> f64 {
 
 #[track_caller]
 fn is_running(gateway: &Gateway, name: &str) -> bool {
-    on_engine(gateway, name)["State"]["Running"] == true
+    gateway.instance().is_running(name)
 }
 
 /// Opens a channel that stays open.
