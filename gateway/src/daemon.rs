@@ -222,6 +222,10 @@ fn reload(path: &Path, live: &LiveConfig, started: &Config) {
         Ok(new) => new,
         Err(error) => return tracing::error!(%error, "config not reloaded"),
     };
+    if !new.engine.admits_like(&started.engine) {
+        let error = "its profiles are for another `[engine]`; restart the gateway";
+        return tracing::error!(error, "config not reloaded");
+    }
     let fixed = [
         ("listen", new.listen != started.listen),
         (

@@ -163,6 +163,12 @@ impl EngineSettings {
         }
     }
 
+    /// Whether the two admit the same profiles.
+    pub fn admits_like(&self, other: &Self) -> bool {
+        (self.kind, self.shared_storage_class.is_some())
+            == (other.kind, other.shared_storage_class.is_some())
+    }
+
     /// Takes away the defaults that do not hold on this engine.
     pub(super) fn adapt(&self, profile: &mut Profile) {
         if self.kind == EngineKind::Kubernetes {

@@ -61,7 +61,7 @@ pub struct Container {
     pub sandbox: Option<SandboxName>,
     pub sandbox_id: Option<SandboxId>,
     pub started: jiff::Timestamp,
-    /// An engine may give any other text in the place of a value that is not empty.
+    /// May be left empty for a sandbox, whose guest inherits them whole.
     pub variables: BTreeMap<String, String>,
 }
 

@@ -71,24 +71,10 @@ pub fn unpack(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// `arq-guest survey [ADDRESS]`: says whether the address answers, and which variables are set.
-pub fn survey(address: Option<&str>) -> io::Result<()> {
-    let address: Option<SocketAddr> = address
-        .map(str::parse)
-        .transpose()
-        .map_err(io::Error::other)?;
-    let answers =
-        |address| (0..ATTEMPTS).any(|_| TcpStream::connect_timeout(&address, ATTEMPT).is_ok());
-    println!(
-        "{}",
-        if address.is_some_and(answers) {
-            REACHED
-        } else {
-            CUT_OFF
-        }
-    );
-    for (name, _) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
-        println!("{}", name.display());
-    }
+/// `arq-guest probe ADDRESS`: says whether the address answers.
+pub fn probe(address: &str) -> io::Result<()> {
+    let address: SocketAddr = address.parse().map_err(io::Error::other)?;
+    let answers = (0..ATTEMPTS).any(|_| TcpStream::connect_timeout(&address, ATTEMPT).is_ok());
+    println!("{}", if answers { REACHED } else { CUT_OFF });
     Ok(())
 }

@@ -15,7 +15,7 @@ pub const FILES: &str = "files";
 /// Comes before the true [`Identity`] in the error of a `furnish` that expected another.
 pub const OTHER_IDENTITY: &str = "the user is ";
 
-/// The first line that `survey` prints. The names of the variables that are set follow.
+/// What `probe` prints.
 pub const REACHED: &str = "reached";
 pub const CUT_OFF: &str = "cut off";
 

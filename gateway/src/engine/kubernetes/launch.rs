@@ -170,7 +170,7 @@ impl Kubernetes {
 
     /// Returns once the Pod is gone, and its name and volumes are free.
     pub(super) async fn end_pod(&self, name: &str) -> Result<(), EngineError> {
-        self.surveys.lock().remove(name);
+        self.passed.lock().remove(name);
         self.delete_and_wait(Kind::Pod, name).await.map(drop)
     }
 

@@ -4,11 +4,11 @@
 
 mod cluster;
 mod exec;
+mod isolation;
 mod launch;
 mod manifests;
 mod sandboxes;
 mod status;
-mod survey;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -33,14 +33,14 @@ pub struct Kubernetes {
     cluster: OnceCell<Cluster>,
     /// What each image has turned out to make of a `run_as`.
     identities: Lock<HashMap<(ImageName, Option<RunAs>), Identity>>,
-    /// By the Pod's name.
-    surveys: Lock<HashMap<String, survey::Survey>>,
+    /// The Pods that have been seen to be cut off: their UIDs, by their names.
+    passed: Lock<HashMap<String, Option<String>>>,
     shared_homes: Mutex<()>,
 }
 
 impl Kubernetes {
     pub fn new(settings: EngineSettings, timeout: Duration, instance: Instance, port: u16) -> Self {
-        let (cluster, identities, surveys, shared_homes) = Default::default();
+        let (cluster, identities, passed, shared_homes) = Default::default();
         Self {
             settings,
             timeout,
@@ -48,7 +48,7 @@ impl Kubernetes {
             port,
             cluster,
             identities,
-            surveys,
+            passed,
             shared_homes,
         }
     }
@@ -86,14 +86,14 @@ impl Engine for Kubernetes {
         let pod = pod.ok_or_else(|| EngineError::Missing(name.clone()))?;
         let started =
             status::running_since(&pod).ok_or_else(|| EngineError::Stopped(name.clone()))?;
-        let variables = self.survey(&pod, Duration::ZERO).await?;
+        self.check_isolation(&pod, Duration::ZERO).await?;
         Ok(Container {
             id: name.clone(),
             name: name.clone(),
             sandbox: None,
             sandbox_id: None,
             started,
-            variables,
+            variables: Default::default(),
         })
     }
 

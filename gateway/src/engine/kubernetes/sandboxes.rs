@@ -73,7 +73,7 @@ impl Kubernetes {
     /// Starts the Pod, checks it, and puts `skeleton` into its home.
     async fn bring_up(&self, plan: &Plan<'_>, skeleton: &[Entry]) -> Result<(), EngineError> {
         let (pod, user) = self.launch(plan).await?;
-        self.survey(&pod, self.timeout / 2).await?;
+        self.check_isolation(&pod, self.timeout / 2).await?;
         if skeleton.is_empty() {
             return Ok(());
         }
