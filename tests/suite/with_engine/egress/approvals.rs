@@ -5,6 +5,19 @@ use serde_json::json;
 
 use super::{EGRESS, Outside, assert_echoes, assert_statuses, connect, get, reaches, tunnel};
 
+/// Asks for the ports 1000 to 1299 and prints each status. It asks for fifty at once, so as to
+/// outrun the log's rate limit even where a round trip is slow.
+const FLOOD: &str = r#"
+import socket
+for first in range(1000, 1300, 50):
+    batch = {port: socket.create_connection(("127.0.0.1", 3128)) for port in range(first, first + 50)}
+    for port, proxy in batch.items():
+        proxy.sendall(f"CONNECT denied.test:{port} HTTP/1.1\r\nHost: denied.test:{port}\r\n\r\n".encode())
+    for proxy in batch.values():
+        with proxy, proxy.makefile() as answer:
+            print(answer.readline().split()[1])
+"#;
+
 #[test]
 fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
     let gateway = Outside::shared().setup(&["allowed.test:80"]).start();
@@ -27,8 +40,10 @@ fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
     assert_holds(&table, "allowed.test");
     assert_holds(&table, "denied.test");
 
-    let flood = (1000..1300).map(|port| (connect(&format!("denied.test:{port}")), 403));
-    assert_statuses(ssh, &flood.collect::<Vec<_>>());
+    assert_eq!(
+        ssh.exec("python3 -").feed(FLOOD).ok(),
+        ["403"; 300].join("\n")
+    );
     let report = ssh.control("egress dev --json").json();
     assert_eq!(report["hosts"].as_array().unwrap().len(), 256);
     // The oldest refusals made room: three of port 443, and one each of 45 more.
