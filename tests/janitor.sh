@@ -15,12 +15,12 @@ for group in "${!groups[@]}"; do
 done
 
 # What the run has on its cluster. This comes first, as the kubeconfig may be in the run's folder.
-if [[ -f ${ARQ_TEST_KUBECONFIG-} ]]; then
-    kubectl=(timeout 30 kubectl --kubeconfig "$ARQ_TEST_KUBECONFIG" --namespace "${ARQ_TEST_NAMESPACE:?}")
+if [[ -f ${ARQ_TEST_KUBECONFIG-} && -n ${ARQ_TEST_NAMESPACE-} ]]; then
+    kubectl=(timeout 30 kubectl --kubeconfig "$ARQ_TEST_KUBECONFIG") within=(--namespace "$ARQ_TEST_NAMESPACE")
     delete=("${kubectl[@]}" delete --wait=false --ignore-not-found)
-    "${kubectl[@]}" get pods,persistentvolumeclaims --selector arq.instance --no-headers \
+    "${kubectl[@]}" "${within[@]}" get pods,persistentvolumeclaims --selector arq.instance --no-headers \
         --output 'custom-columns=:.kind,:.metadata.name,:.metadata.labels.arq\.instance' |
-        awk -v ours="t-$run-" 'index($3, ours) == 1 { print $1 "/" $2 }' | xargs -r "${delete[@]}"
+        awk -v ours="t-$run-" 'index($3, ours) == 1 { print $1 "/" $2 }' | xargs -r "${delete[@]}" "${within[@]}"
     if [[ -n ${ARQ_TEST_NODE-} ]]; then
         "${delete[@]}" namespaces,runtimeclasses --selector "arq-test-run=$run"
     elif [[ $ARQ_TEST_NAMESPACE == "arq-test-$run" ]]; then
