@@ -17,7 +17,7 @@ use crate::egress::Egress;
 use crate::engine::Engine;
 use crate::engine::docker::Docker;
 use crate::engine::kubernetes::Kubernetes;
-use crate::link::Installer;
+use crate::link::{GUEST_HASH, Installer};
 use crate::metrics::Metrics;
 use crate::sandboxes::Sandboxes;
 use crate::secrets::Secrets;
@@ -61,6 +61,7 @@ impl Parts {
                 engine_timeout,
                 instance.clone(),
                 config.listen.0.port(),
+                &GUEST_HASH,
             )),
         };
         let audit = Audit::new(live.clone(), state)?;

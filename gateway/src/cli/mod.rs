@@ -56,7 +56,7 @@ enum Command {
     Man { dir: PathBuf },
     /// Write the guest program to a file, as a Pod's init container does
     #[command(hide = true)]
-    Guest { file: PathBuf },
+    Guest { file: PathBuf, hash: Option<String> },
 }
 
 #[derive(Debug, Args)]
@@ -105,7 +105,12 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             let script = String::from_utf8(script)?.replace("arq__subcmd__gateway", "arq__gateway");
             Ok(std::io::stdout().write_all(script.as_bytes())?)
         }
-        Command::Guest { file } => std::fs::write(&file, link::GUEST)
+        Command::Guest {
+            hash: Some(hash), ..
+        } if hash != *link::GUEST_HASH => anyhow::bail!(
+            "this node has another build under the gateway's image name; deploy each build with a tag of its own"
+        ),
+        Command::Guest { file, .. } => std::fs::write(&file, link::GUEST)
             .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)))
             .with_context(|| format!("cannot write {}", file.display())),
         Command::Man { dir } => std::fs::create_dir_all(&dir)

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, seek};
+use rustix::io::Errno;
 
 /// Fills the folder `to`, passing over what fails with one of the errors in `excused`.
 pub fn tree(from: &Path, to: &Path, excused: &[ErrorKind]) -> io::Result<()> {
@@ -68,10 +69,7 @@ fn leaf(
             .read(true)
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(from)?;
-        io::copy(
-            &mut io::Read::take(source, about.len()),
-            &mut File::create_new(to)?,
-        )?;
+        contents(source, File::create_new(to)?, about.len())?;
     } else {
         return Ok(());
     }
@@ -79,6 +77,25 @@ fn leaf(
         linked.insert(inode, to.to_owned());
     }
     finish(to, about)
+}
+
+/// Holes stay holes.
+fn contents(mut from: File, mut to: File, length: u64) -> io::Result<()> {
+    let mut done = 0;
+    while done < length {
+        let start = match seek(&from, SeekFrom::Data(done)) {
+            Err(Errno::NXIO) => break,
+            found => found?,
+        };
+        done = seek(&from, SeekFrom::Hole(start)).map_or(length, |hole| hole.min(length));
+        if done <= start {
+            break;
+        }
+        seek(&from, SeekFrom::Start(start))?;
+        seek(&to, SeekFrom::Start(start))?;
+        io::copy(&mut (&mut from).take(done - start), &mut to)?;
+    }
+    to.set_len(length)
 }
 
 fn finish(path: &Path, about: &Metadata) -> io::Result<()> {
@@ -99,4 +116,26 @@ fn finish(path: &Path, about: &Metadata) -> io::Result<()> {
         &times,
         AtFlags::SYMLINK_NOFOLLOW,
     )?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn holes_and_hard_links_take_no_more_room() {
+        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let sparse = File::create(from.path().join("a")).unwrap();
+        sparse.write_all_at(b"first", 0).unwrap();
+        sparse.write_all_at(b"second", 8 << 20).unwrap();
+        sparse.set_len(16 << 20).unwrap();
+        fs::hard_link(from.path().join("a"), from.path().join("b")).unwrap();
+        tree(from.path(), to.path(), &[]).unwrap();
+        let copy = to.path().join("b");
+        assert!(fs::read(&copy).unwrap() == fs::read(from.path().join("a")).unwrap());
+        let about = fs::metadata(copy).unwrap();
+        assert!(about.nlink() == 2 && about.blocks() < 1024, "{about:?}");
+    }
 }

@@ -5,15 +5,23 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arq_wire::account::ImageUsers;
 use arq_wire::pod::{CUT_OFF, FILES, Identity, KIT, OTHER_IDENTITY, REACHED, SOURCES, VOLUMES};
 
 use crate::copy;
 
-/// A lost packet must not pass for a policy, so there are several.
-const ATTEMPTS: usize = 3;
+/// What a policy can cause, unlike a lack of descriptors or memory.
+const BLOCKED: [ErrorKind; 5] = [
+    ErrorKind::TimedOut,
+    ErrorKind::ConnectionRefused,
+    ErrorKind::HostUnreachable,
+    ErrorKind::NetworkUnreachable,
+    ErrorKind::PermissionDenied,
+];
+/// A lost packet must not pass for a policy, so there are several, spread out.
+const ATTEMPTS: usize = 4;
 const ATTEMPT: Duration = Duration::from_millis(250);
 
 /// `arq-guest furnish RUN_AS IDENTITY`: writes the user files, and fills each volume that is new.
@@ -33,9 +41,15 @@ pub fn furnish(run_as: &str, expected: &str) -> io::Result<()> {
     let kit = Path::new(KIT);
     fs::write(kit.join("passwd"), account.passwd.unwrap_or(users.passwd))?;
     fs::write(kit.join("group"), account.group.unwrap_or(users.group))?;
-    fill("workspace", Some("/workspace"), 0o755)?;
-    fill("home", Some(&account.home), 0o755)?;
-    fill("tmp", None, 0o1777)
+    let volumes = [
+        ("workspace", Some("/workspace"), 0o755),
+        ("home", Some(&*account.home), 0o755),
+        ("tmp", None, 0o1777),
+    ];
+    volumes.into_iter().try_for_each(|(name, in_image, mode)| {
+        fill(name, in_image, mode)
+            .map_err(|error| io::Error::other(format!("cannot fill the volume {name}: {error}")))
+    })
 }
 
 /// A new volume starts as a copy of its source if it has one, or else of the image's folder.
@@ -74,7 +88,19 @@ pub fn unpack(folder: &Path) -> io::Result<()> {
 /// `arq-guest probe ADDRESS`: says whether the address answers.
 pub fn probe(address: &str) -> io::Result<()> {
     let address: SocketAddr = address.parse().map_err(io::Error::other)?;
-    let answers = (0..ATTEMPTS).any(|_| TcpStream::connect_timeout(&address, ATTEMPT).is_ok());
+    let mut answers = false;
+    for attempt in 1..=ATTEMPTS {
+        let began = Instant::now();
+        match TcpStream::connect_timeout(&address, ATTEMPT) {
+            Ok(_) => answers = true,
+            Err(error) if BLOCKED.contains(&error.kind()) => {}
+            Err(error) => return Err(error),
+        }
+        if answers || attempt == ATTEMPTS {
+            break;
+        }
+        std::thread::sleep(ATTEMPT.saturating_sub(began.elapsed()));
+    }
     println!("{}", if answers { REACHED } else { CUT_OFF });
     Ok(())
 }

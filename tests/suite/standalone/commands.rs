@@ -139,3 +139,11 @@ fn bash_completes_commands_and_their_options() {
         assert_eq!(Cmd::new("bash").feed(press_tab).ok(), expected);
     }
 }
+
+#[test]
+fn init_container_of_another_build_brings_no_guest() {
+    let dir = Scratch::default();
+    let output = arq_gateway(["guest", &dir.path("guest"), "0123"]).run();
+    assert_holds(&output.exits(1).stderr, "another build");
+    assert!(!fs::exists(dir.path("guest")).unwrap());
+}

@@ -1,6 +1,6 @@
 //! The connection to the API server, and calls to it within a deadline.
 
-use std::net::IpAddr;
+use std::str::FromStr;
 use std::time::Duration;
 
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -37,8 +37,6 @@ pub struct Cluster {
     timeout: Duration,
     /// The image that brings the guest.
     pub gateway_image: String,
-    /// The address of the gateway's own Pod, where that has been looked up.
-    pub gateway_address: Option<IpAddr>,
 }
 
 async fn configuration(settings: &EngineSettings) -> Result<Config, String> {
@@ -98,55 +96,47 @@ impl Cluster {
         let mut cluster = Self {
             client,
             address: config.cluster_url.to_string().trim_end_matches('/').into(),
-            namespace: config.default_namespace,
+            namespace: settings
+                .namespace
+                .as_ref()
+                .map_or(config.default_namespace, ToString::to_string),
             timeout,
             gateway_image: settings.gateway_image.as_deref().unwrap_or_default().into(),
-            gateway_address: None,
         };
-        if settings.gateway_image.is_none() || !settings.allow_unenforced_network_policy {
-            cluster.find_own_pod().await?;
-        }
-        if let Some(namespace) = &settings.namespace {
-            cluster.namespace = namespace.to_string();
+        if settings.gateway_image.is_none() {
+            cluster.gateway_image = cluster.own_pod("/spec/containers/0/image").await?;
         }
         Ok(cluster)
     }
 
-    async fn find_own_pod(&mut self) -> Result<(), EngineError> {
+    /// A field of the gateway's own Pod, by its JSON pointer.
+    pub async fn own_pod<T: FromStr>(&self, field: &str) -> Result<T, EngineError> {
         let name = rustix::system::uname()
             .nodename()
             .to_string_lossy()
             .into_owned();
-        let pod = self
-            .get(Kind::Pod, &name)
-            .await?
-            .map(|pod| pod.data)
-            .unwrap_or_default();
-        let address = pod["status"]["podIP"]
-            .as_str()
-            .and_then(|ip| ip.parse().ok());
-        let (Some(image), Some(address)) =
-            (pod["spec"]["containers"][0]["image"].as_str(), address)
-        else {
-            return Err(EngineError::Failed(format!(
+        let pods = self.api_in(self.client.default_namespace(), Kind::Pod);
+        let pod = self.call("NotFound", pods.get(&name)).await?;
+        let value = pod.and_then(|pod| pod.data.pointer(field)?.as_str()?.parse().ok());
+        value.ok_or_else(|| {
+            EngineError::Failed(format!(
                 "the gateway cannot find its own Pod as {name}; try again, and leave its hostname as Kubernetes sets it"
-            )));
-        };
-        if self.gateway_image.is_empty() {
-            self.gateway_image = image.into();
-        }
-        self.gateway_address = Some(address);
-        Ok(())
+            ))
+        })
     }
 
     fn api(&self, kind: Kind) -> Api<Object> {
+        self.api_in(&self.namespace, kind)
+    }
+
+    fn api_in(&self, namespace: &str, kind: Kind) -> Api<Object> {
         let kind = match kind {
             Kind::Pod => "Pod",
             Kind::Claim => "PersistentVolumeClaim",
             Kind::Event => "Event",
         };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
-        Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
+        Api::namespaced_with(self.client.clone(), namespace, &resource)
     }
 
     pub fn unreachable(&self, cause: impl ToString) -> EngineError {

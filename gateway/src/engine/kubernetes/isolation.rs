@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cluster::Object;
+use super::cluster::{Kind, Object};
 use super::{Kubernetes, exec, status};
 use crate::engine::EngineError;
 
@@ -20,12 +20,8 @@ const RETRY: Duration = Duration::from_millis(500);
 const MAX_PASSED: usize = 4096;
 
 impl Kubernetes {
-    /// Fails unless the Pod is cut off, or has been seen to be. A policy may be `patience` late.
-    pub(super) async fn check_isolation(
-        &self,
-        pod: &Object,
-        patience: Duration,
-    ) -> Result<(), EngineError> {
+    /// Fails unless the Pod is cut off, or has been seen to be. A policy may come a little late.
+    pub(super) async fn check_isolation(&self, pod: &Object) -> Result<(), EngineError> {
         let (name, uid) = (status::name(pod), &pod.metadata.uid);
         if self.settings.allow_unenforced_network_policy
             || self.passed.lock().get(name) == Some(uid)
@@ -40,8 +36,10 @@ impl Kubernetes {
                 .trim()
             {
                 CUT_OFF => break,
-                REACHED if began.elapsed() < patience => sleep(RETRY).await,
+                REACHED if began.elapsed() < self.timeout / 2 => sleep(RETRY).await,
                 REACHED => {
+                    // Its programs must not keep the network. Its files stay.
+                    cluster.delete(Kind::Pod, name).await?;
                     return Err(EngineError::Failed(
                         "the cluster does not enforce the NetworkPolicy that cuts sandboxes off; the operator must apply it with a network plugin that does, or set allow_unenforced_network_policy".into(),
                     ));
@@ -62,12 +60,13 @@ impl Kubernetes {
     }
 
     async fn target(&self) -> Result<SocketAddr, EngineError> {
-        if let Some(address) = self.cluster().await?.gateway_address {
-            // Failing to reach what does not listen would prove nothing.
-            let target = SocketAddr::new(address, self.port);
-            if let Ok(Ok(_)) = timeout(self.timeout, TcpStream::connect(target)).await {
-                return Ok(target);
-            }
+        let target = SocketAddr::new(
+            self.cluster().await?.own_pod("/status/podIP").await?,
+            self.port,
+        );
+        // Failing to reach what does not listen would prove nothing.
+        if let Ok(Ok(_)) = timeout(self.timeout, TcpStream::connect(target)).await {
+            return Ok(target);
         }
         Err(EngineError::Failed(
             "the gateway does not listen on its Pod's address, so it cannot check the NetworkPolicy; the operator must correct `listen`".into(),

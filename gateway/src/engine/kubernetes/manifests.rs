@@ -5,7 +5,8 @@ use arq_wire::pod::{FILES, Identity, KIT, SERVICE_VARIABLES, SOURCES, VOLUMES};
 use serde_json::{Value, json};
 
 use super::Kubernetes;
-use crate::engine::labels::{ID, Labels, Naming, ROLE, SHAPE, role};
+use crate::digest;
+use crate::engine::labels::{ID, Labels, Naming, ROLE, SHAPE, label, role};
 use crate::engine::{Sandbox, Shape, WORKSPACE};
 
 /// The name of the container that sessions run in.
@@ -15,6 +16,8 @@ pub const SANDBOX: &str = "sandbox";
 const STOP_SECONDS: u32 = 5;
 /// The rest are annotations only, as a label's value cannot hold every name.
 const LABELS: [&str; 4] = ["arq.instance", "arq.format", ID, ROLE];
+
+pub const OWNER_HASH: &str = "arq.owner-hash";
 
 /// A workspace and a home, by their claims. What has none lasts only as long as the Pod.
 #[derive(Default)]
@@ -41,6 +44,7 @@ pub struct Source {
 fn metadata(name: &str, all: Labels) -> Value {
     let mut labels = all.clone();
     labels.retain(|key, _| LABELS.contains(&key.as_str()));
+    labels.insert(OWNER_HASH.into(), digest::short([label(&all, "arq.owner")]));
     json!({ "name": name, "labels": labels, "annotations": all })
 }
 
@@ -55,6 +59,19 @@ fn files(volume: &str, path: &str) -> Value {
 fn read_only(mut mount: Value) -> Value {
     mount["readOnly"] = true.into();
     mount
+}
+
+/// The nodes on which this build's guest can run.
+fn own_platform() -> Option<Value> {
+    let arch = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        _ => return None,
+    };
+    let rules = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", arch)]
+        .map(|(key, value)| json!({ "key": key, "operator": "In", "values": [value] }));
+    let terms = json!({ "nodeSelectorTerms": [{ "matchExpressions": rules }] });
+    Some(json!({ "requiredDuringSchedulingIgnoredDuringExecution": terms }))
 }
 
 /// The kubelet expands `$(NAME)` in commands and variables.
@@ -193,7 +210,10 @@ impl Kubernetes {
             container(
                 "guest",
                 gateway_image,
-                &["arq-gateway", "guest", GUEST_PATH],
+                &["arq-gateway", "guest", GUEST_PATH]
+                    .into_iter()
+                    .chain(self.own_guest)
+                    .collect::<Vec<_>>(),
                 vec![mount("kit", KIT)],
             ),
             container(
@@ -226,12 +246,14 @@ impl Kubernetes {
             .source
             .as_ref()
             .and_then(|source| source.beside.as_ref());
-        let affinity = beside.map(|id| {
-            json!({ "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [{
+        let beside = beside.map(|id| {
+            json!({ "requiredDuringSchedulingIgnoredDuringExecution": [{
                 "labelSelector": { "matchLabels": { ID: id, ROLE: role::SANDBOX } },
                 "topologyKey": "kubernetes.io/hostname",
-            }] } })
+            }] })
         });
+        let affinity =
+            json!({ "podAffinity": beside, "nodeAffinity": self.own_guest.and(own_platform()) });
         let pull_secrets = self
             .settings
             .pull_secrets

@@ -11,6 +11,7 @@ mod sandboxes;
 mod status;
 
 use std::collections::HashMap;
+use std::sync::Weak;
 use std::time::Duration;
 
 use arq_wire::pod::Identity;
@@ -35,13 +36,23 @@ pub struct Kubernetes {
     identities: Lock<HashMap<(ImageName, Option<RunAs>), Identity>>,
     /// The Pods that have been seen to be cut off: their UIDs, by their names.
     passed: Lock<HashMap<String, Option<String>>>,
-    shared_homes: Mutex<()>,
+    /// By the claim's name.
+    shared_homes: Lock<HashMap<String, Weak<Mutex<()>>>>,
+    /// The hash of the guest, where the image that brings it should be this gateway's very build.
+    own_guest: Option<&'static str>,
 }
 
 impl Kubernetes {
-    pub fn new(settings: EngineSettings, timeout: Duration, instance: Instance, port: u16) -> Self {
+    pub fn new(
+        settings: EngineSettings,
+        timeout: Duration,
+        instance: Instance,
+        port: u16,
+        guest_hash: &'static str,
+    ) -> Self {
         let (cluster, identities, passed, shared_homes) = Default::default();
         Self {
+            own_guest: settings.gateway_image.is_none().then_some(guest_hash),
             settings,
             timeout,
             instance,
@@ -86,7 +97,7 @@ impl Engine for Kubernetes {
         let pod = pod.ok_or_else(|| EngineError::Missing(name.clone()))?;
         let started =
             status::running_since(&pod).ok_or_else(|| EngineError::Stopped(name.clone()))?;
-        self.check_isolation(&pod, Duration::ZERO).await?;
+        self.check_isolation(&pod).await?;
         Ok(Container {
             id: name.clone(),
             name: name.clone(),

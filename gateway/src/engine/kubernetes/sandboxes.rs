@@ -2,13 +2,16 @@
 //! for as long as its Pod does.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use tokio::sync::OwnedMutexGuard;
 
 use super::cluster::{Kind, Object};
-use super::manifests::{Claims, Plan, Source};
+use super::manifests::{Claims, OWNER_HASH, Plan, Source};
 use super::{Kubernetes, exec, only_sandboxes, status};
+use crate::digest;
 use crate::engine::archive::Archive;
 use crate::engine::labels::{self, ID, Naming, ROLE, SHAPE, is_too_new, label, role};
 use crate::engine::{
@@ -30,11 +33,18 @@ fn refuse_newer<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Result<(),
 }
 
 impl Kubernetes {
-    /// Owners and names are not in labels, so the caller must pick among what this selects.
+    /// Names are not in labels, so the caller must pick among what this selects.
     pub(super) fn selector(&self, filter: &Filter<'_>) -> String {
         match filter {
             Filter::Id(id) => format!("arq.instance={},{ID}={id}", self.instance),
-            _ => format!("arq.instance={}", self.instance),
+            Filter::Owner(owner) | Filter::Named(owner, _) => {
+                format!(
+                    "arq.instance={},{OWNER_HASH}={}",
+                    self.instance,
+                    digest::short([&***owner])
+                )
+            }
+            Filter::All => format!("arq.instance={}", self.instance),
         }
     }
 
@@ -47,6 +57,37 @@ impl Kubernetes {
         )?;
         claims.retain(|claim| !status::is_leaving(claim));
         Ok((pods, claims))
+    }
+
+    async fn home_alone(&self, claim: String) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.shared_homes.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns
+                .get(&claim)
+                .and_then(Weak::upgrade)
+                .unwrap_or_default();
+            turns.insert(claim, Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    /// Makes an empty claim for `to` that is as large as `like`, and returns its name.
+    async fn claim_like(
+        &self,
+        like: &Object,
+        to: &Sandbox,
+        role: &str,
+    ) -> Result<String, EngineError> {
+        let name = self.volume_name(&to.id, role);
+        let mut manifest = self.claim_manifest(&name, to, role);
+        manifest["spec"]["resources"] = like.data["spec"]["resources"].clone();
+        self.cluster()
+            .await?
+            .create(Kind::Claim, manifest, false)
+            .await?;
+        Ok(name)
     }
 
     /// Returns the claim's name, and whether it is new.
@@ -73,7 +114,7 @@ impl Kubernetes {
     /// Starts the Pod, checks it, and puts `skeleton` into its home.
     async fn bring_up(&self, plan: &Plan<'_>, skeleton: &[Entry]) -> Result<(), EngineError> {
         let (pod, user) = self.launch(plan).await?;
-        self.check_isolation(&pod, self.timeout / 2).await?;
+        self.check_isolation(&pod).await?;
         if skeleton.is_empty() {
             return Ok(());
         }
@@ -187,8 +228,11 @@ impl SandboxEngine for Kubernetes {
         let mut alone = None;
         if !sandbox.ephemeral {
             claims.workspace = Some(self.claim(sandbox, role::WORKSPACE).await?.0);
-            if shape.shared_home {
-                alone = Some(self.shared_homes.lock().await);
+            if let Some(owner) = sandbox.owner.as_ref().filter(|_| shape.shared_home) {
+                alone = Some(
+                    self.home_alone(self.shared_home_name(owner, &sandbox.name.profile))
+                        .await,
+                );
             }
             let role = if shape.shared_home {
                 role::SHARED_HOME
@@ -223,26 +267,28 @@ impl SandboxEngine for Kubernetes {
     async fn copy(&self, from: &Sandbox, to: &Sandbox, shape: &Shape) -> Result<(), EngineError> {
         let (pods, claims) = self.list(&Filter::Id(&from.id)).await?;
         let own = |role| {
-            Some(self.volume_name(&from.id, role))
-                .filter(|name| claims.iter().any(|claim| status::name(claim) == name))
+            claims
+                .iter()
+                .find(|claim| status::name(claim) == self.volume_name(&from.id, role))
         };
-        let source = Claims {
-            workspace: own(role::WORKSPACE),
-            home: own(role::HOME).filter(|_| !shape.shared_home),
-        };
-        if source.workspace.is_none() {
+        let Some(workspace) = own(role::WORKSPACE) else {
             return Err(EngineError::Failed(format!(
                 "{} has no claim to copy; use git or scp",
                 from.name
             )));
-        }
-        let mut claims = Claims {
-            workspace: Some(self.claim(to, role::WORKSPACE).await?.0),
-            home: None,
         };
-        if source.home.is_some() {
-            claims.home = Some(self.claim(to, role::HOME).await?.0);
-        }
+        let home = own(role::HOME).filter(|_| !shape.shared_home);
+        let source = Claims {
+            workspace: Some(status::name(workspace).into()),
+            home: home.map(|home| status::name(home).into()),
+        };
+        let claims = Claims {
+            workspace: Some(self.claim_like(workspace, to, role::WORKSPACE).await?),
+            home: match home {
+                Some(home) => Some(self.claim_like(home, to, role::HOME).await?),
+                None => None,
+            },
+        };
         let runs = pods.iter().any(|pod| status::running_since(pod).is_some());
         let plan = Plan {
             name: format!("{}-helper", self.container_name(&to.id)),
@@ -287,8 +333,8 @@ impl SandboxEngine for Kubernetes {
         owner: &UserName,
         profile: &ProfileName,
     ) -> Result<bool, EngineError> {
-        let _alone = self.shared_homes.lock().await;
         let name = self.shared_home_name(owner, profile);
+        let _alone = self.home_alone(name.clone()).await;
         let Some(home) = self.cluster().await?.get(Kind::Claim, &name).await? else {
             return Ok(false);
         };

@@ -16,6 +16,8 @@ const HOPELESS: [&str; 6] = [
     "CreateContainerError",
 ];
 
+const STUCK_SECONDS: i64 = 60;
+
 #[derive(Debug, PartialEq)]
 pub enum Course {
     /// With the cluster's reason, if it gives one.
@@ -39,6 +41,16 @@ pub fn is_leaving(object: &Object) -> bool {
     object.metadata.deletion_timestamp.is_some()
 }
 
+/// Deleting it by force could leave two Pods writing to one volume.
+fn is_stuck(pod: &Object) -> bool {
+    let due = pod
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|due| due.0.as_second());
+    due.is_some_and(|due| jiff::Timestamp::now().as_second() - due > STUCK_SECONDS)
+}
+
 pub fn running_since(pod: &Object) -> Option<jiff::Timestamp> {
     let status = &pod.data["status"];
     let since = status["containerStatuses"][0]["state"]["running"]["startedAt"].as_str();
@@ -50,6 +62,10 @@ pub fn running_since(pod: &Object) -> Option<jiff::Timestamp> {
 
 pub fn state(pod: Option<&Object>) -> State {
     match pod {
+        Some(pod) if is_stuck(pod) => State::Unknown(format!(
+            "its Pod is still being deleted on the node {}; have the operator look at that node",
+            pod.data["spec"]["nodeName"]
+        )),
         Some(pod) if is_leaving(pod) => State::Starting,
         Some(pod) if running_since(pod).is_some() => State::Running,
         // Whoever waited for it has gone, so the next login makes another.
@@ -101,4 +117,23 @@ pub fn course(pod: &Object) -> Course {
 /// Whether its last container has begun.
 pub fn has_begun(pod: &Object) -> bool {
     pod.data["status"]["phase"] == "Running"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_outstays_its_deletion_names_its_node() {
+        let deleted = |at: String| {
+            let pod = serde_json::json!({ "metadata": { "deletionTimestamp": at }, "spec": { "nodeName": "lost" } });
+            state(Some(&serde_json::from_value(pod).unwrap()))
+        };
+        assert_eq!(deleted(jiff::Timestamp::now().to_string()), State::Starting);
+        let stuck = deleted("2020-01-01T00:00:00Z".into());
+        assert!(
+            matches!(&stuck, State::Unknown(why) if why.contains("lost")),
+            "{stuck:?}"
+        );
+    }
 }
