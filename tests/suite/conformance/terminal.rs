@@ -34,7 +34,12 @@ fn first_instruction_sees_the_right_size(ssh: &Client) {
 }
 
 fn each_resize_reaches_the_program(ssh: &Client) {
-    let program = "trap 'stty size' WINCH; echo ready; while :; do sleep 0.1; done";
+    // Not bash, which drops a signal that comes while its trap for the last one runs.
+    let program = "python3 -c '
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+print(\"ready\")
+while signal.sigwait([signal.SIGWINCH]): print(*reversed(os.get_terminal_size()))'";
     let terminal = Terminal::run(ssh.tty().exec(program), 20, 70);
     terminal.process.expect("ready");
     for (rows, columns) in [(61, 203), (9, 33)] {
