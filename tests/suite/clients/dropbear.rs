@@ -18,6 +18,8 @@ fn dbclient(account: &Account, flags: &[&str]) -> Cmd {
     account
         .program("dbclient")
         .args(["-i", "key", "-p", &account.port])
+        // It can sleep on after its command has ended, also with sshd. Keepalives wake it.
+        .args(["-K", "10"])
         .args(flags)
         .arg(account.destination())
 }
