@@ -12,7 +12,9 @@ use serde_json::Value;
 
 use crate::container::engine_host;
 use crate::run::{RUN, built};
-use crate::{Client, Cmd, Container, Instance, Output, PATIENCE, Process, Setup, Signal, docker};
+use crate::{
+    Client, Cmd, Container, Instance, Output, PATIENCE, Process, Setup, Signal, docker, eventually,
+};
 
 fn binary() -> PathBuf {
     env::var_os("ARQ_GATEWAY").map_or_else(|| built("debug/arq-gateway"), PathBuf::from)
@@ -198,7 +200,17 @@ impl Gateway {
         self.status_kib("RssAnon:")
     }
 
+    /// Counted once no thread waits for a core: on a busy machine, an answer arrives well before
+    /// the gateway has closed the sockets that it took.
+    #[track_caller]
     pub fn descriptors(&self) -> u64 {
+        let can_run = |thread: io::Result<fs::DirEntry>| {
+            let status = fs::read_to_string(thread.unwrap().path().join("status"));
+            status.is_ok_and(|status| status.contains("State:\tR"))
+        };
+        eventually("the gateway is at rest", || {
+            !fs::read_dir(self.proc("task")).unwrap().any(can_run)
+        });
         fs::read_dir(self.proc("fd")).unwrap().count() as u64
     }
 

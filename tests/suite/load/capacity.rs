@@ -47,7 +47,6 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
         (usage, guest, each)
     };
     let (part, whole) = (grow(0, tenth), grow(tenth, all));
-    idle.assert_linear(part.0, whole.0, 10);
     assert!(
         whole.1 <= 10 * part.1 + SLACK_KIB,
         "the guest grew by {} KiB, and then to {}",
@@ -61,6 +60,9 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     arq_tests::eventually("every terminal's program has ended", || {
         ssh.run("pgrep -cx cat").text() == "0"
     });
+    // An error in the idle figures would count nine times, so they are read again.
+    let idle = idle.without_passing(Usage::with(0, &gateway));
+    idle.assert_linear(part.0, whole.0, 10);
 
     // The allocator need not give freed memory back to the system, but it must use it again.
     let mut crowd = Crowd::new(&gateway);

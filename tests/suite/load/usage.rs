@@ -1,6 +1,7 @@
 //! What a gateway holds at one moment, and claims about how that changes.
 
-use std::fmt;
+use std::time::Duration;
+use std::{fmt, thread};
 
 use arq_tests::{Gateway, eventually, eventually_same};
 
@@ -8,6 +9,10 @@ use arq_tests::{Gateway, eventually, eventually_same};
 const PASSING: u64 = 4;
 /// What the allocator may keep, or take in one step.
 pub const SLACK_KIB: u64 = 4 << 10;
+/// The gateway also calls the engine unasked, so what it lastingly holds is the least of several
+/// readings, spread over longer than such a call takes.
+const READINGS: u32 = 10;
+const BETWEEN_READINGS: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
 pub struct Usage {
@@ -23,15 +28,26 @@ impl Usage {
         eventually(&format!("{connections} connections are open"), || {
             gateway.metric("arq_connections") == connections
         });
-        Self::of(gateway)
+        (1..READINGS).fold(Self::of(gateway), |so_far, _| {
+            thread::sleep(BETWEEN_READINGS);
+            so_far.without_passing(Self::of(gateway))
+        })
     }
 
     fn of(gateway: &Gateway) -> Self {
-        let least = |figure: &dyn Fn() -> u64| (0..3).map(|_| figure()).min().unwrap();
         Self {
-            tasks: least(&|| gateway.metric("arq_tasks")),
-            descriptors: least(&|| gateway.descriptors()),
+            descriptors: gateway.descriptors(),
             memory_kib: gateway.memory_kib(),
+            tasks: gateway.metric("arq_tasks"),
+        }
+    }
+
+    /// This, less the descriptors and tasks that another reading under the same load did not find.
+    pub fn without_passing(self, other: Self) -> Self {
+        Self {
+            descriptors: self.descriptors.min(other.descriptors),
+            tasks: self.tasks.min(other.tasks),
+            ..self
         }
     }
 
