@@ -77,6 +77,16 @@ install_python_tools() {
     cp tests/requirements.txt "$venv/requirements.txt"
 }
 
+# A failure's message lies among logs and the results of other tests, so it is repeated at the end.
+with_summary() {
+    local log status=0
+    log=$(mktemp)
+    "$@" | tee "$log" || status=$?
+    if ((status)); then grep -a -A8 '^thread .* panicked at' "$log" | cut -c -300 >&2 || true; fi
+    rm -f "$log"
+    return "$status"
+}
+
 docker=true
 kubernetes=false
 kubeconfig=
@@ -121,7 +131,7 @@ build=(cargo build --locked --workspace --all-targets)
 
 if $kubernetes; then
     cluster_open "$kubeconfig" "${build[@]}"
-    run_phases "${runner_args[@]}"
+    with_summary run_phases "${runner_args[@]}"
     exit
 fi
 unset ARQ_TEST_KUBECONFIG
@@ -145,4 +155,4 @@ echo "test.sh: leaving out the tests that need --kubernetes (kubernetes::, with_
 for name in $(suite_names | grep -E "$NEEDS_CLUSTER"); do runner_args+=(--skip "$name"); done
 
 if $docker; then wait "$images"; fi
-cargo test --locked --workspace --no-fail-fast -- "${runner_args[@]}"
+with_summary cargo test --locked --workspace --no-fail-fast -- "${runner_args[@]}"
