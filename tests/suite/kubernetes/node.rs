@@ -86,6 +86,9 @@ fn a_new_gateway_checks_the_policy_again_and_keeps_the_files() {
     node.run("network.sh", "open").ok();
     Deployed::shared().replace_pod();
     assert_refused_for_the_policy(sandbox.ssh.run("echo ran"));
+    eventually("the Pod that has a network is gone", || {
+        sandbox.objects("pods").is_empty()
+    });
     node.run("network.sh", "reject").ok();
     assert_eq!(sandbox.ssh.run("cat /workspace/file").ok(), "kept");
 }

@@ -2,6 +2,7 @@
 
 mod failures;
 mod files;
+mod formats;
 mod settings;
 
 use arq_tests::{Setup, test_image};

@@ -124,6 +124,21 @@ fn storage_classes_and_size_reach_the_claims() {
 }
 
 #[test]
+fn fork_gets_claims_as_large_as_its_sources() {
+    let gateway = setup(&["storage_size = '128MiB'"], &[]).start();
+    gateway.client.run("true").ok();
+    let gateway = gateway.kill().set("engine", "storage_size = '64MiB'");
+    let gateway = gateway.start();
+    gateway.client.control("fork dev dev.copy").ok();
+    let size = |claim: &String| {
+        let claim = kubectl(["get", "pvc", claim, "--output=json"]).run().json();
+        amount(&claim["spec"]["resources"]["requests"]["storage"]) / MIB
+    };
+    let claims = gateway.instance().volumes(&["arq.name=dev.copy"]);
+    assert_eq!(claims.iter().map(size).collect::<Vec<_>>(), [128.0; 2]);
+}
+
+#[test]
 fn ephemeral_sandbox_is_a_pod_with_bounded_folders_and_no_claim() {
     let gateway = setup(&["storage_size = '64MiB'"], &["lifetime = 'ephemeral'"]).start();
     let session = gateway.client.exec("touch a ~/a && echo held; cat").spawn();
