@@ -138,7 +138,12 @@ unset ARQ_TEST_KUBECONFIG
 
 if $docker; then
     # These mostly wait, so the compiler runs beside them.
-    { tests/image/build.sh && tests/clients/build.sh && tests/suite/agents/build.sh; } >/dev/null &
+    {
+        tests/image/build.sh
+        tests/image/build.sh busybox
+        tests/clients/build.sh
+        tests/suite/agents/build.sh
+    } >/dev/null &
     images=$!
 else
     echo "test.sh: leaving out the tests that need Docker (agents::, clients::, conformance::, load::, terminals::, with_engine::)" >&2
