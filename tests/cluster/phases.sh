@@ -21,7 +21,7 @@ run_phases() {
         if [[ $arg == -* && $arg != --skip* && $arg != --exact ]]; then options+=("$arg"); fi
     done
 
-    names=$(suite_names "$@")
+    names=$(suite_names "$@") || return
     for name in $names; do
         if ! [[ $name =~ $NEEDS_CLUSTER || $name =~ $ON_EITHER_ENGINE ]]; then
             continue

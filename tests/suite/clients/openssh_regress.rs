@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use arq_tests::{Cmd, Container, Scratch, assert_holds, docker};
+use arq_tests::{Cmd, Container, Scratch, assert_holds, docker, remote_port};
 
 use super::{source, start_container};
 
@@ -74,7 +74,9 @@ fn run(script: &str) {
     let (scripts, work) = (dir.path("regress"), dir.path(script));
     fs::create_dir(&work).unwrap();
     symlink(format!("{scripts}/netcat"), format!("{work}/netcat")).unwrap();
-    let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
+    // It is bound only later, so it must not be one that the kernel could give to another test.
+    let mut ports = (0..100).map(|_| remote_port());
+    let free = ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
 
     let output = Cmd::new("sh")
         .arg(format!("{scripts}/test-exec.sh"))
@@ -83,7 +85,7 @@ fn run(script: &str) {
         .env("TEST_SHELL", "sh")
         .env("TEST_SSH_SSH", "ssh -l dev")
         .env("TEST_SSH_SSHD", source("sshd_adapter.py"))
-        .env("TEST_SSH_PORT", free.unwrap().port().to_string())
+        .env("TEST_SSH_PORT", free.unwrap().to_string())
         .env("TEST_SSH_UNSAFE_PERMISSIONS", "1")
         // The default key exchange costs the client a tenth of a second on each connection.
         .env("TEST_SSH_SSH_CONFOPTS", "KexAlgorithms curve25519-sha256")

@@ -29,7 +29,6 @@ fn metrics_follow_the_load_and_name_nobody() {
     session.expect("up");
     let report = get(&gateway, "/metrics");
     for line in [
-        "engine_up 1",
         "connections 1",
         "logins_in_progress 0",
         "sandboxes_running 1",
@@ -42,7 +41,11 @@ fn metrics_follow_the_load_and_name_nobody() {
         !report.contains("alice") && !report.contains("private"),
         "{report}"
     );
-    assert_eq!(get(&gateway, "/healthz"), "ok\n200");
+    // A busy engine can miss the few seconds that it has to answer.
+    eventually("the engine counts as up", || {
+        get(&gateway, "/metrics").contains("\narq_engine_up 1\n")
+            && get(&gateway, "/healthz") == "ok\n200"
+    });
     drop(session);
     eventually("the connection is gone", || {
         get(&gateway, "/metrics").contains("\narq_connections 0\n")

@@ -1,6 +1,6 @@
 //! The commands `egress`, `allow` and `revoke`.
 
-use arq_tests::{Key, assert_holds};
+use arq_tests::{Key, assert_holds, eventually};
 use serde_json::json;
 
 use super::{EGRESS, Outside, assert_echoes, assert_statuses, connect, get, reaches, tunnel};
@@ -55,6 +55,19 @@ fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
         .map(|row| &row["port"])
         .collect();
     assert!(ports.contains(&&json!(1299)) && ports.contains(&&json!(80)));
+}
+
+/// The flood comes first, so that it falls within one period of the limit.
+#[test]
+fn flood_of_refusals_does_not_flood_the_log() {
+    let gateway = Outside::shared().setup(&[]).start();
+    assert_eq!(
+        gateway.client.exec("python3 -").feed(FLOOD).ok(),
+        ["403"; 300].join("\n")
+    );
+    eventually("a refusal is logged", || {
+        gateway.log().contains("denied.test")
+    });
     let log = gateway.log();
     let logged = log
         .lines()
@@ -62,7 +75,7 @@ fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
         .count();
     assert!(
         (1..150).contains(&logged),
-        "303 refusals made {logged} lines"
+        "300 refusals made {logged} lines"
     );
 }
 

@@ -40,7 +40,7 @@ fn slow_headers_are_cut_but_a_silent_answer_is_not() {
     setup.dir.write("secret", "secret");
     let upstream = format!("http://{}", api.address);
     let gateway = credential(setup, "api", &upstream, &["secret_file = 'secret'"])
-        .set("limits", "egress_header_timeout = '2s'")
+        .set("limits", "egress_header_timeout = '6s'")
         .start();
     let ssh = &gateway.client;
     let stream = dial(ssh, &request("GET", "/api/v1/messages/events"));

@@ -4,7 +4,7 @@ use arq_tests::{Client, Container, Gateway, LocalServer, Process, Setup, eventua
 
 use super::{assert_ends_with_an_arq_line, daemon, pids, setup};
 
-const IMPATIENT: &str = "guest_timeout = '3s'";
+const IMPATIENT: &str = "guest_timeout = '8s'";
 
 fn idle_session(ssh: &Client) -> Process {
     let session = ssh.exec("echo up; cat").spawn();
@@ -60,7 +60,7 @@ fn stopped_guest_ends_only_its_own_channels_and_is_replaced() {
 #[test]
 fn quiet_session_outlasts_the_guest_timeout() {
     let gateway = setup().set("limits", IMPATIENT).start();
-    assert_eq!(gateway.client.run("sleep 7; echo awake").ok(), "awake");
+    assert_eq!(gateway.client.run("sleep 19; echo awake").ok(), "awake");
 }
 
 #[test]

@@ -29,7 +29,12 @@ fn missing_runtime_class_fails_a_login_and_check() {
 
 #[test]
 fn pod_that_fits_no_node() {
-    let setup = setup(&[IMPATIENT, "node_selector = { pool = 'absent' }"], &[]);
+    // The scheduler gives this reason only once both claims are bound.
+    let engine = [
+        "start_timeout = '30s'",
+        "node_selector = { pool = 'absent' }",
+    ];
+    let setup = setup(&engine, &[]);
     assert_refused(setup, &["didn't match Pod's node affinity/selector"]);
 }
 

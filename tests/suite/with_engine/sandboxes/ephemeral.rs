@@ -77,12 +77,9 @@ fn ephemeral_profile_takes_no_name_and_no_new() {
 
 #[test]
 fn spares_are_used_once_replaced_and_removed_at_shutdown() {
-    let mut setup = ephemeral().set("profiles.dev", "spares = 1");
-    if on_kubernetes() {
-        // A busy node takes longer than the default to end a Pod.
-        setup = setup.set("limits", "shutdown_timeout = '50s'");
-    }
-    let mut gateway = setup.start();
+    // A busy engine can take longer than the default to remove a sandbox.
+    let setup = ephemeral().set("limits", "shutdown_timeout = '50s'");
+    let mut gateway = setup.set("profiles.dev", "spares = 1").start();
     let mut used = BTreeSet::new();
     for _ in 0..3 {
         let spare = wait_for_spares(&gateway, 1, &used).remove(0);

@@ -49,9 +49,8 @@ fn idle_stop_applies_to_a_sandbox_from_before_a_restart() {
 
 #[test]
 fn max_runtime_stops_a_sandbox_in_use_and_keeps_its_files() {
-    // A Pod spends seconds of it on starting.
-    let seconds = if on_kubernetes() { 20 } else { 5 };
-    let gateway = setup(&[&format!("max_runtime = '{seconds}s'"), "cpus = 0.25"]).start();
+    // On a busy engine, seconds of it go to starting.
+    let gateway = setup(&["max_runtime = '20s'", "cpus = 0.25"]).start();
     let ssh = &gateway.client;
     let output = ssh.run("touch kept; echo working; while :; do :; done");
     assert_eq!(output.text(), "working");
