@@ -60,6 +60,16 @@ impl Pty {
         };
         Ok(termios::tcsetwinsize(self.reader.as_fd(), size)?)
     }
+
+    /// Whether the kernel keeps input from the program until Enter.
+    pub fn reads_whole_lines(&self) -> bool {
+        termios::tcgetattr(&self.device)
+            .is_ok_and(|settings| settings.local_modes.contains(LocalModes::ICANON))
+    }
+
+    pub fn has_unread_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.device).is_ok_and(|count| count > 0)
+    }
 }
 
 /// The opcodes are those of RFC 4254 section 8 and RFC 8160. Those that Linux lacks are skipped.

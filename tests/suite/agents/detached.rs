@@ -134,6 +134,14 @@ fn works_unattended(Agent { profile, ready, .. }: Agent) {
     control("start", "-- '<run>touch resumed</run>'");
     expect_file("resumed");
     expect_peek(&ssh, profile, "touch started");
+
+    // Held up while the text comes, it must not take the Enter for a part of it.
+    let all = format!("$(grep -slx {profile} /proc/[0-9]*/comm | cut -d/ -f3)");
+    let hold_up =
+        format!("kill -STOP {all} && {{ (sleep 1; kill -CONT {all}) >/dev/null 2>&1 & }}");
+    ssh.run(&hold_up).ok();
+    control("send", "'<run>touch late</run>'");
+    expect_file("late");
 }
 
 #[test]

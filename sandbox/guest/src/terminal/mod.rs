@@ -6,6 +6,7 @@ mod modes;
 pub mod screen;
 mod streams;
 mod tail;
+mod typing;
 mod viewer;
 
 use std::cell::{Cell, RefCell};
@@ -16,7 +17,7 @@ use arq_wire::frame::HEADER;
 use arq_wire::{
     AGENT_SOCKET, Event, Exit, Process, RESET_MODES, Refusal, TerminalStatus, WindowSize,
 };
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::children::{Child, Children};
@@ -41,6 +42,8 @@ pub struct MainTerminal {
     viewers: RefCell<Vec<Rc<Viewer>>>,
     last_id: Cell<u64>,
     drained: Notify,
+    /// Held from a typed line's first key to its Enter.
+    keyboard: Mutex<()>,
 }
 
 /// The latest program, running or not.

@@ -3,21 +3,16 @@
 use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
 
 use arq_wire::frame::{HEADER, Kind};
 use arq_wire::{Event, Process, Receiver, Refusal, Reply, Sender, Stream, View, WindowSize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
 use super::MainTerminal;
 use super::viewer::{Item, Role, Viewer};
 use crate::children::Children;
 use crate::link::Ending;
 use crate::pipe;
-
-/// Agents take an Enter that comes in the same burst as the text for part of a paste.
-const BEFORE_ENTER: Duration = Duration::from_millis(200);
-const LONGEST_TYPING: Duration = Duration::from_secs(10);
 
 /// A viewer's place in the list, given up on drop.
 struct Seat<'a>(&'a MainTerminal, Rc<Viewer>);
@@ -204,30 +199,5 @@ impl MainTerminal {
                 .await
         };
         Ok(sending.await.into())
-    }
-
-    /// Several lines go as one paste, if the program takes those, so that only the last Enter counts.
-    pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
-        let pty = self.pty().ok_or(Refusal::NotRunning)?;
-        let pastes = text.contains('\n')
-            && self
-                .run
-                .borrow()
-                .as_ref()
-                .is_some_and(|run| run.screen.takes_pastes());
-        let keys = text.replace('\n', "\r");
-        let keys = if pastes {
-            format!("\x1b[200~{}\x1b[201~", keys.replace('\x1b', ""))
-        } else {
-            keys
-        };
-        let typing = async {
-            pipe::write(&pty.writer, keys.as_bytes()).await?;
-            sleep(BEFORE_ENTER).await;
-            pipe::write(&pty.writer, b"\r").await
-        };
-        Ok(timeout(LONGEST_TYPING, typing)
-            .await
-            .map_err(|_| Refusal::Failed("the program is not reading its input".into()))??)
     }
 }
