@@ -59,7 +59,7 @@ fn idle(name: &str, error: CallError) -> Failure {
 }
 
 impl Call<'_> {
-    /// `word`, or stdin without its last line end if that is `-`.
+    /// `word`, or stdin without the line ends at its end if that is `-`.
     async fn text_of(&mut self, word: String) -> Result<String, Failure> {
         let text = match &*word {
             "-" if self.console.terminal => {

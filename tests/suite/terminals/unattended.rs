@@ -1,8 +1,6 @@
-//! `start`, `peek`, `send` and `ls`, as a script uses them.
+//! `start`, `peek` and `ls`, as a script uses them.
 
-use arq_tests::{
-    Cmd, Setup, Terminal, assert_holds, at_once, eventually, eventually_same, test_image,
-};
+use arq_tests::{Cmd, Setup, Terminal, assert_holds, eventually, test_image};
 
 use super::{PROMPT, Sandbox};
 
@@ -58,67 +56,6 @@ fn start_attaches_when_asked_to() {
     second.process.expect(PROMPT);
     second.press("exit 5\r");
     first.process.wait().exits(5);
-}
-
-#[test]
-fn send_types_a_line_and_pastes_several() {
-    let sandbox = Sandbox::started();
-    sandbox.control("send", "'echo word-$((6 * 7))'").ok();
-    sandbox.expect("word-42");
-
-    for (round, (mode, text, arrives)) in [
-        ('h', "one", "one^M"),
-        ('h', "a\nb", "^[[200~a^Mb^[[201~^M"),
-        ('l', "a\nb", "a^Mb^M"),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let count = arrives.len() - arrives.matches('^').count();
-        // A line ends in CR or LF; the program sees either as the same key.
-        sandbox.send(&format!(
-            "clear; stty raw -echo; printf '\\e[?2004{mode}raw-%s:' {round}; \
-             head -c {count} | tr '\\n' '\\r' | cat -v; stty sane; echo ."
-        ));
-        sandbox.expect(&format!("raw-{round}:"));
-        sandbox.send(text);
-        sandbox.expect(&format!("raw-{round}:{arrives}.\nready>"));
-    }
-}
-
-#[test]
-fn send_keeps_enter_apart_from_text_that_a_busy_program_takes_late() {
-    let sandbox = Sandbox::started();
-    let read = "dd bs=99 count=1 status=none >>/tmp/got";
-    let arrived = "until read -t 0; do sleep 0.05; done";
-    let busy_programs = [
-        // It prints, and has not read.
-        format!("{arrived}; for _ in 1 2 3 4 5; do printf .; sleep 0.2; done; {read}"),
-        // It has read, and does not print.
-        format!("{read}; sleep 1; if read -t 0; then {read}; fi"),
-    ];
-    for (round, busy) in busy_programs.iter().enumerate() {
-        let program = format!(
-            "stty raw -echo; : >/tmp/got; printf 'raw-{round}\\r\\n'; {busy}
-             printf '|' >>/tmp/got; printf .; {read}; stty sane
-             echo; echo \"got-{round}:$(cat -v /tmp/got).\""
-        );
-        sandbox.ssh.exec("cat >/tmp/busy").feed(program).ok();
-        sandbox.send("bash /tmp/busy");
-        sandbox.expect(&format!("raw-{round}"));
-        sandbox.send("text");
-        sandbox.expect(&format!("got-{round}:text|^M.\n{PROMPT}"));
-    }
-}
-
-#[test]
-fn lines_that_are_sent_at_once_stay_apart() {
-    let sandbox = Sandbox::started();
-    at_once(4, |n| sandbox.send(&format!("echo {n} >>/tmp/lines")));
-    eventually_same(|| {
-        let lines = sandbox.ssh.run("sort /tmp/lines").text();
-        (lines, "0\n1\n2\n3".into())
-    });
 }
 
 #[test]

@@ -42,6 +42,7 @@ pub struct MainTerminal {
     viewers: RefCell<Vec<Rc<Viewer>>>,
     last_id: Cell<u64>,
     drained: Notify,
+    ended: Notify,
     /// Held from a typed line's first key to its Enter.
     keyboard: Mutex<()>,
 }
@@ -59,6 +60,8 @@ struct Run {
     /// Answers that an owner should give, and since when.
     owed: Option<(Instant, String)>,
     last_output: Option<SystemTime>,
+    /// When it started, until it has been seen to wait for keys.
+    starting: Option<Instant>,
 }
 
 impl MainTerminal {
@@ -106,6 +109,7 @@ impl MainTerminal {
             exit_followed: false,
             owed: None,
             last_output: None,
+            starting: Some(Instant::now()),
         }));
         self.viewers.borrow().iter().for_each(|follower| {
             follower.event(Event::Began {
@@ -208,6 +212,7 @@ impl MainTerminal {
     }
 
     fn end(&self, exit: Exit) {
+        self.ended.notify_waiters();
         let viewers = self.viewers.take();
         viewers.iter().for_each(|viewer| self.catch_up(viewer));
         let Some(run) = &mut *self.run.borrow_mut() else {

@@ -1,9 +1,10 @@
 //! Typing a line on the main terminal for someone who is not attached.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use arq_wire::Refusal;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::MainTerminal;
 use crate::pipe;
@@ -12,24 +13,43 @@ use crate::pty::Pty;
 /// Agents take an Enter that they see in the same burst as the text for part of a paste. So it
 /// comes this long after the program has taken the text, which a busy one does late.
 const BEFORE_ENTER: Duration = Duration::from_millis(200);
-/// A program that shows no sign of the text gets its Enter after this.
-const LONGEST_TAKING: Duration = Duration::from_secs(5);
+/// A program that takes single keys has finished starting once its screen stands for this long.
+const SETTLED: Duration = Duration::from_millis(500);
+/// How long to look for a sign that a healthy program need not give.
+const LONGEST_GUESS: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// The kernel does not announce that a terminal's input has been read.
+/// The kernel announces neither that a terminal's input has been read nor that its mode changed.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 impl MainTerminal {
+    /// The line is for the program that runs now, and never reaches a later one.
     pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
-        let _turn = timeout(LONGEST_WAIT, self.keyboard.lock())
-            .await
-            .map_err(|_| Refusal::Failed("earlier text is still being typed".into()))?;
         let pty = self.pty().ok_or(Refusal::NotRunning)?;
-        if !text.is_empty() {
-            press(&pty, &self.keys_for(text)).await?;
-            let _ = timeout(LONGEST_TAKING, self.taken(&pty)).await;
-            sleep(BEFORE_ENTER).await;
+        let pressed = Cell::new(false);
+        let typing = async {
+            self.started(&pty).await;
+            let _turn = timeout(LONGEST_WAIT, self.keyboard.lock())
+                .await
+                .map_err(|_| failed("earlier lines are still being typed, so this one was not"))?;
+            if !text.is_empty() {
+                press(&pty, &self.keys_for(text)).await?;
+                pressed.set(true);
+                self.taken(&pty).await?;
+                sleep(BEFORE_ENTER).await;
+            }
+            press(&pty, "\r").await
+        };
+        tokio::select! {
+            biased;
+            () = self.ended.notified() => {}
+            typed = typing => return typed,
         }
-        press(&pty, "\r").await
+        // The text itself may have ended it, as `q` ends a pager.
+        if pressed.get() && !pty.has_unread_input() {
+            Ok(())
+        } else {
+            Err(failed("the program ended before it read the text"))
+        }
     }
 
     /// Several lines go as one paste, if the program takes those, so that only the last Enter counts.
@@ -43,23 +63,55 @@ impl MainTerminal {
         }
     }
 
+    /// Waits for a new program's prompt. Keys that come before it are read in one burst, or dropped.
+    async fn started(&self, pty: &Pty) {
+        let mut last_whole_lines = Instant::now();
+        let mut is_starting = || {
+            let mut run = self.run.borrow_mut();
+            let Some(run) = &mut *run else { return false };
+            if pty.reads_whole_lines() {
+                last_whole_lines = Instant::now();
+            }
+            let quiet = run.last_output.and_then(|time| time.elapsed().ok());
+            let prompts =
+                quiet.is_some_and(|quiet| quiet.min(last_whole_lines.elapsed()) > SETTLED);
+            run.starting
+                .take_if(|since| prompts || since.elapsed() > LONGEST_GUESS);
+            run.starting.is_some()
+        };
+        while is_starting() {
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
     /// Waits until the program has read all its input and then printed something. Reading alone
     /// proves little, as agents read on one thread and handle keys on another.
-    async fn taken(&self, pty: &Pty) {
+    async fn taken(&self, pty: &Pty) -> Result<(), Refusal> {
         let last_output = || self.run.borrow().as_ref().and_then(|run| run.last_output);
-        let mut before = last_output();
-        while self.pty().is_some() && !pty.reads_whole_lines() {
+        let began = Instant::now();
+        let (mut last_unread, mut output_then) = (began, last_output());
+        while !pty.reads_whole_lines() {
             sleep(LOOK_EVERY).await;
             if pty.has_unread_input() {
-                before = last_output();
-            } else if last_output() != before {
-                return;
+                if began.elapsed() > LONGEST_WAIT {
+                    return Err(failed(
+                        "the program is not reading its input; the text is typed, but not Enter",
+                    ));
+                }
+                (last_unread, output_then) = (Instant::now(), last_output());
+            } else if last_output() != output_then || last_unread.elapsed() > LONGEST_GUESS {
+                break;
             }
         }
+        Ok(())
     }
 }
 
 async fn press(pty: &Pty, keys: &str) -> Result<(), Refusal> {
     let written = timeout(LONGEST_WAIT, pipe::write(&pty.writer, keys.as_bytes())).await;
-    Ok(written.map_err(|_| Refusal::Failed("the program is not reading its input".into()))??)
+    Ok(written.map_err(|_| failed("the program is not reading its input"))??)
+}
+
+fn failed(why: &str) -> Refusal {
+    Refusal::Failed(why.into())
 }
