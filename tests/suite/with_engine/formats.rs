@@ -320,7 +320,12 @@ fn sandboxes_with_newer_labels_are_refused_untouched() {
     let before = on_engine(&frozen.0);
 
     let gateway = frozen.serve();
-    let ssh = &gateway.client;
+    assert_asks_for_an_upgrade(&gateway.client);
+    assert_eq!(on_engine(&gateway.setup), before);
+}
+
+/// Whatever would enter or change the frozen sandboxes is refused, on either engine.
+pub(super) fn assert_asks_for_an_upgrade(ssh: &Client) {
     for sandbox in [KEPT, "team.a"] {
         assert_holds(&ssh.login(sandbox).run("true").arq_failure(), "upgrade");
     }
@@ -333,5 +338,4 @@ fn sandboxes_with_newer_labels_are_refused_untouched() {
     ] {
         assert_holds(&ssh.control(command).arq_failure(), "upgrade");
     }
-    assert_eq!(on_engine(&gateway.setup), before);
 }

@@ -1,9 +1,10 @@
 //! Version 1's claims open with their files, and those of a newer format are left untouched.
 
-use arq_tests::{Setup, assert_holds, eventually, kubectl, test_image};
+use arq_tests::{Setup, eventually, kubectl, test_image};
 use serde_json::{Value, json};
 
 use super::setup;
+use crate::with_engine::formats::assert_asks_for_an_upgrade;
 
 /// A gateway that has not started yet, and the frozen claims of its instance, marked with `format`.
 fn frozen(format: &str) -> (Setup, Vec<Value>) {
@@ -119,18 +120,6 @@ fn sandboxes_with_newer_labels_are_refused_untouched() {
     let before = on_cluster();
     assert_eq!(before.len(), claims.len());
     let gateway = setup.start();
-    let ssh = &gateway.client;
-    for sandbox in ["dev.kept", "team.a"] {
-        assert_holds(&ssh.login(sandbox).run("true").arq_failure(), "upgrade");
-    }
-    for command in [
-        "stop --force dev.kept",
-        "fork dev.kept dev.copy",
-        "rm --force dev.kept",
-        "rm --force team.a",
-        "rm --home team",
-    ] {
-        assert_holds(&ssh.control(command).arq_failure(), "upgrade");
-    }
+    assert_asks_for_an_upgrade(&gateway.client);
     assert_eq!(on_cluster(), before);
 }
