@@ -79,8 +79,9 @@ for file in config/profiles/*.toml; do
 done
 
 start_stack
-# A gateway that Compose left running has yet to read the config.
-compose kill -s HUP gateway
+# A gateway that Compose left running has yet to read the config. The signal is sent from inside,
+# because Docker stops restarting a container once `docker kill` has sent it any signal.
+compose exec -T gateway sh -c 'kill -HUP 1'
 scripts/setup-ssh.sh </dev/null >&2
 docker exec "$(container_of gateway)" arq-gateway check >&2 || die "the gateway's check failed; the cause is above"
 say "done; try: ssh tmp@arq-runner"

@@ -117,4 +117,14 @@ expect "a missing source is refused" "[125]" "[$status]"
 expect "the refusal names the source" "$host/absent" "$(<"$scratch/out")"
 expect "a missing source is not created" "[dev]" "[$(ls "$host")]"
 
+# Last, because the restarted gateway has another port.
+gateway=$(docker ps -q --filter "label=com.docker.compose.project=$COMPOSE_PROJECT_NAME" --filter label=com.docker.compose.service=gateway)
+docker exec "$gateway" sh -c 'kill -TERM 1' || true
+for _ in {1..60}; do
+    restarts=$(docker inspect --format '{{.RestartCount}} {{.State.Status}}' "$gateway")
+    [[ $restarts != "1 running" ]] || break
+    sleep 0.5
+done
+expect "a gateway that was reloaded is restarted when it ends" "[1 running]" "[$restarts]"
+
 echo "$passed passed, 0 failed"
