@@ -6,8 +6,8 @@ cd "$(dirname "$0")/.."
 
 # shellcheck source=tests/cluster/cluster.sh
 source tests/cluster/cluster.sh
-# shellcheck source=tests/cluster/phases.sh
-source tests/cluster/phases.sh
+# shellcheck source=scripts/lib/marks.sh
+source scripts/lib/marks.sh
 
 usage() {
     cat <<'TEXT'
@@ -87,6 +87,26 @@ with_summary() {
     return "$status"
 }
 
+# run_on_cluster PHASE MARK...: runs those of $tests that have one of these marks.
+run_on_cluster() {
+    local chosen arg options=()
+    mapfile -t chosen < <(with_marks "${@:2}" <<<"$tests" | names)
+    ((${#chosen[@]})) || return 0
+    for arg in "${runner_args[@]}"; do
+        if [[ $arg == -* && $arg != --skip* && $arg != --exact ]]; then options+=("$arg"); fi
+    done
+    cluster_cut_off reject &&
+        cluster_run "$1" "${cargo_test[@]}" --lib --test suite -- "${options[@]}" --exact "${chosen[@]}"
+}
+
+# Tests that may disturb the cluster run before the others, not beside them.
+run_both_phases() {
+    local status=0
+    run_on_cluster a "${disturbing[@]}" || status=$?
+    run_on_cluster b "${harmless[@]}" || status=$?
+    return "$status"
+}
+
 docker=true
 kubernetes=false
 kubeconfig=
@@ -131,12 +151,27 @@ build=(cargo build --locked --workspace --all-targets)
 
 if $kubernetes; then
     cluster_open "$kubeconfig" "${build[@]}"
-    with_summary run_phases "${runner_args[@]}"
+    ARQ_TEST_IMAGE=$(tests/image/build.sh)
+    export ARQ_TEST_IMAGE
+    disturbing=(deployment)
+    harmless=(any_engine kubernetes)
+    if [[ -z $kubeconfig ]]; then
+        disturbing+=(deployment_own_node)
+        harmless+=(kubernetes_own_node)
+    fi
+    tests=$(marked_tests "${runner_args[@]}")
+    without_marks "${disturbing[@]}" "${harmless[@]}" <<<"$tests" | report_left_out
+    if [[ -z $(with_marks "${disturbing[@]}" "${harmless[@]}" <<<"$tests") ]]; then
+        die "no test that runs on Kubernetes matches: ${runner_args[*]}"
+    fi
+    with_summary run_both_phases
     exit
 fi
 unset ARQ_TEST_KUBECONFIG
 
+marks=(no_engine)
 if $docker; then
+    marks+=(docker any_engine)
     # These mostly wait, so the compiler runs beside them.
     {
         tests/image/build.sh
@@ -145,9 +180,6 @@ if $docker; then
         tests/suite/agents/build.sh
     } >/dev/null &
     images=$!
-else
-    echo "test.sh: leaving out the tests that need Docker (agents::, clients::, conformance::, load::, terminals::, with_engine::)" >&2
-    runner_args+=(--skip agents:: --skip clients:: --skip conformance:: --skip load:: --skip terminals:: --skip with_engine::)
 fi
 
 # The suite starts a janitor too; this one is waited for, so nothing is left once the script ends.
@@ -155,9 +187,13 @@ trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
 
 "${build[@]}"
 
-# By their whole names, as `--skip kubernetes::` would take that engine's unit tests too.
-echo "test.sh: leaving out the tests that need --kubernetes (kubernetes::, with_engine::pods::)" >&2
-for name in $(suite_names | grep -E "$NEEDS_CLUSTER"); do runner_args+=(--skip "$name"); done
+tests=$(marked_tests)
+without_marks "${marks[@]}" <<<"$tests" | report_left_out
+for name in $(without_marks "${marks[@]}" <<<"$tests" | names); do runner_args+=(--skip "$name"); done
 
-if $docker; then wait "$images"; fi
-with_summary cargo test --locked --workspace --no-fail-fast -- "${runner_args[@]}"
+if $docker; then
+    wait "$images"
+    ARQ_TEST_IMAGE=$(tests/image/build.sh)
+    export ARQ_TEST_IMAGE
+fi
+with_summary "${cargo_test[@]}" -- "${runner_args[@]}"

@@ -1,5 +1,8 @@
-//! The black-box suite. Only the tests under `standalone` run without an engine, and those under
-//! `kubernetes` need a cluster.
+//! The black-box suite. Each test says which engine it runs on with a mark, as in `#[test(docker)]`.
+
+// This replaces the standard `#[test]` in every module, so that no test can go without a mark.
+#[macro_use]
+extern crate arq_test_marks;
 
 mod agents;
 mod clients;

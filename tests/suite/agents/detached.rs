@@ -86,12 +86,12 @@ fn comes_back(
     });
 }
 
-#[test]
+#[test(docker)]
 fn claude_comes_back_after_its_client_and_the_gateway_are_killed() {
     comes_back(CLAUDE);
 }
 
-#[test]
+#[test(docker)]
 fn codex_comes_back_after_its_client_and_the_gateway_are_killed() {
     comes_back(CODEX);
 }
@@ -144,12 +144,12 @@ fn works_unattended(Agent { profile, ready, .. }: Agent) {
     expect_file("late");
 }
 
-#[test]
+#[test(docker)]
 fn claude_works_unattended_and_resumes_with_or_without_a_conversation() {
     works_unattended(CLAUDE);
 }
 
-#[test]
+#[test(docker)]
 fn codex_works_unattended_and_resumes_with_or_without_a_conversation() {
     works_unattended(CODEX);
 }

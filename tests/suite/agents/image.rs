@@ -4,7 +4,7 @@ use arq_tests::{Cmd, Scratch, assert_holds, docker};
 
 use super::{Agents, IMAGE};
 
-#[test]
+#[test(docker)]
 fn the_tools_work_for_the_user_dev() {
     let Agents { gateway, .. } = &Agents::start();
     let script = r#"set -e
@@ -18,7 +18,7 @@ fn the_tools_work_for_the_user_dev() {
     assert_eq!(output, "dev 1000:1000 /home/dev\nTrue\n42");
 }
 
-#[test]
+#[test(docker)]
 fn what_the_user_installs_is_on_the_path_of_commands_and_login_shells() {
     let Agents { gateway, .. } = &Agents::start();
     let install = r#"set -e
@@ -31,7 +31,7 @@ fn what_the_user_installs_is_on_the_path_of_commands_and_login_shells() {
     assert_eq!(gateway.client.shell().feed("greet\n").ok(), "hello");
 }
 
-#[test]
+#[test(docker)]
 fn each_profile_takes_a_push_into_its_workspace_and_can_commit() {
     let Agents { gateway, .. } = &Agents::start();
     let laptop = Scratch::default();
@@ -61,7 +61,7 @@ fn each_profile_takes_a_push_into_its_workspace_and_can_commit() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn tmp_keeps_nothing_for_the_next_connection() {
     let Agents { gateway, .. } = &Agents::start();
     let ssh = gateway.client.login("tmp");
@@ -69,7 +69,7 @@ fn tmp_keeps_nothing_for_the_next_connection() {
     ssh.run("test ! -e left && test ! -e ~/left").ok();
 }
 
-#[test]
+#[test(docker)]
 fn an_optional_program_needs_both_a_version_and_a_checksum() {
     for name in ["NODE", "BUN", "PI", "CURSOR_AGENT", "HERDR"] {
         for (given, missing) in [("VERSION", "SHA256"), ("SHA256", "VERSION")] {

@@ -10,7 +10,7 @@ fn init(dir: &Scratch, options: &[&str]) -> Cmd {
     arq_gateway(["init", &dir.path("")]).args(options)
 }
 
-#[test]
+#[test(docker)]
 fn init_takes_exactly_one_of_an_image_and_a_container() {
     let dir = Scratch::default();
     for options in [
@@ -24,7 +24,7 @@ fn init_takes_exactly_one_of_an_image_and_a_container() {
     assert_eq!(fs::read_dir(dir.root()).unwrap().count(), 0);
 }
 
-#[test]
+#[test(docker)]
 fn init_writes_no_agents_unless_asked() {
     let dir = Scratch::default();
     init(&dir, &["--image", "debian:bookworm"]).run().ok();
@@ -36,7 +36,7 @@ fn init_writes_no_agents_unless_asked() {
     assert!(!fs::exists(dir.path("skeletons")).unwrap());
 }
 
-#[test]
+#[test(docker)]
 fn init_turns_previews_on_for_loopback() {
     let dir = Scratch::default();
     init(&dir, &["--image", "a"]).run().ok();
@@ -44,7 +44,7 @@ fn init_turns_previews_on_for_loopback() {
     assert_holds(&dir.read("gateway.toml"), line);
 }
 
-#[test]
+#[test(docker)]
 fn init_writes_every_shipped_profile_and_skeleton() {
     let dir = Scratch::default();
     init(&dir, &["--container", "box", "--agents"]).run().ok();
@@ -56,7 +56,7 @@ fn init_writes_every_shipped_profile_and_skeleton() {
     Cmd::new("diff").args(["-r", &shipped, &written]).run().ok();
 }
 
-#[test]
+#[test(docker)]
 fn init_keeps_a_skeleton_file_that_exists() {
     let dir = Scratch::default();
     dir.write("skeletons/claude/.gitconfig", "mine");

@@ -5,7 +5,7 @@ use arq_tests::{Gateway, Tmux, assert_holds};
 use super::mocks::Mock;
 use super::{Agents, shipped_setup};
 
-#[test]
+#[test(docker)]
 fn claude_opens_at_its_prompt_with_no_question() {
     let Agents { gateway, .. } = &Agents::start().with_keys();
     let terminal = Tmux::login(gateway, "claude.first");
@@ -15,7 +15,7 @@ fn claude_opens_at_its_prompt_with_no_question() {
     terminal.expect("❯\u{a0}some words");
 }
 
-#[test]
+#[test(docker)]
 fn codex_opens_at_its_prompt_with_no_question() {
     let Agents { gateway, .. } = &Agents::start().with_keys();
     let terminal = Tmux::login(gateway, "codex.first");
@@ -32,7 +32,7 @@ fn codex_opens_at_its_prompt_with_no_question() {
     assert!(mib < 50, "Codex put {mib} MiB into its home");
 }
 
-#[test]
+#[test(docker)]
 fn an_agent_without_its_key_is_refused_before_anything_is_created() {
     let Agents { gateway, .. } = &Agents::start();
     for (login, name) in [("claude", "anthropic"), ("codex", "openai")] {
@@ -42,7 +42,7 @@ fn an_agent_without_its_key_is_refused_before_anything_is_created() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn claude_sub_asks_for_a_login_and_shares_its_home() {
     let model = Mock::model_api();
     let setup = shipped_setup(&model);

@@ -44,7 +44,7 @@ fn assert_done_without_the_key(gateway: &Gateway, sandbox: &str) {
     }
 }
 
-#[test]
+#[test(docker)]
 fn claude_finishes_a_task_and_never_holds_the_key() {
     let Agents { gateway, model } = &traced();
     let command = format!("claude --dangerously-skip-permissions -p '{TASK}'");
@@ -53,7 +53,7 @@ fn claude_finishes_a_task_and_never_holds_the_key() {
     assert_done_without_the_key(gateway, "claude");
 }
 
-#[test]
+#[test(docker)]
 fn codex_finishes_a_task_and_never_holds_the_key() {
     let Agents { gateway, model } = &traced();
     let command = format!(
@@ -75,17 +75,17 @@ fn type_a_task(profile: &str, ready: &str) {
     assert_done_without_the_key(&agents.gateway, profile);
 }
 
-#[test]
+#[test(docker)]
 fn claude_finishes_a_task_given_at_its_prompt() {
     type_a_task("claude", "bypass permissions on");
 }
 
-#[test]
+#[test(docker)]
 fn codex_finishes_a_task_given_at_its_prompt() {
     type_a_task("codex", "YOLO mode");
 }
 
-#[test]
+#[test(docker)]
 fn a_shipped_route_serves_only_the_models_endpoint_and_only_with_the_real_key() {
     let Agents { gateway, .. } = &Agents::start().with_keys();
     for (profile, name, endpoint) in [

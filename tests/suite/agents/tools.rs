@@ -31,7 +31,7 @@ fn copy_authority(mock: &Mock, ssh: &Client) {
     ssh.exec("cat >/tmp/ca.pem").feed(authority).ok();
 }
 
-#[test]
+#[test(docker)]
 fn pip_installs_from_an_allowed_index() {
     let mock = Mock::repositories("https", None);
     let (setup, host) = allowing(&mock);
@@ -43,7 +43,7 @@ fn pip_installs_from_an_allowed_index() {
     assert_eq!(greeting, "hello from pip");
 }
 
-#[test]
+#[test(docker)]
 fn git_pushes_to_and_clones_from_an_allowed_host_over_http_and_https() {
     for scheme in ["http", "https"] {
         let mock = Mock::repositories(scheme, None);
@@ -56,7 +56,7 @@ fn git_pushes_to_and_clones_from_an_allowed_host_over_http_and_https() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn apt_installs_from_an_allowed_mirror_for_root_on_a_writable_root() {
     let mock = Mock::repositories("http", None);
     let (setup, host) = allowing(&mock);
@@ -74,7 +74,7 @@ fn apt_installs_from_an_allowed_mirror_for_root_on_a_writable_root() {
     assert_eq!(gateway.client.run("greet").ok(), "hello from apt");
 }
 
-#[test]
+#[test(docker)]
 fn the_private_git_example_reaches_one_repository_and_never_holds_the_token() {
     const SECRET: &str = "YWxpY2U6dG9rZW4=";
     let host = Mock::repositories("https", Some(&format!("Basic {SECRET}")));

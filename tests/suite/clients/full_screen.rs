@@ -10,12 +10,12 @@ use super::start_container;
 macro_rules! on_both_transports {
     ($($claim:ident),+ $(,)?) => {$(
         mod $claim {
-            #[test]
+            #[test(docker)]
             fn direct() {
                 super::$claim(&arq_tests::Setup::on(&super::CONTAINER).start().client);
             }
 
-            #[test]
+            #[test(docker)]
             fn guest() {
                 super::$claim(&arq_tests::Setup::guest_in(&super::CONTAINER).start().client);
             }

@@ -12,12 +12,12 @@ use arq_tests::{Client, Cmd, Container, Kind, Scratch, Target, docker};
 macro_rules! on_sshd_and_guest {
     ($($claim:ident),+ $(,)?) => {$(
         mod $claim {
-            #[test]
+            #[test(docker)]
             fn sshd() {
                 crate::clients::check(arq_tests::Kind::Sshd, super::$claim);
             }
 
-            #[test]
+            #[test(docker)]
             fn guest() {
                 crate::clients::check(arq_tests::Kind::Guest, super::$claim);
             }

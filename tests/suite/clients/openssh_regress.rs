@@ -12,7 +12,7 @@ use super::{source, start_container};
 
 macro_rules! regress {
     ($($claim:ident: $script:literal),+ $(,)?) => {$(
-        #[test]
+        #[test(docker)]
         fn $claim() {
             run($script);
         }

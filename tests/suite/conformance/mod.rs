@@ -10,14 +10,14 @@ use arq_tests::{Client, Kind, Target};
 macro_rules! on_every_target {
     ($($claim:ident),+ $(,)?) => {$(
         mod $claim {
-            on_every_target!(@test $claim, sshd, Sshd);
-            on_every_target!(@test $claim, direct, Direct);
-            on_every_target!(@test $claim, guest, Guest);
-            on_every_target!(@test $claim, sandbox, Sandbox);
+            on_every_target!(@test $claim, sshd, Sshd, docker);
+            on_every_target!(@test $claim, direct, Direct, docker);
+            on_every_target!(@test $claim, guest, Guest, docker);
+            on_every_target!(@test $claim, sandbox, Sandbox, any_engine);
         }
     )+};
-    (@test $claim:ident, $name:ident, $kind:ident) => {
-        #[test]
+    (@test $claim:ident, $name:ident, $kind:ident, $mark:ident) => {
+        #[test($mark)]
         fn $name() {
             crate::conformance::check(arq_tests::Kind::$kind, stringify!($claim), super::$claim);
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Sandbox, get, undisturbed};
 
-#[test]
+#[test(deployment)]
 fn a_session_runs_in_a_pod_that_the_network_policy_selects() {
     let (_cluster, sandbox) = (undisturbed(), Sandbox::of("dev"));
     let output = sandbox.ssh.exec("cat; id -u; exit 3").feed("in\n");
@@ -20,7 +20,7 @@ fn a_session_runs_in_a_pod_that_the_network_policy_selects() {
     assert_eq!(gateway["metadata"]["labels"]["arq.role"], Value::Null);
 }
 
-#[test]
+#[test(deployment)]
 fn the_namespace_admits_only_restricted_pods_and_both_kinds_are_such() {
     let (_cluster, sandbox) = (undisturbed(), Sandbox::of("dev"));
     sandbox.ssh.run("true").ok();
@@ -38,7 +38,7 @@ fn the_namespace_admits_only_restricted_pods_and_both_kinds_are_such() {
     }
 }
 
-#[test]
+#[test(deployment)]
 fn a_sandbox_has_no_token_and_no_service_variables() {
     let (_cluster, sandbox) = (undisturbed(), Sandbox::of("dev"));
     let variables = sandbox.ssh.run("env").ok();
@@ -53,7 +53,7 @@ fn a_sandbox_has_no_token_and_no_service_variables() {
     assert_eq!(sandbox.pod()["spec"]["automountServiceAccountToken"], false);
 }
 
-#[test]
+#[test(deployment)]
 fn the_service_has_the_gateway_as_its_ready_endpoint() {
     let _cluster = undisturbed();
     let selector = "--selector=kubernetes.io/service-name=arq-gateway";
@@ -67,14 +67,14 @@ fn the_service_has_the_gateway_as_its_ready_endpoint() {
     assert_eq!(endpoint["conditions"]["ready"], true);
 }
 
-#[test]
+#[test(deployment)]
 fn check_passes_in_the_gateways_pod() {
     let _cluster = undisturbed();
     let check = kubectl(["exec", Deployed::POD, "--", "arq-gateway", "check"]);
     assert_holds(&check.run().ok(), "Kubernetes");
 }
 
-#[test]
+#[test(deployment)]
 fn the_service_account_has_no_secrets_and_no_other_namespace() {
     let _cluster = undisturbed();
     let kubeconfig = std::env::var("ARQ_TEST_GATEWAY_KUBECONFIG").unwrap();

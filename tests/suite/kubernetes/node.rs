@@ -45,7 +45,7 @@ fn assert_refused_for_the_policy(output: Output) {
     assert_holds(&line, "allow_unenforced_network_policy");
 }
 
-#[test]
+#[test(deployment, own_node)]
 fn an_unenforced_policy_is_refused_and_leaves_nothing_until_pods_are_cut_off() {
     let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
     let uids = || -> Vec<_> {
@@ -64,7 +64,7 @@ fn an_unenforced_policy_is_refused_and_leaves_nothing_until_pods_are_cut_off() {
     assert_eq!(sandbox.ssh.run("echo ran").ok(), "ran");
 }
 
-#[test]
+#[test(deployment, own_node)]
 fn a_policy_that_comes_late_is_waited_for() {
     let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
     node.run("network.sh", "open").ok();
@@ -79,7 +79,7 @@ fn a_policy_that_comes_late_is_waited_for() {
     assert_eq!(session.wait().ok(), "ran");
 }
 
-#[test]
+#[test(deployment, own_node)]
 fn a_new_gateway_checks_the_policy_again_and_keeps_the_files() {
     let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
     sandbox.ssh.run("echo kept >/workspace/file").ok();
@@ -93,7 +93,7 @@ fn a_new_gateway_checks_the_policy_again_and_keeps_the_files() {
     assert_eq!(sandbox.ssh.run("cat /workspace/file").ok(), "kept");
 }
 
-#[test]
+#[test(deployment, own_node)]
 fn the_operator_can_accept_an_unenforced_policy() {
     let node = Node::take();
     node.run("network.sh", "open").ok();
@@ -108,7 +108,7 @@ fn the_operator_can_accept_an_unenforced_policy() {
     gateway.client.run(&call).exits(1);
 }
 
-#[test]
+#[test(deployment, own_node)]
 fn the_gateway_outlasts_the_api_server_and_heals() {
     let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
     let process = || {

@@ -23,7 +23,7 @@ fn assert_steady(first: Duration, later: Duration) {
     );
 }
 
-#[test]
+#[test(docker)]
 fn open_terminals_all_answer_and_cost_in_proportion() {
     let all: u64 = size(50, 1000);
     let tenth = all / 10;
@@ -77,7 +77,7 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn sandboxes_all_run_and_cost_in_proportion() {
     let (few, all): (u64, u64) = size((1, 3), (10, 100));
     let gateway = setup().set("users.alice", "max_sandboxes = 101").start();

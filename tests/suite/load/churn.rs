@@ -41,7 +41,7 @@ fn idle(gateway: &Gateway) -> Usage {
     Usage::with(0, gateway)
 }
 
-#[test]
+#[test(docker)]
 fn commands_on_one_connection_leave_only_russhs_entries_until_it_ends() {
     let gateway = setup().start();
     let (idle, mut crowd) = (idle(&gateway), Crowd::new(&gateway));
@@ -70,7 +70,7 @@ fn commands_on_one_connection_leave_only_russhs_entries_until_it_ends() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn commands_on_one_openssh_connection_leave_little_behind() {
     let gateway = setup().start();
     let (idle, shared) = (idle(&gateway), gateway.client.share());
@@ -88,7 +88,7 @@ fn commands_on_one_openssh_connection_leave_little_behind() {
     idle.regained_by(&gateway);
 }
 
-#[test]
+#[test(docker)]
 fn connections_leave_nothing_behind() {
     let gateway = setup().start();
     let mut crowd = Crowd::new(&gateway);

@@ -32,7 +32,7 @@ fn prepare(gateway: &Gateway, command: &str) {
     }
 }
 
-#[test]
+#[test(docker)]
 fn kills_at_random_moments_lose_no_file_and_leave_no_orphan() {
     let rounds = size(4, 50);
     let mut gateway = setup().start();
@@ -88,7 +88,7 @@ fn kills_at_random_moments_lose_no_file_and_leave_no_orphan() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn calls_that_outlive_a_killed_gateway_leave_no_orphan_and_no_empty_fork() {
     let mut engine = EngineProxy::default();
     engine.up();
@@ -116,7 +116,7 @@ fn calls_that_outlive_a_killed_gateway_leave_no_orphan_and_no_empty_fork() {
     files.assert_in(&gateway.client);
 }
 
-#[test]
+#[test(docker)]
 fn sandbox_that_starts_after_its_gateway_was_killed_is_still_supervised() {
     let mut engine = EngineProxy::default();
     engine.up();

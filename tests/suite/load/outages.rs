@@ -93,7 +93,7 @@ impl Fault<'_> {
     }
 }
 
-#[test]
+#[test(docker)]
 fn engine_that_is_cut_off_or_silent_is_outlived() {
     let mut engine = EngineProxy::default();
     engine.up();
@@ -118,7 +118,7 @@ fn engine_that_is_cut_off_or_silent_is_outlived() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn work_that_an_engine_outage_cut_short_is_cleared_without_a_restart() {
     let mut engine = EngineProxy::default();
     engine.up();
@@ -143,7 +143,7 @@ fn work_that_an_engine_outage_cut_short_is_cleared_without_a_restart() {
     files.assert_in(&ssh.login("dev.copy"));
 }
 
-#[test]
+#[test(docker)]
 fn killed_container_is_outlived() {
     let gateway = setup().start();
     let files = Files::write(&gateway.client);
@@ -160,7 +160,7 @@ fn killed_container_is_outlived() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn frozen_guest_is_outlived() {
     let (gateway, files) = impatient(setup());
     let container = gateway.instance().container("dev");
@@ -176,7 +176,7 @@ fn frozen_guest_is_outlived() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn full_state_disk_refuses_only_what_must_be_written_and_is_outlived() {
     let (upstream, credential) = (LocalServer::start(), "profiles.dev.credentials.api");
     let setup = setup()

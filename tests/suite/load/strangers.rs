@@ -13,7 +13,7 @@ const SILENT: u64 = 500;
 /// The default of `max_logins_per_address`.
 const FROM_ONE_ADDRESS: u64 = 128;
 
-#[test]
+#[test(docker)]
 fn user_gets_in_beside_silent_sockets_and_rubbish() {
     let gateway = setup().set("limits", "login_timeout = '10m'").start();
     let ssh = gateway.client.with(&["-b", "127.0.0.2"]);
@@ -46,7 +46,7 @@ fn user_gets_in_beside_silent_sockets_and_rubbish() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn gateway_out_of_descriptors_keeps_its_sessions_and_recovers() {
     /// Long enough for the gateway to fail to read its key files three times.
     const SHORTAGE: Duration = Duration::from_secs(7);

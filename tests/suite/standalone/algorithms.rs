@@ -4,7 +4,7 @@ use arq_tests::{Cmd, Login, Setup, assert_holds, python};
 
 use super::raw_peer::RawPeer;
 
-#[test]
+#[test(no_engine)]
 fn ssh_audit_finds_no_failure() {
     let gateway = Setup::standalone().start();
     let port = gateway.address.port().to_string();
@@ -28,7 +28,7 @@ fn ssh_audit_finds_no_failure() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn ml_kem_and_strict_key_exchange_are_offered() {
     let offered = RawPeer::connect(&Setup::standalone().start()).offered_algorithms();
     for name in ["mlkem768x25519-sha256", "kex-strict-s-v00@openssh.com"] {
@@ -39,7 +39,7 @@ fn ml_kem_and_strict_key_exchange_are_offered() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn compression_is_not_offered() {
     let offered = RawPeer::connect(&Setup::standalone().start()).offered_algorithms();
     assert!(
@@ -48,7 +48,7 @@ fn compression_is_not_offered() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn stock_client_logs_in_by_post_quantum_key_exchange() {
     let known = Cmd::new("ssh").args(["-Q", "kex"]).run().ok();
     let is_post_quantum = |name: &&str| name.starts_with("mlkem") || name.starts_with("sntrup761");
@@ -64,7 +64,7 @@ fn stock_client_logs_in_by_post_quantum_key_exchange() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn stock_client_uses_strict_key_exchange() {
     let output = Setup::standalone()
         .start()
@@ -74,7 +74,7 @@ fn stock_client_uses_strict_key_exchange() {
     assert_holds(&output.stderr, "will use strict KEX ordering");
 }
 
-#[test]
+#[test(no_engine)]
 fn peer_that_does_not_speak_ssh_is_dropped_without_harm() {
     let gateway = Setup::standalone()
         .set("limits", "login_timeout = '5s'")

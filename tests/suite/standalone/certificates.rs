@@ -16,7 +16,7 @@ fn assert_logins(expected: Login, certificates: &[&[&str]]) {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn certificate_whose_principal_names_a_user_gets_in() {
     assert_logins(
         Admitted,
@@ -24,17 +24,17 @@ fn certificate_whose_principal_names_a_user_gets_in() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn certificate_for_no_configured_user_is_denied() {
     assert_logins(Denied, &[&["-n", "mallory"], &["-n", "dev"], &["-n", "*"]]);
 }
 
-#[test]
+#[test(no_engine)]
 fn certificate_without_principals_is_denied() {
     assert_logins(Denied, &[&[]]);
 }
 
-#[test]
+#[test(no_engine)]
 fn certificate_outside_its_validity_is_denied() {
     assert_logins(
         Denied,
@@ -45,12 +45,12 @@ fn certificate_outside_its_validity_is_denied() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn host_certificate_is_denied() {
     assert_logins(Denied, &[&["-h", "-n", "alice"]]);
 }
 
-#[test]
+#[test(no_engine)]
 fn source_address_is_enforced() {
     assert_logins(
         Admitted,
@@ -62,7 +62,7 @@ fn source_address_is_enforced() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn unknown_critical_option_is_denied() {
     assert_logins(
         Denied,
@@ -73,7 +73,7 @@ fn unknown_critical_option_is_denied() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn unknown_extension_is_ignored() {
     assert_logins(
         Admitted,
@@ -81,7 +81,7 @@ fn unknown_extension_is_ignored() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn certificate_of_another_authority_is_denied() {
     let gateway = Setup::standalone().trust(&Key::ed25519()).start();
     assert_eq!(
@@ -93,7 +93,7 @@ fn certificate_of_another_authority_is_denied() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn certificate_is_denied_when_no_authority_is_trusted() {
     let gateway = Setup::standalone().start();
     // Being a user's listed key does not make a key an authority.
@@ -106,7 +106,7 @@ fn certificate_is_denied_when_no_authority_is_trusted() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn rsa_authority_must_sign_with_sha2() {
     let ca = Key::generate("rsa", 2048);
     let gateway = Setup::standalone().trust(&ca).start();
@@ -120,7 +120,7 @@ fn rsa_authority_must_sign_with_sha2() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn certified_user_needs_no_key_file() {
     let ca = Key::ed25519();
     let gateway = Setup::standalone()
@@ -133,7 +133,7 @@ fn certified_user_needs_no_key_file() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn removing_an_authority_needs_no_restart() {
     let ca = Key::ed25519();
     let (gateway, key) = (
@@ -145,7 +145,7 @@ fn removing_an_authority_needs_no_restart() {
     assert_eq!(gateway.client.key(&key).try_login(), Denied);
 }
 
-#[test]
+#[test(no_engine)]
 fn listed_key_gets_in_although_its_certificate_has_expired() {
     let ca = Key::ed25519();
     let key = ca.issue(&["-n", "alice", "-V", "-2h:-1h"]);

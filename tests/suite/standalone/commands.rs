@@ -15,7 +15,7 @@ fn init(dir: &Scratch, container: &str, key_file: &str) -> Cmd {
     ])
 }
 
-#[test]
+#[test(no_engine)]
 fn init_writes_a_config_and_the_admins_key() {
     let (dir, key) = (Scratch::default(), Key::ed25519());
     init(&dir, "my-box", &key.public_path())
@@ -33,7 +33,7 @@ fn init_writes_a_config_and_the_admins_key() {
     assert_holds(&dir.read("new/keys/admin"), &key.public());
 }
 
-#[test]
+#[test(no_engine)]
 fn init_overwrites_nothing() {
     let dir = Scratch::default();
     init(&dir, "first", &Key::ed25519().public_path())
@@ -45,14 +45,14 @@ fn init_overwrites_nothing() {
     assert_eq!(files(), before);
 }
 
-#[test]
+#[test(no_engine)]
 fn init_refuses_a_private_key() {
     let dir = Scratch::default();
     init(&dir, "box", &Key::ed25519().path()).run().exits(1);
     assert!(!fs::exists(dir.path("new/keys/admin")).unwrap());
 }
 
-#[test]
+#[test(no_engine)]
 fn ssh_config_output_is_all_that_a_client_needs() {
     let gateway = Setup::standalone().start();
     let (setup, port) = (&gateway.setup, gateway.address.port().to_string());
@@ -83,7 +83,7 @@ fn ssh_config_output_is_all_that_a_client_needs() {
     assert_holds(&output.arq_failure(), "no-engine.sock");
 }
 
-#[test]
+#[test(no_engine)]
 fn ssh_config_prints_both_parts_with_the_configured_port() {
     let setup = Setup::standalone().set("", "listen = '127.0.0.1:2345'");
     let output = setup
@@ -101,20 +101,20 @@ fn ssh_config_prints_both_parts_with_the_configured_port() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn check_fails_when_the_engine_is_down_and_names_it() {
     let report = Setup::standalone().command("check").run().exits(1).text();
     let names_it = |line: &str| line.starts_with("FAIL") && line.contains("no-engine.sock");
     assert!(report.lines().any(names_it), "{report}");
 }
 
-#[test]
+#[test(no_engine)]
 fn check_names_a_bad_line_of_a_key_file() {
     let setup = Setup::standalone().user("bob", "\nnot a key\n");
     assert_holds(&setup.command("check").run().text(), "keys/bob:2");
 }
 
-#[test]
+#[test(no_engine)]
 fn check_reports_a_config_error() {
     let output = Setup::standalone()
         .set("", "lisen = 'x'")
@@ -124,7 +124,7 @@ fn check_reports_a_config_error() {
     assert_holds(&(output.text() + &output.stderr), "did you mean `listen`?");
 }
 
-#[test]
+#[test(no_engine)]
 fn bash_completes_commands_and_their_options() {
     let script = arq_gateway(["completions", "bash"]).run().ok();
     for (words, expected) in [
@@ -140,7 +140,7 @@ fn bash_completes_commands_and_their_options() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn init_container_of_another_build_brings_no_guest() {
     let dir = Scratch::default();
     let output = arq_gateway(["guest", &dir.path("guest"), "0123"]).run();

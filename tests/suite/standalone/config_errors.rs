@@ -26,7 +26,7 @@ pub(super) fn refusal_by(setup: Setup, table: &str, line: &str) -> String {
     message
 }
 
-#[test]
+#[test(no_engine)]
 fn misspelt_key_is_located_and_the_nearest_suggested() {
     for (table, line, meant) in [
         ("", "lisen = '127.0.0.1:0'", "listen"),
@@ -38,7 +38,7 @@ fn misspelt_key_is_located_and_the_nearest_suggested() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn what_pasting_from_a_page_leaves_is_named() {
     for (text, cause) in [
         ("\nlisten =\u{a0}'127.0.0.1:0'", "no-break"),
@@ -53,7 +53,7 @@ fn what_pasting_from_a_page_leaves_is_named() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn bad_value_is_located() {
     refusal("", "listen = 'nowhere'");
     refusal("limits", "login_timeout = 'soon'");
@@ -62,12 +62,12 @@ fn bad_value_is_located() {
     refusal("profiles.dev", "transport = 'pigeon'");
 }
 
-#[test]
+#[test(no_engine)]
 fn users_unknown_profile_is_located() {
     assert_holds(&refusal("users.alice", "profiles = ['devv']"), "devv");
 }
 
-#[test]
+#[test(no_engine)]
 fn broken_toml_is_located() {
     let dir = Scratch::default();
     let config = dir.write("gateway.toml", "listen = '127.0.0.1:0'\n\n[users.alice\n");
@@ -75,7 +75,7 @@ fn broken_toml_is_located() {
     assert_holds(&output.stderr, &format!("{config}:3: "));
 }
 
-#[test]
+#[test(no_engine)]
 fn missing_config_is_named() {
     let dir = Scratch::default();
     let config = dir.path("absent.toml");
@@ -88,7 +88,7 @@ fn missing_config_is_named() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn reserved_or_malformed_profile_name_is_refused() {
     for name in ["arq", "Upper", "under_score"] {
         let output = Setup::standalone()
@@ -100,13 +100,13 @@ fn reserved_or_malformed_profile_name_is_refused() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn profile_that_leads_nowhere_is_refused() {
     let setup = Setup::standalone().set("profiles.empty", "workdir = '/tmp'");
     assert_holds(&setup.command("serve").run().exits(1).stderr, "container");
 }
 
-#[test]
+#[test(no_engine)]
 fn user_with_no_way_to_log_in_is_refused() {
     let setup = Setup::standalone().set("users.carol", "admin = true");
     assert_holds(
@@ -115,7 +115,7 @@ fn user_with_no_way_to_log_in_is_refused() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn address_in_use_is_named() {
     let first = Setup::standalone().start();
     let second = Setup::standalone().set("", &format!("listen = '{}'", first.address));

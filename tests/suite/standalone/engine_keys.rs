@@ -26,7 +26,7 @@ fn assert_blames_kubernetes(message: &str) {
     assert_holds(&message.to_lowercase(), "kubernetes");
 }
 
-#[test]
+#[test(no_engine)]
 fn profile_keys_that_a_pod_cannot_honour_are_refused() {
     for line in [
         "pids = 99",
@@ -42,7 +42,7 @@ fn profile_keys_that_a_pod_cannot_honour_are_refused() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn profile_needs_an_image_on_kubernetes() {
     for line in ["container = 'box'", "dockerfile = 'image/Dockerfile'"] {
         let setup = kubernetes();
@@ -51,18 +51,18 @@ fn profile_needs_an_image_on_kubernetes() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn shared_home_needs_a_storage_class_for_it() {
     let message = refusal_by(with_profile(), "profiles.dev", "home = 'shared'");
     assert_holds(&message, "shared_storage_class");
 }
 
-#[test]
+#[test(no_engine)]
 fn dockers_socket_is_refused_on_kubernetes() {
     refusal_by(with_profile(), "engine", "host = 'unix:///absent.sock'");
 }
 
-#[test]
+#[test(no_engine)]
 fn docker_refuses_the_keys_of_kubernetes() {
     for line in [
         "kubeconfig = 'kubeconfig'",
@@ -82,14 +82,14 @@ fn docker_refuses_the_keys_of_kubernetes() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn request_percent_is_from_1_to_100() {
     for line in ["request_percent = 0", "request_percent = 101"] {
         refusal_by(with_profile(), "engine", line);
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn gateway_outside_the_cluster_needs_its_image_and_the_opt_out() {
     for (given, missing) in [
         ("allow_unenforced_network_policy = true", "gateway_image"),

@@ -2,7 +2,7 @@
 
 use arq_tests::{Key, Setup, assert_holds, eventually};
 
-#[test]
+#[test(no_engine)]
 fn withdrawn_keys_and_removed_users_lose_their_connections() {
     let [unlisted, revoked, removed] = [(); 3].map(|()| Key::ed25519());
     let setup = Setup::standalone()
@@ -34,7 +34,7 @@ fn withdrawn_keys_and_removed_users_lose_their_connections() {
     assert_holds(&bystander.wait().stderr, "shutting down");
 }
 
-#[test]
+#[test(no_engine)]
 fn damage_elsewhere_does_not_shield_a_withdrawn_key() {
     let [unlisted, revoked] = [(); 2].map(|()| Key::ed25519());
     let setup = Setup::standalone()

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use arq_tests::{Cmd, Login, Setup, arq_gateway, assert_holds, at_once};
 
-#[test]
+#[test(no_engine)]
 fn host_key_is_ed25519_and_private() {
     let gateway = Setup::standalone().start();
     let path = gateway.setup.dir.path("state/host_key");
@@ -19,7 +19,7 @@ fn host_key_is_ed25519_and_private() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn host_key_survives_a_restart() {
     let gateway = Setup::standalone().start();
     let before = gateway.setup.dir.read("state/host_key");
@@ -31,7 +31,7 @@ fn host_key_survives_a_restart() {
     assert_eq!(gateway.client.try_login(), Login::Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn commands_that_race_to_make_the_host_key_agree_on_it() {
     let setup = Setup::standalone();
     let config = setup.save();
@@ -48,7 +48,7 @@ fn commands_that_race_to_make_the_host_key_agree_on_it() {
     assert!(lines.iter().all(|line| *line == lines[0]), "{lines:#?}");
 }
 
-#[test]
+#[test(no_engine)]
 fn damaged_host_key_stops_the_start_and_is_not_replaced() {
     let setup = Setup::standalone();
     setup.dir.write("state/host_key", "damaged");

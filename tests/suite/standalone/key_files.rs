@@ -3,7 +3,7 @@
 use arq_tests::Login::{Admitted, Denied};
 use arq_tests::{Key, Setup};
 
-#[test]
+#[test(no_engine)]
 fn adding_and_removing_a_key_needs_no_restart() {
     let (gateway, new) = (Setup::standalone().start(), Key::ed25519());
     assert_eq!(gateway.client.key(&new).try_login(), Denied);
@@ -13,7 +13,7 @@ fn adding_and_removing_a_key_needs_no_restart() {
     assert_eq!(gateway.client.try_login(), Denied);
 }
 
-#[test]
+#[test(no_engine)]
 fn empty_file_lets_nobody_in() {
     assert_eq!(
         Setup::standalone()
@@ -25,7 +25,7 @@ fn empty_file_lets_nobody_in() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn missing_file_lets_nobody_in_until_it_appears() {
     let setup = Setup::standalone();
     setup.dir.remove("keys/alice");
@@ -37,14 +37,14 @@ fn missing_file_lets_nobody_in_until_it_appears() {
     assert_eq!(gateway.client.try_login(), Denied);
 }
 
-#[test]
+#[test(no_engine)]
 fn one_users_missing_file_does_not_lock_out_another() {
     let gateway = Setup::standalone().user("aaron", "").start();
     gateway.setup.dir.remove("keys/aaron");
     assert_eq!(gateway.client.try_login(), Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn files_work_as_people_save_them() {
     let gateway = Setup::standalone().start();
     let (key, other) = (gateway.setup.key.public(), Key::ed25519().public());
@@ -64,7 +64,7 @@ fn files_work_as_people_save_them() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn comment_that_is_not_utf8_does_no_harm() {
     let gateway = Setup::standalone().start();
     gateway.authorize(
@@ -74,7 +74,7 @@ fn comment_that_is_not_utf8_does_no_harm() {
     assert_eq!(gateway.client.try_login(), Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn key_in_a_comment_is_denied() {
     let gateway = Setup::standalone().start();
     let (key, other) = (gateway.setup.key.public(), Key::ed25519().public());
@@ -83,7 +83,7 @@ fn key_in_a_comment_is_denied() {
     gateway.expect_warning("keys/alice:3: there is a second key");
 }
 
-#[test]
+#[test(no_engine)]
 fn bad_lines_are_skipped_with_warnings_that_name_them() {
     let gateway = Setup::standalone().start();
     let key = gateway.setup.key.public();
@@ -96,7 +96,7 @@ fn bad_lines_are_skipped_with_warnings_that_name_them() {
     gateway.expect_warning("keys/alice:4");
 }
 
-#[test]
+#[test(no_engine)]
 fn key_of_two_users_is_denied_with_a_warning() {
     let gateway = Setup::standalone().user("bob", "").start();
     gateway.authorize("bob", gateway.setup.key.public() + " another comment");
@@ -107,7 +107,7 @@ fn key_of_two_users_is_denied_with_a_warning() {
     assert_eq!(gateway.client.try_login(), Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn key_listed_twice_for_one_user_gets_in() {
     let gateway = Setup::standalone().start();
     gateway.authorize("alice", (gateway.setup.key.public() + "\n").repeat(2));

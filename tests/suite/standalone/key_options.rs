@@ -15,7 +15,7 @@ fn assert_logins(expected: Login, option_lists: &[&str]) {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn from_admits_a_matching_address() {
     assert_logins(
         Admitted,
@@ -28,7 +28,7 @@ fn from_admits_a_matching_address() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn from_denies_any_other_address() {
     assert_logins(
         Denied,
@@ -43,7 +43,7 @@ fn from_denies_any_other_address() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn from_is_about_the_clients_address() {
     let gateway = Setup::standalone().start();
     gateway.authorize(
@@ -57,7 +57,7 @@ fn from_is_about_the_clients_address() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn key_gets_in_before_its_expiry_time() {
     assert_logins(
         Admitted,
@@ -69,7 +69,7 @@ fn key_gets_in_before_its_expiry_time() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn key_is_denied_after_its_expiry_time() {
     assert_logins(
         Denied,
@@ -80,7 +80,7 @@ fn key_is_denied_after_its_expiry_time() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn enforced_options_do_not_keep_a_key_out() {
     assert_logins(
         Admitted,
@@ -93,7 +93,7 @@ fn enforced_options_do_not_keep_a_key_out() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn key_with_an_unknown_or_malformed_option_is_denied() {
     assert_logins(
         Denied,
@@ -107,12 +107,12 @@ fn key_with_an_unknown_or_malformed_option_is_denied() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn authoritys_own_key_is_not_let_in_as_a_users() {
     assert_logins(Denied, &["cert-authority"]);
 }
 
-#[test]
+#[test(no_engine)]
 fn unknown_option_is_named_in_a_warning() {
     let gateway = Setup::standalone().start();
     gateway.authorize(

@@ -32,12 +32,12 @@ fn login_with_token(kind: &str, honesty: &str, options: &str) -> Login {
     login
 }
 
-#[test]
+#[test(no_engine)]
 fn ed25519_key_gets_in() {
     assert_eq!(login_with(&Key::ed25519()), Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn ecdsa_keys_get_in() {
     for bits in [256, 384, 521] {
         assert_eq!(
@@ -48,7 +48,7 @@ fn ecdsa_keys_get_in() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn rsa_key_gets_in_with_sha2_and_not_with_sha1() {
     let key = Key::generate("rsa", 2048);
     let gateway = Setup::standalone().user("alice", &key.public()).start();
@@ -71,7 +71,7 @@ fn rsa_key_gets_in_with_sha2_and_not_with_sha1() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn rsa_key_under_2048_bits_is_denied() {
     for bits in [1024, 2040] {
         assert_eq!(
@@ -82,14 +82,14 @@ fn rsa_key_under_2048_bits_is_denied() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn security_keys_get_in() {
     for kind in ["ed25519", "ecdsa"] {
         assert_eq!(login_with_token(kind, "genuine", ""), Admitted, "{kind}");
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn security_key_that_requires_a_pin_is_denied() {
     assert_eq!(
         login_with_token("ed25519", "genuine", "verify-required "),
@@ -97,12 +97,12 @@ fn security_key_that_requires_a_pin_is_denied() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn listed_key_with_a_wrong_signature_is_denied() {
     assert_eq!(login_with_token("ed25519", "forged", ""), Denied);
 }
 
-#[test]
+#[test(no_engine)]
 fn unlisted_key_is_denied() {
     assert_eq!(
         Setup::standalone()
@@ -114,7 +114,7 @@ fn unlisted_key_is_denied() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn listed_key_gets_in_after_several_unlisted_ones() {
     let gateway = Setup::standalone().start();
     let others = [(); 4].map(|()| Key::ed25519());
@@ -125,7 +125,7 @@ fn listed_key_gets_in_after_several_unlisted_ones() {
     assert_eq!(ssh.try_login(), Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn public_key_is_the_only_method_offered() {
     let gateway = Setup::standalone().start();
     let output = gateway.client.key(&Key::ed25519()).run("true").exits(255);

@@ -14,7 +14,7 @@ fn gateway_with(limit: &str) -> Gateway {
         .start()
 }
 
-#[test]
+#[test(no_engine)]
 fn silent_peer_is_dropped_at_the_login_deadline() {
     let gateway = gateway_with("login_timeout = '2s'");
     let began = Instant::now();
@@ -29,7 +29,7 @@ fn silent_peer_is_dropped_at_the_login_deadline() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn trickling_peer_cannot_stretch_the_login_deadline() {
     let gateway = gateway_with("login_timeout = '2s'");
     let mut peer = RawPeer::connect(&gateway);
@@ -38,7 +38,7 @@ fn trickling_peer_cannot_stretch_the_login_deadline() {
     eventually("the peer is dropped", || !peer.send(b"\x04"));
 }
 
-#[test]
+#[test(no_engine)]
 fn logins_in_progress_are_capped_overall() {
     let gateway = gateway_with("max_logins = 2");
     let pending = [(); 2].map(|()| RawPeer::connect(&gateway));
@@ -52,7 +52,7 @@ fn logins_in_progress_are_capped_overall() {
     });
 }
 
-#[test]
+#[test(no_engine)]
 fn one_address_cannot_take_every_login_slot() {
     let gateway = gateway_with("max_logins_per_address = 2");
     let pending = [(); 2].map(|()| RawPeer::connect(&gateway));
@@ -67,14 +67,14 @@ fn one_address_cannot_take_every_login_slot() {
     });
 }
 
-#[test]
+#[test(no_engine)]
 fn finished_login_frees_its_slot() {
     let setup = Setup::standalone().set("limits", "max_logins = 2");
     let gateway = setup.set("limits", "max_logins_per_address = 2").start();
     let _connected = [(); 4].map(|()| gateway.client.stay_connected());
 }
 
-#[test]
+#[test(no_engine)]
 fn connections_are_capped() {
     let gateway = gateway_with("max_connections = 2");
     let connected = [(); 2].map(|()| gateway.client.stay_connected());
@@ -85,14 +85,14 @@ fn connections_are_capped() {
     });
 }
 
-#[test]
+#[test(no_engine)]
 fn defaults_leave_room_for_a_hundred_pending_logins_from_one_address() {
     let gateway = Setup::standalone().start();
     let _pending: Vec<_> = (0..99).map(|_| RawPeer::connect(&gateway)).collect();
     assert_eq!(gateway.client.try_login(), Admitted);
 }
 
-#[test]
+#[test(no_engine)]
 fn hundred_clients_of_one_address_log_in_at_once() {
     let gateway = Setup::standalone().start();
     at_once(100, |_| assert_eq!(gateway.client.try_login(), Admitted));

@@ -23,7 +23,7 @@ fn write_krl(gateway: &Gateway, ca: &Key, specification: &str) {
         .ok();
 }
 
-#[test]
+#[test(no_engine)]
 fn revoked_key_is_denied_at_once() {
     let gateway = gateway_trusting(&Key::ed25519());
     gateway.setup.dir.write("revoked", Key::ed25519().public());
@@ -35,7 +35,7 @@ fn revoked_key_is_denied_at_once() {
     assert_eq!(gateway.client.try_login(), Denied);
 }
 
-#[test]
+#[test(no_engine)]
 fn key_joined_to_the_line_before_is_not_silently_spared() {
     let gateway = gateway_trusting(&Key::ed25519());
     let (first, second) = (Key::ed25519().public(), gateway.setup.key.public());
@@ -45,7 +45,7 @@ fn key_joined_to_the_line_before_is_not_silently_spared() {
     gateway.expect_warning("revoked:1: there is a second key");
 }
 
-#[test]
+#[test(no_engine)]
 fn revoking_its_key_or_its_authority_denies_a_certificate() {
     let ca = Key::ed25519();
     let (gateway, key) = (gateway_trusting(&ca), ca.issue(&["-n", "alice"]));
@@ -56,7 +56,7 @@ fn revoking_its_key_or_its_authority_denies_a_certificate() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn krl_revokes_a_key_by_value_or_by_hash() {
     let (ca, other) = (Key::ed25519(), Key::ed25519());
     let gateway = gateway_trusting(&ca);
@@ -68,7 +68,7 @@ fn krl_revokes_a_key_by_value_or_by_hash() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn krl_revokes_a_certificate_by_serial_or_by_id() {
     let ca = Key::ed25519();
     let (gateway, key) = (
@@ -100,7 +100,7 @@ fn krl_revokes_a_certificate_by_serial_or_by_id() {
     }
 }
 
-#[test]
+#[test(no_engine)]
 fn missing_revocation_file_lets_nobody_in() {
     let ca = Key::ed25519();
     let gateway = gateway_trusting(&ca);
@@ -112,7 +112,7 @@ fn missing_revocation_file_lets_nobody_in() {
     );
 }
 
-#[test]
+#[test(no_engine)]
 fn truncated_krl_lets_nobody_in() {
     let ca = Key::ed25519();
     let gateway = gateway_trusting(&ca);

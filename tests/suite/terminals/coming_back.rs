@@ -10,7 +10,7 @@ const ALL_MODES: &str = "alternate=1 mouse=1 drag=0 motion=1 sgr=1 arrows=1 keyp
 /// Leaves the modes on while it waits for a line.
 const SET_MODES: &str = r"printf '\e[?1049h\e[?1003h\e[?1006h\e[?1h\e=\e[?25l'; read";
 
-#[test]
+#[test(any_engine)]
 fn bytes_pass_untouched_to_the_first_client_and_to_a_later_one() {
     let sandbox = Sandbox::new();
     let clients = [sandbox.attach(24, 80), sandbox.attach(24, 80)];
@@ -23,7 +23,7 @@ fn bytes_pass_untouched_to_the_first_client_and_to_a_later_one() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn a_later_client_gets_recent_scrollback_colours_and_the_cursor() {
     let sandbox = Sandbox::new();
     let first = sandbox.window(24, 80);
@@ -49,7 +49,7 @@ fn a_later_client_gets_recent_scrollback_colours_and_the_cursor() {
     assert_eq!(history.matches("line-1490.").count(), 1);
 }
 
-#[test]
+#[test(any_engine)]
 fn the_agents_modes_are_replayed_and_queries_are_not() {
     let sandbox = Sandbox::new();
     let first = sandbox.attach(24, 80);
@@ -95,7 +95,7 @@ fn the_agents_modes_are_replayed_and_queries_are_not() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn queries_are_answered_only_while_nobody_is_attached() {
     let sandbox = Sandbox::started();
     let ask = r#"stty -echo
@@ -114,7 +114,7 @@ fn queries_are_answered_only_while_nobody_is_attached() {
     client.process.expect("got-[77;88");
 }
 
-#[test]
+#[test(any_engine)]
 fn a_flood_with_no_viewer_neither_blocks_nor_fills_memory() {
     let sandbox = Sandbox::started();
     sandbox.send(
@@ -141,7 +141,7 @@ fn window_with_modes(sandbox: &Sandbox) -> Tmux {
     window
 }
 
-#[test]
+#[test(any_engine)]
 fn modes_are_reset_whenever_the_gateway_ends_a_view() {
     let mut gateway = setup().start();
     let sandbox = Sandbox::on(&gateway, "dev");

@@ -17,7 +17,7 @@ fn come_back(gateway: Gateway, window: &Tmux, program: &str) -> (Gateway, Tmux) 
     (gateway, window)
 }
 
-#[test]
+#[test(any_engine)]
 fn vim_comes_back_with_its_screen_and_takes_paste_mouse_and_arrows() {
     let gateway = setup().start();
     let sandbox = Sandbox::on(&gateway, "dev");
@@ -55,7 +55,7 @@ fn vim_comes_back_with_its_screen_and_takes_paste_mouse_and_arrows() {
     assert_eq!(changed, "line unsaved 5\nlidd pastedne 26");
 }
 
-#[test]
+#[test(any_engine)]
 fn top_comes_back_at_the_new_size_and_takes_arrows() {
     let gateway = setup().start();
     let sandbox = Sandbox::on(&gateway, "dev");

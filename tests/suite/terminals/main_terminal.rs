@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{PROMPT, Sandbox, attach_by, setup};
 
-#[test]
+#[test(any_engine)]
 fn the_program_outlives_its_client_and_the_gateway() {
     let gateway = setup().start();
     let sandbox = Sandbox::on(&gateway, "dev");
@@ -29,7 +29,7 @@ fn the_program_outlives_its_client_and_the_gateway() {
     third.process.expect("third-42");
 }
 
-#[test]
+#[test(any_engine)]
 fn commands_and_shells_without_a_terminal_stay_ordinary() {
     let sandbox = Sandbox::started();
     assert_eq!(sandbox.ssh.run("echo plain").ok(), "plain");
@@ -41,7 +41,7 @@ fn commands_and_shells_without_a_terminal_stay_ordinary() {
     assert_eq!(sandbox.peek().trim_end(), "args:[--bypass].\nready>");
 }
 
-#[test]
+#[test(any_engine)]
 fn every_key_reaches_the_program_and_sshs_escape_detaches() {
     let sandbox = Sandbox::new();
     let mut client = attach_by(&sandbox.ssh.with(&["-e", "~"]), 24, 80);
@@ -57,7 +57,7 @@ fn every_key_reaches_the_program_and_sshs_escape_detaches() {
     sandbox.expect_terminal("detached");
 }
 
-#[test]
+#[test(any_engine)]
 fn every_attached_client_gets_the_exit_status() {
     let sandbox = Sandbox::new();
     let clients = [sandbox.attach(24, 80), sandbox.attach(24, 80)];
@@ -69,7 +69,7 @@ fn every_attached_client_gets_the_exit_status() {
     next.process.expect("args:[--bypass][--resume].");
 }
 
-#[test]
+#[test(any_engine)]
 fn an_exit_that_nobody_saw_is_kept_and_told_to_the_next_client() {
     let sandbox = Sandbox::started();
     sandbox.send("echo last-$((6 * 7)); exit 37");
@@ -97,7 +97,7 @@ fn an_exit_that_nobody_saw_is_kept_and_told_to_the_next_client() {
     assert_holds(&sandbox.inspect()["exit"]["signal"].to_string(), "KILL");
 }
 
-#[test]
+#[test(any_engine)]
 fn a_running_program_guards_its_sandbox_and_is_resumed_after_a_stop() {
     let sandbox = Sandbox::started();
     for verb in ["stop", "rm"] {
@@ -108,7 +108,7 @@ fn a_running_program_guards_its_sandbox_and_is_resumed_after_a_stop() {
     client.process.expect("args:[--bypass][--resume].");
 }
 
-#[test]
+#[test(any_engine)]
 fn output_keeps_a_detached_sandbox_from_its_idle_stop() {
     let gateway = setup().set("profiles.dev", "idle_stop = '4s'").start();
     let sandbox = Sandbox::on(&gateway, "dev");
@@ -123,7 +123,7 @@ fn output_keeps_a_detached_sandbox_from_its_idle_stop() {
     sandbox.ssh.run("test -e finished").ok();
 }
 
-#[test]
+#[test(any_engine)]
 fn an_exit_while_the_gateway_is_down_is_put_on_record() {
     let gateway = setup().set("profiles.dev", "record = true").start();
     let sandbox = Sandbox::on(&gateway, "dev");
@@ -150,7 +150,7 @@ fn an_exit_while_the_gateway_is_down_is_put_on_record() {
     assert_holds(recording.split_once("\"gap").unwrap().1, "last-42");
 }
 
-#[test]
+#[test(any_engine)]
 fn a_query_that_a_frozen_client_leaves_is_answered() {
     let sandbox = Sandbox::new();
     let frozen = sandbox.attach(24, 80);
@@ -159,7 +159,7 @@ fn a_query_that_a_frozen_client_leaves_is_answered() {
     sandbox.expect("got-[5;9");
 }
 
-#[test]
+#[test(any_engine)]
 fn text_in_the_place_of_the_sandbox_is_not_logged() {
     let gateway = setup().start();
     gateway.client.control("send hunter2 dev").arq_failure();

@@ -14,7 +14,7 @@ fn run_raw(sandbox: &Sandbox, script: &str) {
     sandbox.expect("is-raw");
 }
 
-#[test]
+#[test(any_engine)]
 fn send_types_a_line_and_pastes_several() {
     let sandbox = Sandbox::started();
     sandbox.control("send", "'echo word-$((6 * 7))'").ok();
@@ -40,7 +40,7 @@ fn send_types_a_line_and_pastes_several() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn send_keeps_enter_apart_from_text_that_a_busy_program_takes_late() {
     let sandbox = Sandbox::started();
     let read = "dd bs=99 count=1 status=none >>/tmp/got";
@@ -65,7 +65,7 @@ fn send_keeps_enter_apart_from_text_that_a_busy_program_takes_late() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn lines_that_are_sent_at_once_stay_apart() {
     let sandbox = Sandbox::started();
     at_once(4, |n| sandbox.send(&format!("echo {n} >>/tmp/lines")));
@@ -75,7 +75,7 @@ fn lines_that_are_sent_at_once_stay_apart() {
     });
 }
 
-#[test]
+#[test(any_engine)]
 fn send_waits_for_a_program_that_is_still_starting() {
     // It prints before it is ready, and drops the keys that came by then.
     let command = r#"command = ['bash', '-c', """echo banner; sleep 1
@@ -89,7 +89,7 @@ fn send_waits_for_a_program_that_is_still_starting() {
     sandbox.expect("<text<^M");
 }
 
-#[test]
+#[test(any_engine)]
 fn send_holds_enter_back_from_a_program_that_does_not_read() {
     let sandbox = Sandbox::started();
     run_raw(
@@ -105,7 +105,7 @@ fn send_holds_enter_back_from_a_program_that_does_not_read() {
     sandbox.expect("<^M>");
 }
 
-#[test]
+#[test(any_engine)]
 fn lines_for_a_program_that_ends_fail_and_do_not_reach_the_next() {
     let sandbox = Sandbox::started();
     run_raw(
@@ -124,7 +124,7 @@ fn lines_for_a_program_that_ends_fail_and_do_not_reach_the_next() {
     sandbox.expect(&format!("args:[--bypass].\n{PROMPT} echo new\nnew"));
 }
 
-#[test]
+#[test(any_engine)]
 fn text_may_itself_end_the_program() {
     let sandbox = Sandbox::started();
     run_raw(&sandbox, "head -c 1");

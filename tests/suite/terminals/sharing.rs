@@ -4,7 +4,7 @@ use arq_tests::{Agent, Key, Signal, Terminal, assert_holds};
 
 use super::{PROMPT, Sandbox, attach_by, setup};
 
-#[test]
+#[test(any_engine)]
 fn clients_share_the_terminal_at_the_size_of_the_last_to_attach_or_type() {
     let sandbox = Sandbox::new();
     let first = sandbox.attach(24, 80);
@@ -20,7 +20,7 @@ fn clients_share_the_terminal_at_the_size_of_the_last_to_attach_or_type() {
     sandbox.expect_size("35 90");
 }
 
-#[test]
+#[test(any_engine)]
 fn a_stalled_client_holds_up_nobody_and_is_repainted() {
     let sandbox = Sandbox::new();
     let live = sandbox.window(24, 80);
@@ -41,7 +41,7 @@ fn a_stalled_client_holds_up_nobody_and_is_repainted() {
     live.expect("back-42");
 }
 
-#[test]
+#[test(any_engine)]
 fn a_lone_stalled_client_does_not_block_the_program() {
     let sandbox = Sandbox::new();
     let stalled = sandbox.attach(24, 80);
@@ -50,7 +50,7 @@ fn a_lone_stalled_client_does_not_block_the_program() {
     sandbox.expect("done-42");
 }
 
-#[test]
+#[test(any_engine)]
 fn a_watcher_sees_the_screen_and_can_neither_type_nor_resize() {
     let sandbox = Sandbox::started();
     let (control, watch) = (sandbox.ssh.login("arq"), format!("watch {}", sandbox.name));
@@ -76,7 +76,7 @@ fn a_watcher_sees_the_screen_and_can_neither_type_nor_resize() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn another_user_cannot_see_or_steer_the_terminal() {
     let key = Key::ed25519();
     let gateway = setup().user("bob", &key.public()).start();
@@ -91,7 +91,7 @@ fn another_user_cannot_see_or_steer_the_terminal() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn the_forwarded_agent_is_that_of_the_latest_client() {
     let sandbox = Sandbox::new();
     for round in 0..2 {

@@ -4,7 +4,7 @@ use arq_tests::{Cmd, Setup, Terminal, assert_holds, eventually, test_image};
 
 use super::{PROMPT, Sandbox};
 
-#[test]
+#[test(any_engine)]
 fn start_takes_arguments_through_a_real_shell_and_from_stdin() {
     let sandbox = Sandbox::new();
     let (name, control) = (&sandbox.name, sandbox.ssh.login("arq"));
@@ -28,7 +28,7 @@ fn start_takes_arguments_through_a_real_shell_and_from_stdin() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn start_passes_on_only_the_accepted_variables() {
     let sandbox = Sandbox::new();
     let ssh = sandbox.ssh.with(&["-o", "SetEnv=LC_MINE=yes OTHER=no"]);
@@ -38,7 +38,7 @@ fn start_passes_on_only_the_accepted_variables() {
     sandbox.expect("<yes,>");
 }
 
-#[test]
+#[test(any_engine)]
 fn start_attaches_when_asked_to() {
     let sandbox = Sandbox::new();
     assert_holds(&sandbox.control("start", "--attach").arq_failure(), "-t");
@@ -58,7 +58,7 @@ fn start_attaches_when_asked_to() {
     first.process.wait().exits(5);
 }
 
-#[test]
+#[test(any_engine)]
 fn ls_shows_the_terminals_state_and_its_last_output() {
     let sandbox = Sandbox::new();
     let listed = || {
@@ -105,7 +105,7 @@ fn ls_shows_the_terminals_state_and_its_last_output() {
     expect("exited");
 }
 
-#[test]
+#[test(any_engine)]
 fn start_needs_a_detachable_profile() {
     let gateway = Setup::sandboxed(test_image()).start();
     assert_holds(

@@ -15,7 +15,7 @@ fn assert_check_fails_on(setup: &Setup, subject: &str) {
     );
 }
 
-#[test]
+#[test(docker)]
 fn config_from_init_passes_check_and_serves() {
     let setup = Setup::standalone();
     arq_gateway([
@@ -33,7 +33,7 @@ fn config_from_init_passes_check_and_serves() {
     assert_eq!(Gateway::serve(setup).client.run("whoami").ok(), "dev");
 }
 
-#[test]
+#[test(docker)]
 fn check_passes_a_working_setup() {
     let report = setup().command("check").run().ok();
     assert!(
@@ -48,7 +48,7 @@ fn check_passes_a_working_setup() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn check_fails_on_a_missing_or_stopped_container() {
     let container = Container::absent();
     let setup = Setup::on(&container);
@@ -58,7 +58,7 @@ fn check_fails_on_a_missing_or_stopped_container() {
     assert_check_fails_on(&setup, &container.name);
 }
 
-#[test]
+#[test(docker)]
 fn check_fails_on_a_bad_workdir_or_user() {
     assert_check_fails_on(
         &setup().set("profiles.dev", "workdir = '/not/there'"),

@@ -7,7 +7,7 @@ use arq_tests::{Container, Setup, Signal, assert_holds, eventually};
 
 use super::setup;
 
-#[test]
+#[test(docker)]
 fn keepalives_drop_a_dead_peer() {
     let setup = setup().set("limits", "keepalive_interval = '1s'");
     let gateway = setup.set("limits", "keepalive_count = 3").start();
@@ -18,7 +18,7 @@ fn keepalives_drop_a_dead_peer() {
     eventually("its terminal is hung up", || !ssh.is_running(&sleep));
 }
 
-#[test]
+#[test(docker)]
 fn quiet_session_outlives_every_deadline() {
     let gateway = setup()
         .set("limits", "keepalive_interval = '1s'")
@@ -29,7 +29,7 @@ fn quiet_session_outlives_every_deadline() {
     assert_eq!(gateway.client.run("sleep 8; echo awake").ok(), "awake");
 }
 
-#[test]
+#[test(docker)]
 fn channels_are_capped_for_each_connection() {
     let gateway = setup().set("limits", "max_channels = 2").start();
     let shared = gateway.client.share();
@@ -45,7 +45,7 @@ fn channels_are_capped_for_each_connection() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn finished_channels_do_not_count_against_the_cap() {
     let gateway = setup().set("limits", "max_channels = 2").start();
     let shared = gateway.client.share();
@@ -54,7 +54,7 @@ fn finished_channels_do_not_count_against_the_cap() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn channels_that_leave_memory_behind_are_capped_for_each_connection() {
     let gateway = setup().set("limits", "max_spent_channels = 3").start();
     let shared = gateway.client.share();
@@ -66,7 +66,7 @@ fn channels_that_leave_memory_behind_are_capped_for_each_connection() {
     gateway.client.run("true").ok();
 }
 
-#[test]
+#[test(docker)]
 fn remote_forward_cannot_leave_memory_behind_without_end() {
     let setup = Setup::guest_in(Container::shared()).set("limits", "max_spent_channels = 3");
     let gateway = setup.start();
@@ -79,7 +79,7 @@ fn remote_forward_cannot_leave_memory_behind_without_end() {
     assert_holds(&output.exits(255).stderr, "max_spent_channels");
 }
 
-#[test]
+#[test(docker)]
 fn busy_connection_lets_openssh_close_first_and_leaves_no_more() {
     let setup = Setup::guest_in(Container::shared()).set("limits", "max_spent_channels = 280");
     let gateway = setup.start();
@@ -89,7 +89,7 @@ fn busy_connection_lets_openssh_close_first_and_leaves_no_more() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn sigterm_tells_clients_why_and_exits_cleanly() {
     let mut gateway = setup().start();
     let mut idle = gateway.client.stay_connected();
@@ -107,7 +107,7 @@ fn sigterm_tells_clients_why_and_exits_cleanly() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn sigterm_hangs_up_terminals() {
     let (mut gateway, observer) = (setup().start(), setup().start());
     let sleep = gateway.client.marked_sleep();
@@ -119,7 +119,7 @@ fn sigterm_hangs_up_terminals() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn sigterm_does_not_wait_past_its_deadline_for_a_frozen_client() {
     let mut gateway = setup().set("limits", "shutdown_timeout = '1s'").start();
     let (frozen, mut stdout) = gateway.client.exec("head -c 64M /dev/zero").spawn_unread();

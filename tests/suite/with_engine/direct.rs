@@ -4,7 +4,7 @@ use arq_tests::{Client, Cmd, Scratch, assert_holds};
 
 use super::setup;
 
-#[test]
+#[test(docker)]
 fn subsystem_is_refused() {
     let gateway = setup().start();
     let shared = gateway.client.share();
@@ -15,7 +15,7 @@ fn subsystem_is_refused() {
     assert_eq!(shared.client.run("echo usable").ok(), "usable");
 }
 
-#[test]
+#[test(docker)]
 fn local_forward_is_refused() {
     let gateway = setup().start();
     let shared = gateway.client.share();
@@ -29,7 +29,7 @@ fn local_forward_is_refused() {
     assert_eq!(shared.client.run("echo usable").ok(), "usable");
 }
 
-#[test]
+#[test(docker)]
 fn remote_forwards_are_refused() {
     let (gateway, dir) = (setup().start(), Scratch::default());
     for listen in ["0".to_owned(), dir.path("far.sock")] {
@@ -44,7 +44,7 @@ fn remote_forwards_are_refused() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn request_for_agent_forwarding_leaves_the_session_working() {
     let (gateway, dir) = (setup().start(), Scratch::default());
     let socket = dir.path("agent");

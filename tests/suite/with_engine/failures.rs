@@ -14,7 +14,7 @@ fn assert_fails_naming(ssh: &Client, subject: &str) {
     );
 }
 
-#[test]
+#[test(docker)]
 fn engine_outage_is_explained_and_outlived() {
     let mut engine = EngineProxy::default();
     let gateway = setup().set("engine", &engine.setting()).start();
@@ -27,7 +27,7 @@ fn engine_outage_is_explained_and_outlived() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn engine_lost_during_a_command_is_a_failure() {
     let mut engine = EngineProxy::default();
     engine.up();
@@ -40,7 +40,7 @@ fn engine_lost_during_a_command_is_a_failure() {
     assert_eq!(output.text(), "up");
 }
 
-#[test]
+#[test(docker)]
 fn engine_that_never_answers_fails_at_the_deadline() {
     let mut engine = EngineProxy::default();
     engine.hang();
@@ -53,7 +53,7 @@ fn engine_that_never_answers_fails_at_the_deadline() {
         .arq_failure();
 }
 
-#[test]
+#[test(docker)]
 fn stopped_or_paused_container_is_explained_and_found_again() {
     let container = Container::start();
     let gateway = Setup::on(&container).start();
@@ -66,7 +66,7 @@ fn stopped_or_paused_container_is_explained_and_found_again() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn missing_container_is_explained_and_found_each_time_it_is_made() {
     let container = Container::absent();
     let gateway = Setup::on(&container).start();
@@ -79,7 +79,7 @@ fn missing_container_is_explained_and_found_each_time_it_is_made() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn container_killed_during_a_command_is_not_a_success() {
     let container = Container::start();
     let gateway = Setup::on(&container).start();
@@ -90,13 +90,13 @@ fn container_killed_during_a_command_is_not_a_success() {
     assert!(matches!(output.code, Some(125 | 137)), "{output:?}");
 }
 
-#[test]
+#[test(docker)]
 fn unknown_login_name_is_told_the_names_that_work() {
     let gateway = setup().start();
     assert_fails_naming(&gateway.client.login("root"), "dev");
 }
 
-#[test]
+#[test(docker)]
 fn shared_container_takes_no_sandbox_name() {
     setup()
         .start()
@@ -106,7 +106,7 @@ fn shared_container_takes_no_sandbox_name() {
         .arq_failure();
 }
 
-#[test]
+#[test(docker)]
 fn missing_workdir_is_explained() {
     let gateway = setup()
         .set("profiles.dev", "workdir = '/not/there'")
@@ -114,7 +114,7 @@ fn missing_workdir_is_explained() {
     assert_fails_naming(&gateway.client, "/not/there");
 }
 
-#[test]
+#[test(docker)]
 fn forbidden_workdir_is_explained() {
     assert_fails_naming(
         &setup()
@@ -125,13 +125,13 @@ fn forbidden_workdir_is_explained() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn unknown_run_as_is_explained() {
     let gateway = setup().set("profiles.dev", "run_as = 'stranger'").start();
     assert_fails_naming(&gateway.client, "stranger");
 }
 
-#[test]
+#[test(docker)]
 fn the_start_of_another_containers_id_is_not_a_name() {
     let id = arq_tests::docker(["inspect", "--format", "{{.Id}}", &Container::shared().name])
         .run()

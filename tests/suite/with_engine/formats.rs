@@ -135,7 +135,7 @@ impl Frozen {
     }
 }
 
-#[test]
+#[test(docker)]
 fn the_config_and_key_files_pass_check_with_no_warning() {
     let frozen = Frozen::with_every_key();
     frozen.edit("gateway.toml", "frozen-box", &Container::shared().name);
@@ -152,7 +152,7 @@ fn the_config_and_key_files_pass_check_with_no_warning() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn sandboxes_come_up_with_their_files_and_leftovers_are_removed() {
     let frozen = Frozen::new();
     frozen.put_on_engine("", "1");
@@ -202,7 +202,7 @@ fn sandboxes_come_up_with_their_files_and_leftovers_are_removed() {
     assert!(instance.is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn grants_previews_and_secrets_apply() {
     let (frozen, address) = (Frozen::new(), own_loopback());
     let web = Web::options().at(address, 80).start();
@@ -251,7 +251,7 @@ fn timeline(ssh: &Client, sandbox: &str) -> String {
     ssh.control(&format!("log {sandbox} --json")).ok()
 }
 
-#[test]
+#[test(docker)]
 fn the_log_and_the_recording_print() {
     let gateway = Frozen::new().serve();
     let ssh = &gateway.client;
@@ -271,14 +271,14 @@ fn the_log_and_the_recording_print() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn a_newer_state_dir_is_refused_untouched() {
     let frozen = Frozen::new();
     frozen.edit("state/format", "1", "2");
     frozen.assert_refused();
 }
 
-#[test]
+#[test(docker)]
 fn newer_grants_are_refused_untouched_whatever_their_shape() {
     let frozen = Frozen::new();
     let newer = json!({ "format": 2, "hosts": [{ "name": "example.com" }] });
@@ -287,7 +287,7 @@ fn newer_grants_are_refused_untouched_whatever_their_shape() {
     frozen.assert_refused();
 }
 
-#[test]
+#[test(docker)]
 fn newer_audit_lines_are_passed_over_and_kept() {
     let (frozen, file) = (Frozen::new(), "state/audit/audit.jsonl");
     let newer = frozen_timeline(KEPT).replace("\"format\":1", "\"format\":2");
@@ -300,7 +300,7 @@ fn newer_audit_lines_are_passed_over_and_kept() {
     assert!(gateway.setup.dir.read(file).starts_with(&before));
 }
 
-#[test]
+#[test(docker)]
 fn sandboxes_with_newer_labels_are_refused_untouched() {
     let frozen = Frozen::new();
     frozen.put_on_engine("", "2");

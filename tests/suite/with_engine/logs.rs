@@ -6,7 +6,7 @@ use arq_tests::{Signal, assert_holds};
 
 use super::setup;
 
-#[test]
+#[test(docker)]
 fn json_log_is_one_object_a_line_with_an_id_for_each_connection() {
     let mut gateway = setup().start();
     for _ in 0..2 {
@@ -36,7 +36,7 @@ fn json_log_is_one_object_a_line_with_an_id_for_each_connection() {
     assert_eq!(ids.len(), 2, "{ids:?}");
 }
 
-#[test]
+#[test(docker)]
 fn text_log_goes_to_stderr_without_colour_codes() {
     let setup = setup();
     let mut server = setup
@@ -53,7 +53,7 @@ fn text_log_goes_to_stderr_without_colour_codes() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn most_verbose_log_holds_no_value_and_no_session_data() {
     let setup = setup().set("profiles.dev", "env = { TOKEN = 'hush-profile' }");
     let mut gateway = setup.log_level("trace").start();

@@ -21,7 +21,7 @@ fn assert_stayed_small(gateway: &Gateway) {
     assert!(peak <= 64, "the gateway held {peak} MiB");
 }
 
-#[test]
+#[test(docker)]
 fn gibibyte_to_a_late_consumer_fits_in_64_mib() {
     let gateway = setup().start();
     let mut upload = bulk(&gateway, "sleep 5; wc -c").spawn();
@@ -32,7 +32,7 @@ fn gibibyte_to_a_late_consumer_fits_in_64_mib() {
     assert_stayed_small(&gateway);
 }
 
-#[test]
+#[test(docker)]
 fn gibibyte_to_a_late_reader_fits_in_64_mib() {
     let gateway = setup().start();
     let (mut download, mut stdout) = bulk(&gateway, "head -c 1G /dev/zero").spawn_unread();

@@ -18,7 +18,7 @@ fn get(gateway: &Gateway, path: &str) -> String {
         .ok()
 }
 
-#[test]
+#[test(docker)]
 fn metrics_follow_the_load_and_name_nobody() {
     let gateway = Setup::sandboxed(test_image()).set("", LISTEN).start();
     let session = gateway
@@ -52,7 +52,7 @@ fn metrics_follow_the_load_and_name_nobody() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn health_fails_without_an_engine() {
     let gateway = Setup::standalone().set("", LISTEN).start();
     assert_eq!(

@@ -116,7 +116,7 @@ fn assert_serves(server: &Container, unit: &str) {
     service.wait().exits(0);
 }
 
-#[test]
+#[test(docker)]
 fn the_deb_serves_a_session_and_its_state_outlasts_a_purge() {
     let (server, install) = (server(), "dpkg -i /packages/*.deb");
     assert_holds(&server.exec(install).run().ok(), "arq-gateway init");
@@ -132,7 +132,7 @@ fn the_deb_serves_a_session_and_its_state_outlasts_a_purge() {
     assert_eq!(server.exec(kept).run().ok(), before);
 }
 
-#[test]
+#[test(docker)]
 fn the_tarball_serves_a_session() {
     let server = server();
     let install = "tar -xf /packages/*.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir \

@@ -15,7 +15,7 @@ fn with_ops(setup: Setup) -> Setup {
         .set("profiles.ops", "run_as = 'root'")
 }
 
-#[test]
+#[test(docker)]
 fn login_name_picks_the_profile_in_any_letter_case() {
     let gateway = with_ops(setup()).start();
     for (login, user) in [("dev", "dev"), ("ops", "root"), ("OpS", "root")] {
@@ -23,7 +23,7 @@ fn login_name_picks_the_profile_in_any_letter_case() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn user_reaches_only_their_profiles() {
     let (bob, ca) = (Key::ed25519(), Key::ed25519());
     let setup = with_ops(setup()).trust(&ca).user("bob", &bob.public());
@@ -40,7 +40,7 @@ fn user_reaches_only_their_profiles() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn empty_list_of_profiles_reaches_none() {
     setup()
         .set("users.alice", "profiles = []")
@@ -50,7 +50,7 @@ fn empty_list_of_profiles_reaches_none() {
         .arq_failure();
 }
 
-#[test]
+#[test(docker)]
 fn run_as_takes_a_name_a_uid_or_both_ids() {
     for (run_as, ids) in [
         ("root", "0:0"),
@@ -63,14 +63,14 @@ fn run_as_takes_a_name_a_uid_or_both_ids() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn commands_and_shells_start_in_workdir() {
     let gateway = gateway_with("workdir = '/usr/share'");
     assert_eq!(gateway.client.run("pwd").ok(), "/usr/share");
     assert_eq!(gateway.client.shell().feed("pwd\n").ok(), "/usr/share");
 }
 
-#[test]
+#[test(docker)]
 fn tilde_as_workdir_is_the_users_home() {
     let gateway = with_ops(setup())
         .set("profiles.ops", "workdir = '~'")
@@ -78,7 +78,7 @@ fn tilde_as_workdir_is_the_users_home() {
     assert_eq!(gateway.client.login("ops").run("pwd").ok(), "/root");
 }
 
-#[test]
+#[test(docker)]
 fn command_runs_only_for_a_shell_request_with_a_terminal() {
     let gateway = gateway_with("command = ['printf', '[%s]', 'a b', '$HOME']");
     let ssh = &gateway.client;
@@ -87,13 +87,13 @@ fn command_runs_only_for_a_shell_request_with_a_terminal() {
     assert_eq!(ssh.tty().run("echo exec").ok(), "exec");
 }
 
-#[test]
+#[test(docker)]
 fn env_sets_variables() {
     let gateway = gateway_with("env = { EDITOR = 'ed -s' }");
     assert_eq!(gateway.client.run("printenv EDITOR").ok(), "ed -s");
 }
 
-#[test]
+#[test(docker)]
 fn accept_env_replaces_the_default_patterns() {
     let gateway = gateway_with("accept_env = ['APP_*']");
     let ssh = gateway
@@ -102,7 +102,7 @@ fn accept_env_replaces_the_default_patterns() {
     assert_eq!(ssh.run("echo $APP_MODE$LC_NOTE").ok(), "yes");
 }
 
-#[test]
+#[test(docker)]
 fn read_only_container_without_capabilities_serves_sessions() {
     let container = Container::start_with(&["--network=none", "--read-only", "--cap-drop=ALL"]);
     let gateway = Setup::on(&container).start();

@@ -10,7 +10,7 @@ fn assert_echoes(session: &mut Process, word: &str) {
     session.expect(word);
 }
 
-#[test]
+#[test(docker)]
 fn reload_adds_users_and_profiles_and_keeps_sessions() {
     let (gateway, bob) = (setup().start(), Key::ed25519());
     let mut session = gateway.client.exec("cat").spawn();
@@ -27,7 +27,7 @@ fn reload_adds_users_and_profiles_and_keeps_sessions() {
     assert_echoes(&mut session, "after");
 }
 
-#[test]
+#[test(docker)]
 fn reload_removes_users_and_profiles() {
     let bob = Key::ed25519();
     let setup = setup()
@@ -40,7 +40,7 @@ fn reload_removes_users_and_profiles() {
     gateway.client.login("extra").run("true").arq_failure();
 }
 
-#[test]
+#[test(docker)]
 fn bad_config_is_reported_and_the_old_one_kept() {
     let gateway = setup().start();
     let mut session = gateway.client.exec("cat").spawn();

@@ -30,7 +30,7 @@ fn assert_forced(ssh: &Client) {
     assert_eq!(ssh.tty().shell().run().ok(), "forced:none");
 }
 
-#[test]
+#[test(docker)]
 fn keys_command_replaces_whatever_is_asked() {
     let gateway = setup()
         .set("profiles.dev", "command = ['echo', 'profile']")
@@ -39,7 +39,7 @@ fn keys_command_replaces_whatever_is_asked() {
     assert_forced(&gateway.client);
 }
 
-#[test]
+#[test(docker)]
 fn client_cannot_set_the_original_command() {
     let gateway = setup().set("profiles.dev", "accept_env = ['*']").start();
     restrict(&gateway, &format!("command=\"{REPORT}\""));
@@ -49,14 +49,14 @@ fn client_cannot_set_the_original_command() {
     assert_eq!(ssh.run("asked").ok(), "forced:asked");
 }
 
-#[test]
+#[test(docker)]
 fn certificates_command_replaces_whatever_is_asked() {
     let ca = Key::ed25519();
     let key = ca.issue(&["-n", "alice", "-O", &format!("force-command={REPORT}")]);
     assert_forced(&setup().trust(&ca).start().client.key(&key));
 }
 
-#[test]
+#[test(docker)]
 fn keys_options_decide_on_a_terminal() {
     let gateway = setup().start();
     for (options, allowed) in [
@@ -70,7 +70,7 @@ fn keys_options_decide_on_a_terminal() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn certificate_needs_permit_pty_for_a_terminal() {
     let ca = Key::ed25519();
     let gateway = setup().trust(&ca).start();
@@ -80,7 +80,7 @@ fn certificate_needs_permit_pty_for_a_terminal() {
     assert!(gets_a_terminal(&gateway.client.key(&permitted)));
 }
 
-#[test]
+#[test(docker)]
 fn identity_is_the_key_that_signed_not_one_that_was_only_offered() {
     let bob = Key::ed25519();
     let gateway = setup()

@@ -21,7 +21,7 @@ fn assert_cannot_read(ssh: &Client, sandbox: &str) {
     }
 }
 
-#[test]
+#[test(docker)]
 fn only_owner_and_admins_read_the_record_which_outlives_the_sandbox() {
     let (bob, root) = (Key::ed25519(), Key::ed25519());
     let setup = recorded()
@@ -57,7 +57,7 @@ fn only_owner_and_admins_read_the_record_which_outlives_the_sandbox() {
     assert_reads(alice, &id);
 }
 
-#[test]
+#[test(docker)]
 fn users_of_one_container_each_have_their_own_record() {
     let key = Key::ed25519();
     let setup = super::super::setup().user("bob", &key.public());

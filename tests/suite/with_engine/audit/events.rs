@@ -32,7 +32,7 @@ fn fingerprint(key: &Key) -> String {
     listing.run().ok().split(' ').nth(1).unwrap().to_owned()
 }
 
-#[test]
+#[test(docker)]
 fn logins_and_refusals_name_the_user_the_key_and_the_address() {
     let (gateway, stranger) = (super::super::setup().start(), Key::ed25519());
     assert_eq!(gateway.client.key(&stranger).try_login(), Login::Denied);
@@ -57,7 +57,7 @@ fn logins_and_refusals_name_the_user_the_key_and_the_address() {
     assert_eq!(mode & 0o777, 0o600);
 }
 
-#[test]
+#[test(docker)]
 fn commands_shells_and_sftp_are_logged_with_their_exits() {
     let (gateway, name) = (&SHARED.0, "dev.sessions");
     let ssh = gateway.client.login(name);
@@ -95,7 +95,7 @@ fn commands_shells_and_sftp_are_logged_with_their_exits() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn forwards_of_every_kind_are_logged() {
     let (gateway, name) = (&SHARED.0, "dev.forwards");
     let ssh = gateway.client.login(name);
@@ -120,7 +120,7 @@ fn forwards_of_every_kind_are_logged() {
     forward("agent");
 }
 
-#[test]
+#[test(docker)]
 fn refused_forward_is_logged() {
     let setup = super::super::setup().set("profiles.dev", "forwarding = false");
     let gateway = setup.start();
@@ -137,7 +137,7 @@ fn refused_forward_is_logged() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn life_of_a_sandbox_and_its_main_terminal_is_logged_in_order() {
     let (gateway, name) = (&SHARED.0, "dev.life");
     let ssh = gateway.client.login(name);
@@ -185,7 +185,7 @@ fn life_of_a_sandbox_and_its_main_terminal_is_logged_in_order() {
     assert_holds(text(&failed["error"]), "dev.absent");
 }
 
-#[test]
+#[test(docker)]
 fn egress_decisions_are_logged() {
     let (gateway, port, name) = (&SHARED.0, SHARED.1.port(), "dev.egress");
     for (host, allowed) in [("allowed.test", true), ("denied.test", false)] {
@@ -203,7 +203,7 @@ fn egress_decisions_are_logged() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn credential_use_is_logged_but_no_secret_variable_or_input_is() {
     let (gateway, name) = (&SHARED.0, "dev.secrets");
     let ssh = gateway
@@ -251,7 +251,7 @@ fn credential_use_is_logged_but_no_secret_variable_or_input_is() {
     assert_eq!(log.lines().find(|line| line.contains("hush")), None);
 }
 
-#[test]
+#[test(docker)]
 fn text_cannot_forge_a_line_or_drive_the_readers_terminal() {
     let (gateway, name) = (&SHARED.0, "dev.text");
     let ssh = gateway.client.login(name);
@@ -276,7 +276,7 @@ fn text_cannot_forge_a_line_or_drive_the_readers_terminal() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn log_prints_one_sandboxs_past_and_follows_what_comes() {
     let (gateway, name) = (&SHARED.0, "dev.follow");
     let ssh = gateway.client.login(name);

@@ -91,7 +91,7 @@ impl Cast {
     }
 }
 
-#[test]
+#[test(docker)]
 fn output_and_resizes_are_recorded_on_every_transport_and_input_never() {
     let record = |setup: Setup| setup.set("profiles.dev", "record = true").start();
     let direct = record(Setup::on(Container::shared()));
@@ -124,7 +124,7 @@ fn output_and_resizes_are_recorded_on_every_transport_and_input_never() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn characters_split_across_reads_stay_whole_and_bad_bytes_are_replaced() {
     let ssh = SHARED.client.login("dev.split");
     let script = r"stty -echo; printf 'one\360\237'; read -r _; printf '\246\200two\342'; read -r _; printf '\202\254\377end'";
@@ -139,7 +139,7 @@ fn characters_split_across_reads_stay_whole_and_bad_bytes_are_replaced() {
     cast.assert_plays();
 }
 
-#[test]
+#[test(docker)]
 fn each_session_with_a_terminal_is_listed_oldest_first_and_the_newest_is_the_default() {
     let (gateway, name) = (&*SHARED, "dev.list");
     let ssh = gateway.client.login(name);
@@ -171,14 +171,14 @@ fn each_session_with_a_terminal_is_listed_oldest_first_and_the_newest_is_the_def
     ssh.control("recording dev.list 1").arq_failure();
 }
 
-#[test]
+#[test(docker)]
 fn nothing_is_recorded_unless_the_profile_says_so() {
     let gateway = super::super::setup().start();
     gateway.client.tty().run("echo unrecorded").ok();
     assert!(recordings(&gateway.client, "dev").is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn main_terminal_is_recorded_once_attached_or_not_and_a_gap_is_marked() {
     let gateway = detachable().start();
     start(&gateway.client, "dev");
@@ -215,7 +215,7 @@ fn main_terminal_is_recorded_once_attached_or_not_and_a_gap_is_marked() {
     after.assert_plays();
 }
 
-#[test]
+#[test(docker)]
 fn one_recording_and_all_of_them_are_capped_while_sessions_go_on() {
     let gateway = recorded()
         .set("audit", "recording_size = '16KiB'")

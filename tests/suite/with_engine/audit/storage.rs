@@ -10,7 +10,7 @@ use serde_json::json;
 use super::super::setup;
 use super::{LOG, age, files, parse, timeline, total_size};
 
-#[test]
+#[test(docker)]
 fn log_is_appended_to_across_a_restart_and_a_torn_line_spoils_no_other() {
     let mut gateway = setup().start();
     gateway.client.run(": before").ok();
@@ -29,7 +29,7 @@ fn log_is_appended_to_across_a_restart_and_a_torn_line_spoils_no_other() {
     assert_eq!(parse(added.lines().next().unwrap())[0]["format"], 1);
 }
 
-#[test]
+#[test(docker)]
 fn log_rotates_within_its_limits_and_is_read_and_followed_across_files() {
     let gateway = setup()
         .set("audit", "file_size = '4KiB'")
@@ -70,7 +70,7 @@ fn log_rotates_within_its_limits_and_is_read_and_followed_across_files() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn logs_and_recordings_older_than_keep_are_deleted() {
     let setup = setup().set("audit", "keep = '30d'");
     let plant = |days, start: &str, end: &str| {
@@ -110,13 +110,13 @@ fn on_full_disk(setup: Setup) -> Gateway {
     gateway
 }
 
-#[test]
+#[test(docker)]
 fn full_disk_is_reported_and_by_default_stops_nobody() {
     let gateway = on_full_disk(setup());
     assert_eq!(gateway.client.run("echo served").ok(), "served");
 }
 
-#[test]
+#[test(docker)]
 fn full_disk_can_refuse_new_work_while_control_commands_still_run() {
     let gateway = on_full_disk(super::detachable().set("audit", "on_failure = 'refuse'"));
     let ssh = &gateway.client;
@@ -135,7 +135,7 @@ fn full_disk_can_refuse_new_work_while_control_commands_still_run() {
     ssh.control("rm dev.a --force").ok();
 }
 
-#[test]
+#[test(docker)]
 fn sessions_are_served_again_once_the_disk_has_room() {
     let setup = setup().set("audit", "on_failure = 'refuse'");
     let folder = setup.dir.path("state/audit");

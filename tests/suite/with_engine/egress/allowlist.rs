@@ -10,14 +10,14 @@ use super::{
     tunnel,
 };
 
-#[test]
-fn sandbox_has_no_interface_but_loopback_on_docker() {
+#[test(docker)]
+fn sandbox_has_no_interface_but_loopback() {
     let routed = "{ tail -n+2 /proc/net/route | cut -f1; awk '{print $NF}' /proc/net/if_inet6; }";
     let others = shared().run(&format!("{routed} | sed '/^lo$/d'")).ok();
     assert_eq!(others, "");
 }
 
-#[test]
+#[test(any_engine)]
 fn entries_allow_one_name_or_its_subdomains_on_one_port() {
     let cases = [
         ("allowed.test:443", 200),
@@ -35,7 +35,7 @@ fn entries_allow_one_name_or_its_subdomains_on_one_port() {
     assert_statuses(shared(), &cases.map(|(to, status)| (connect(to), status)));
 }
 
-#[test]
+#[test(any_engine)]
 fn case_and_a_trailing_dot_do_not_matter() {
     let cases = [
         (connect("ALLOWED.Test:443"), 200),
@@ -47,7 +47,7 @@ fn case_and_a_trailing_dot_do_not_matter() {
     assert_statuses(shared(), &cases);
 }
 
-#[test]
+#[test(any_engine)]
 fn refusal_names_the_host_and_how_to_allow_it() {
     for request in [connect("denied.test:443"), get("denied.test", "/")] {
         let (status, body) = ask(shared(), &request);
@@ -56,13 +56,13 @@ fn refusal_names_the_host_and_how_to_allow_it() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn allowed_host_that_does_not_answer_is_a_bad_gateway() {
     let closed = "allowed.test:81";
     assert_statuses(shared(), &[(connect(closed), 502), (get(closed, "/"), 502)]);
 }
 
-#[test]
+#[test(any_engine)]
 fn each_request_of_a_kept_alive_connection_is_checked() {
     let allowed = get("allowed.test", "/kept?a=b");
     let denied = get("denied.test", "/smuggled");
@@ -73,7 +73,7 @@ fn each_request_of_a_kept_alive_connection_is_checked() {
     assert!(!Outside::shared().saw("smuggled"));
 }
 
-#[test]
+#[test(any_engine)]
 fn plain_http_needs_an_allowed_port_and_a_host_header_that_agrees() {
     let fronted =
         |host| format!("GET http://allowed.test/fronted HTTP/1.1\r\nHost: {host}\r\n\r\n");
@@ -86,7 +86,7 @@ fn plain_http_needs_an_allowed_port_and_a_host_header_that_agrees() {
     assert!(!Outside::shared().saw("fronted"));
 }
 
-#[test]
+#[test(any_engine)]
 fn on_port_443_the_tls_name_must_be_the_name_that_was_asked_for() {
     let outside = Outside::start();
     let gateway = outside.setup(&["allowed.test", "one.test"]).start();
@@ -124,7 +124,7 @@ for name in sys.argv[1:]:
     assert_eq!(outside.https.greetings(), 2);
 }
 
-#[test]
+#[test(any_engine)]
 fn allow_file_applies_at_once_and_reads_as_people_type_it() {
     let setup = Outside::shared().setup(&["allowed.test:80"]);
     setup.dir.write("allow.txt", "");
@@ -160,7 +160,7 @@ fn allow_file_applies_at_once_and_reads_as_people_type_it() {
     assert!(!reaches(ssh, "two.test") && reaches(ssh, "allowed.test"));
 }
 
-#[test]
+#[test(any_engine)]
 fn reload_cuts_the_tunnels_that_are_no_longer_allowed_and_the_default_is_to_deny() {
     let gateway = Outside::shared()
         .setup(&["one.test:80", "two.test:80"])

@@ -18,7 +18,7 @@ for first in range(1000, 1300, 50):
             print(answer.readline().split()[1])
 "#;
 
-#[test]
+#[test(any_engine)]
 fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
     let gateway = Outside::shared().setup(&["allowed.test:80"]).start();
     let ssh = &gateway.client;
@@ -58,7 +58,7 @@ fn egress_counts_the_hosts_reached_and_refused_up_to_a_limit() {
 }
 
 /// The flood comes first, so that it falls within one period of the limit.
-#[test]
+#[test(any_engine)]
 fn flood_of_refusals_does_not_flood_the_log() {
     let gateway = Outside::shared().setup(&[]).start();
     assert_eq!(
@@ -79,7 +79,7 @@ fn flood_of_refusals_does_not_flood_the_log() {
     );
 }
 
-#[test]
+#[test(any_engine)]
 fn grant_is_for_one_sandbox_until_it_is_revoked_or_the_sandbox_is_removed() {
     let setup = Outside::shared().setup(&[]);
     let gateway = setup.set(EGRESS, "approvals = true").start();
@@ -107,7 +107,7 @@ fn grant_is_for_one_sandbox_until_it_is_revoked_or_the_sandbox_is_removed() {
     assert!(!reaches(ssh, "two.test"));
 }
 
-#[test]
+#[test(any_engine)]
 fn admins_grant_to_any_sandbox_or_a_whole_profile_and_owners_only_with_approvals() {
     let (outside, key) = (Outside::shared(), Key::ed25519());
     let gateway = outside
@@ -143,7 +143,7 @@ fn admins_grant_to_any_sandbox_or_a_whole_profile_and_owners_only_with_approvals
     assert!(!reaches(&gateway.client, "two.test"));
 }
 
-#[test]
+#[test(any_engine)]
 fn sandbox_of_a_user_who_lost_its_profile_reaches_nothing() {
     let gateway = Outside::shared().setup(&["allowed.test:80"]).start();
     let script = "for i in 1 2; do curl -so /dev/null -w 'got %{http_code}\\n' http://allowed.test/; read; done";

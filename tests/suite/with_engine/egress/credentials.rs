@@ -80,7 +80,7 @@ fn relayed(ssh: &Client, curl: &str) -> Value {
     ssh.run(&format!("curl -sS --fail-with-body {curl}")).json()
 }
 
-#[test]
+#[test(any_engine)]
 fn real_secret_replaces_whatever_credentials_the_sandbox_sends() {
     let own = "Authorization Proxy-Authorization Cookie X-Api-Key api-key X-Token x-token";
     let own: Vec<_> = own
@@ -101,14 +101,14 @@ fn real_secret_replaces_whatever_credentials_the_sandbox_sends() {
     assert_eq!(got["body"], "hello");
 }
 
-#[test]
+#[test(any_engine)]
 fn upstream_may_have_a_base_path_and_the_secret_a_format() {
     let got = relayed(ssh(), "127.0.0.1:3128/plain/v1/messages/count");
     assert_eq!(got["path"], "/base/v1/messages/count");
     assert_eq!(got["headers"]["authorization"], format!("Bearer {SECRET}"));
 }
 
-#[test]
+#[test(any_engine)]
 fn secret_is_not_in_the_sandbox_on_the_engine_or_in_the_log() {
     ssh()
         .run("curl -fsS -o /dev/null 127.0.0.1:3128/api/v1/messages")
@@ -122,7 +122,7 @@ fn secret_is_not_in_the_sandbox_on_the_engine_or_in_the_log() {
     }
 }
 
-#[test]
+#[test(any_engine)]
 fn requests_cannot_escape_the_listed_paths() {
     let paths = [
         "/escape",
@@ -153,7 +153,7 @@ fn requests_cannot_escape_the_listed_paths() {
     assert!(!Outside::shared().saw("escape"));
 }
 
-#[test]
+#[test(any_engine)]
 fn upstream_needs_a_certificate_for_its_name_from_a_trusted_root() {
     let cases = ["system", "stranger", "misnamed"].map(|name| {
         (
@@ -165,7 +165,7 @@ fn upstream_needs_a_certificate_for_its_name_from_a_trusted_root() {
     assert!(!Outside::shared().saw("unverified"));
 }
 
-#[test]
+#[test(any_engine)]
 fn plain_http_upstream_must_be_on_loopback() {
     let setup = Setup::sandboxed("absent");
     let setup = credential(setup, "api", "http://one.test", &[]);
@@ -174,7 +174,7 @@ fn plain_http_upstream_must_be_on_loopback() {
     assert_holds(&output.stderr, "upstream");
 }
 
-#[test]
+#[test(any_engine)]
 fn redirects_are_passed_on_and_not_followed() {
     let to = format!("http://{}/base/v1/messages/followed", SHARED.plain.address);
     let path = format!("/plain/v1/messages/redirect?to={to}");
@@ -187,7 +187,7 @@ fn redirects_are_passed_on_and_not_followed() {
     );
 }
 
-#[test]
+#[test(any_engine)]
 fn events_arrive_as_they_are_sent() {
     let url = "127.0.0.1:3128/api/v1/messages";
     let mut stream = ssh().exec(&format!("curl -fsSN {url}/events")).spawn();
@@ -196,7 +196,7 @@ fn events_arrive_as_they_are_sent() {
     assert_holds(&stream.wait().ok(), "data: last");
 }
 
-#[test]
+#[test(any_engine)]
 fn websockets_open_with_the_secret() {
     let path = "/v1/messages/socket";
     let upgrade = format!("GET /api{path} HTTP/1.1\r\nHost: 127.0.0.1:3128\r\n{UPGRADE}");
@@ -208,7 +208,7 @@ fn websockets_open_with_the_secret() {
     assert_eq!(got["headers"]["x-token"], SECRET);
 }
 
-#[test]
+#[test(any_engine)]
 fn users_own_secret_is_private_to_them_and_applies_at_once() {
     let (outside, key) = (Outside::shared(), Key::ed25519());
     let setup = outside.setup(&[]).user("bob", &key.public());
@@ -253,7 +253,7 @@ fn users_own_secret_is_private_to_them_and_applies_at_once() {
     assert_eq!(used(alice), "rotated");
 }
 
-#[test]
+#[test(any_engine)]
 fn command_without_its_secret_fails_before_anything_is_created() {
     let setup = Outside::shared().setup(&[]);
     let setup = setup.set("profiles.dev", "command = ['echo', 'started']");

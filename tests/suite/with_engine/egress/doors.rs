@@ -33,8 +33,8 @@ fn start(host: &Scratch) -> Gateway {
 }
 
 /// A Pod has only one user.
-#[test]
-fn door_is_open_to_any_user_on_docker() {
+#[test(docker)]
+fn door_is_open_to_any_user() {
     let host = Scratch::default();
     let gateway = start(&host);
     gateway.client.run("true").ok();
@@ -52,7 +52,7 @@ fn door_is_open_to_any_user_on_docker() {
     assert_eq!(stranger.feed("hello").ok(), "first:hello");
 }
 
-#[test]
+#[test(any_engine)]
 fn door_relays_with_half_close_to_the_socket_of_its_own_sandbox() {
     let host = Scratch::default();
     let gateway = start(&host);

@@ -8,7 +8,7 @@ use arq_tests::{Gateway, Process, Web, assert_holds, eventually};
 use super::credentials::{credential, request};
 use super::{Outside, assert_echoes, assert_statuses, dial, get, reaches, shared, tunnel};
 
-#[test]
+#[test(any_engine)]
 fn connections_beyond_a_sandboxs_limit_wait_and_hold_up_no_other_sandbox() {
     let outside = Outside::shared();
     let setup = outside.setup(&["allowed.test:80"]);
@@ -23,7 +23,7 @@ fn connections_beyond_a_sandboxs_limit_wait_and_hold_up_no_other_sandbox() {
     third.expect("/queued");
 }
 
-#[test]
+#[test(any_engine)]
 fn headers_are_capped_at_64_kib() {
     let padded = |kib: usize| {
         let line = format!("X-Padding: {}\r\n", "x".repeat(4083));
@@ -33,7 +33,7 @@ fn headers_are_capped_at_64_kib() {
     assert_statuses(shared(), &[(padded(56), 200), (padded(72), 431)]);
 }
 
-#[test]
+#[test(any_engine)]
 fn slow_headers_are_cut_but_a_silent_answer_is_not() {
     let (outside, api) = (Outside::shared(), Web::start());
     let setup = outside.setup(&["allowed.test", "allowed.test:80"]);
@@ -63,7 +63,7 @@ fn slow_headers_are_cut_but_a_silent_answer_is_not() {
     stream.expect("data: last");
 }
 
-#[test]
+#[test(any_engine)]
 fn idle_timeout_cuts_silent_tunnels_and_answers_but_not_those_in_use() {
     let api = Web::start();
     let setup = Outside::shared().setup(&["allowed.test:80"]);
@@ -106,7 +106,7 @@ fn unattended_request(gateway: &Gateway) -> Process {
     curl
 }
 
-#[test]
+#[test(any_engine)]
 fn request_made_with_no_gateway_is_served_by_the_next_with_no_login() {
     let mut gateway = Outside::shared().setup(&["allowed.test:80"]).start();
     assert!(reaches(&gateway.client, "allowed.test"));
@@ -116,7 +116,7 @@ fn request_made_with_no_gateway_is_served_by_the_next_with_no_login() {
     assert_eq!(held.wait().ok(), "200");
 }
 
-#[test]
+#[test(any_engine)]
 fn request_that_waits_30_seconds_for_a_gateway_gets_503() {
     let mut gateway = Outside::shared().setup(&["allowed.test:80"]).start();
     gateway.client.run("true").ok();
@@ -126,7 +126,7 @@ fn request_that_waits_30_seconds_for_a_gateway_gets_503() {
     assert!((29..50).contains(&began.elapsed().as_secs()));
 }
 
-#[test]
+#[test(any_engine)]
 fn open_tunnel_keeps_a_sandbox_from_idle_stop() {
     let setup = Outside::shared().setup(&["allowed.test:80"]);
     let gateway = setup.set("profiles.dev", "idle_stop = '2s'").start();

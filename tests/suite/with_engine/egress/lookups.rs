@@ -34,7 +34,7 @@ fn name_server(at: Ipv4Addr, answer: Ipv4Addr) -> Receiver<String> {
     names
 }
 
-#[test]
+#[test(any_engine)]
 fn only_allowed_names_are_looked_up_and_no_name_or_address_leads_to_loopback_without_a_pin() {
     let (outside, server) = (Outside::shared(), own_loopback());
     let asked = name_server(server, outside.address);

@@ -61,7 +61,7 @@ fn status(gateway: &Gateway, url: &str) -> String {
     curl.run().ok()
 }
 
-#[test]
+#[test(any_engine)]
 fn url_has_a_token_of_its_own_that_is_kept_out_of_referrers() {
     let (port, url) = preview(&SHARED.client);
     let (token, address) = (token(&url), listener(&SHARED));
@@ -90,7 +90,7 @@ fn url_has_a_token_of_its_own_that_is_kept_out_of_referrers() {
     assert_eq!(status(&SHARED, &format!("http://{address}/")), "404");
 }
 
-#[test]
+#[test(any_engine)]
 fn preview_waits_for_a_listener_inside_the_sandbox() {
     let (ssh, on_host) = (&SHARED.client, Web::start());
     ssh.run("true").ok();
@@ -108,7 +108,7 @@ fn preview_waits_for_a_listener_inside_the_sandbox() {
     assert_eq!(status(&SHARED, &waiting.wait().ok()), "200");
 }
 
-#[test]
+#[test(any_engine)]
 fn proxys_port_cannot_be_previewed() {
     SHARED.client.run("true").ok();
     assert_holds(
@@ -117,7 +117,7 @@ fn proxys_port_cannot_be_previewed() {
     );
 }
 
-#[test]
+#[test(any_engine)]
 fn streams_and_websockets_pass() {
     let (_, url) = preview(&SHARED.client);
     let mut stream = browse(&SHARED, &format!("{url}events")).spawn();
@@ -141,7 +141,7 @@ fn websocket(gateway: &Gateway, url: &str) -> Process {
     socket
 }
 
-#[test]
+#[test(any_engine)]
 fn control_login_forwards_to_the_preview_listener_and_nothing_else() {
     let (ssh, other) = (&SHARED.client, Web::start());
     let (port, url) = preview(ssh);
@@ -165,7 +165,7 @@ fn control_login_forwards_to_the_preview_listener_and_nothing_else() {
     assert!(other.requests().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn close_ends_one_token_for_good() {
     let ssh = &SHARED.client;
     let ((port, url), (_, kept)) = (preview(ssh), preview(ssh));
@@ -175,7 +175,7 @@ fn close_ends_one_token_for_good() {
     assert_ne!(ssh.control(&format!("preview dev {port}")).ok(), url);
 }
 
-#[test]
+#[test(any_engine)]
 fn token_is_its_owners_and_outlasts_the_gateway_but_not_the_sandbox() {
     let bob = Key::ed25519();
     let gateway = setup()

@@ -6,7 +6,7 @@ use arq_tests::{Container, Setup, assert_holds, unique};
 
 use super::{Outside, shared};
 
-#[test]
+#[test(any_engine)]
 fn sessions_get_the_proxy_variables_in_both_cases() {
     let variable = |name: &str| shared().run(&format!("printenv {name}")).ok();
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
@@ -21,7 +21,7 @@ fn sessions_get_the_proxy_variables_in_both_cases() {
     assert_eq!(variable("NODE_USE_ENV_PROXY"), "1");
 }
 
-#[test]
+#[test(any_engine)]
 fn curl_reaches_allowed_hosts_and_shows_a_refusal() {
     let curl = |url| shared().run(&format!("curl -fsS --cacert /tmp/ca.pem -d sent {url}"));
     for url in ["https://allowed.test/", "http://allowed.test/"] {
@@ -30,7 +30,7 @@ fn curl_reaches_allowed_hosts_and_shows_a_refusal() {
     assert_holds(&curl("https://denied.test/").stderr, "403");
 }
 
-#[test]
+#[test(any_engine)]
 fn python_reaches_allowed_hosts_and_its_own_loopback() {
     let script = r#"
 import http.server, threading
@@ -44,7 +44,7 @@ for url in "https://allowed.test", "http://allowed.test", f"http://localhost:{ow
     assert_eq!(python.feed(script).ok(), "200\n200\n200");
 }
 
-#[test]
+#[test(any_engine)]
 fn git_clones_over_ssh_from_a_host_allowed_on_port_22() {
     let outside = Outside::shared();
     let address = (outside.address, 22);

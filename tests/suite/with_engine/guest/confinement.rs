@@ -82,7 +82,7 @@ fn restrict(gateway: &Gateway, options: &str) {
     );
 }
 
-#[test]
+#[test(docker)]
 fn profile_decides_on_tunnels_and_the_agent() {
     let gateway = setup().start();
     let probe = Probe::start(&gateway.client);
@@ -93,7 +93,7 @@ fn profile_decides_on_tunnels_and_the_agent() {
     assert_eq!(probe.allowed(&gateway.client), "agent");
 }
 
-#[test]
+#[test(docker)]
 fn keys_options_decide_on_tunnels_and_the_agent() {
     let other = Key::ed25519();
     let gateway = permissive().user("bob", &other.public()).start();
@@ -110,7 +110,7 @@ fn keys_options_decide_on_tunnels_and_the_agent() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn certificates_extensions_decide_on_tunnels_and_the_agent() {
     let ca = Key::ed25519();
     let gateway = permissive().trust(&ca).start();
@@ -129,7 +129,7 @@ fn certificates_extensions_decide_on_tunnels_and_the_agent() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn permitopen_admits_only_what_it_names() {
     let other = Key::ed25519();
     let gateway = setup().user("bob", &other.public()).start();
@@ -148,7 +148,7 @@ fn permitopen_admits_only_what_it_names() {
     assert!(!opens(ssh, &format!("127.0.0.1:{second}")));
 }
 
-#[test]
+#[test(docker)]
 fn permitlisten_admits_only_what_it_names() {
     let other = Key::ed25519();
     let gateway = setup().user("bob", &other.public()).start();
@@ -169,14 +169,14 @@ fn permitlisten_admits_only_what_it_names() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn forced_command_replaces_sftp() {
     let gateway = setup().start();
     restrict(&gateway, "command=\"echo forced\"");
     assert_eq!(gateway.client.with(&["-s"]).run("sftp").ok(), "forced");
 }
 
-#[test]
+#[test(docker)]
 fn forwards_never_reach_the_gateways_network() {
     let gateway = setup().start();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -198,7 +198,7 @@ fn forwards_never_reach_the_gateways_network() {
     assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
-#[test]
+#[test(docker)]
 fn forwards_and_sftp_never_reach_the_gateways_files() {
     let (gateway, dir) = (setup().start(), Scratch::default());
     let (existing, new) = (dir.path("existing"), dir.path("new"));

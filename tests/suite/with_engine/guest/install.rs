@@ -41,7 +41,7 @@ fn assert_everything_works(ssh: &Client, writable: &str) {
     );
 }
 
-#[test]
+#[test(docker)]
 fn default_transport_installs_one_small_file() {
     let container = Container::start();
     let gateway = Setup::on(&container)
@@ -59,13 +59,13 @@ fn default_transport_installs_one_small_file() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn image_with_only_busybox_is_enough() {
     let container = Container::busybox();
     assert_everything_works(&Setup::guest_in(&container).start().client, "/tmp");
 }
 
-#[test]
+#[test(docker)]
 fn one_writable_folder_is_enough_for_a_nameless_user_without_capabilities() {
     let container = container_with(&[
         "--read-only",
@@ -83,7 +83,7 @@ fn one_writable_folder_is_enough_for_a_nameless_user_without_capabilities() {
     assert_holds(&keys, &agent.key.public());
 }
 
-#[test]
+#[test(docker)]
 fn folder_that_forbids_execution_is_passed_over() {
     let container = container_with(&[NOEXEC, &["--tmpfs", "/var/tmp:exec"]].concat());
     let gateway = auto(&container).start();
@@ -98,7 +98,7 @@ fn folder_that_forbids_execution_is_passed_over() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn auto_falls_back_to_direct_and_logs_why() {
     let container = container_with(NOEXEC);
     let gateway = auto(&container).start();
@@ -122,7 +122,7 @@ fn auto_falls_back_to_direct_and_logs_why() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn check_says_what_is_lost_only_where_the_guest_cannot_run() {
     for (options, lost) in [(NOEXEC, true), (&[], false)] {
         let container = container_with(options);
@@ -132,7 +132,7 @@ fn check_says_what_is_lost_only_where_the_guest_cannot_run() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn required_guest_that_cannot_run_is_a_failure() {
     let container = container_with(NOEXEC);
     let gateway = Setup::guest_in(&container).start();
@@ -140,7 +140,7 @@ fn required_guest_that_cannot_run_is_a_failure() {
     gateway.setup.command("check").run().exits(1);
 }
 
-#[test]
+#[test(docker)]
 fn sixty_first_connections_start_one_guest() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -149,7 +149,7 @@ fn sixty_first_connections_start_one_guest() {
     assert_eq!(pids(&container, " connect$").len(), 1);
 }
 
-#[test]
+#[test(docker)]
 fn each_user_and_each_gateway_has_its_own_guest() {
     let container = Container::start();
     let first = Setup::guest_in(&container)
@@ -164,7 +164,7 @@ fn each_user_and_each_gateway_has_its_own_guest() {
     assert_eq!(daemons(&container).len(), 3);
 }
 
-#[test]
+#[test(docker)]
 fn guest_with_no_link_and_no_child_exits() {
     let container = Container::start();
     let mut gateway = Setup::guest_in(&container).start();

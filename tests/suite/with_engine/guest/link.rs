@@ -36,7 +36,7 @@ fn assert_only_its_channels_end(gateway: &Gateway, container: &Container, signal
     assert_eq!(bystander.wait().ok(), "up\nunharmed");
 }
 
-#[test]
+#[test(docker)]
 fn killed_guest_ends_only_its_own_channels_and_is_replaced() {
     let container = Container::start();
     let gateway = with_a_bystander(&container).start();
@@ -47,7 +47,7 @@ fn killed_guest_ends_only_its_own_channels_and_is_replaced() {
     assert_eq!(older.client.run("echo back").ok(), "back");
 }
 
-#[test]
+#[test(docker)]
 fn stopped_guest_ends_only_its_own_channels_and_is_replaced() {
     let container = Container::start();
     let gateway = with_a_bystander(&container)
@@ -57,13 +57,13 @@ fn stopped_guest_ends_only_its_own_channels_and_is_replaced() {
     assert_eq!(gateway.client.run("echo back").ok(), "back");
 }
 
-#[test]
+#[test(docker)]
 fn quiet_session_outlasts_the_guest_timeout() {
     let gateway = setup().set("limits", IMPATIENT).start();
     assert_eq!(gateway.client.run("sleep 19; echo awake").ok(), "awake");
 }
 
-#[test]
+#[test(docker)]
 fn guest_whose_folder_was_removed_is_installed_again() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -74,7 +74,7 @@ fn guest_whose_folder_was_removed_is_installed_again() {
     assert_eq!(gateway.client.run("echo back").ok(), "back");
 }
 
-#[test]
+#[test(docker)]
 fn killed_gateway_is_a_disconnect_for_every_channel() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -102,7 +102,7 @@ fn killed_gateway_is_a_disconnect_for_every_channel() {
     assert_eq!(daemon(&container), before);
 }
 
-#[test]
+#[test(docker)]
 fn restarted_container_is_found_again() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -119,7 +119,7 @@ fn restarted_container_is_found_again() {
     assert_eq!(gateway.client.run("echo again").ok(), "again");
 }
 
-#[test]
+#[test(docker)]
 fn replaced_container_is_found_again() {
     let container = Container::absent();
     let gateway = Setup::guest_in(&container).start();
@@ -131,7 +131,7 @@ fn replaced_container_is_found_again() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn tunnel_cut_by_a_killed_guest_closes_without_an_eof() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -157,7 +157,7 @@ fn tunnel_cut_by_a_killed_guest_closes_without_an_eof() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn lost_remote_forward_ends_its_connection_with_the_reason() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -176,7 +176,7 @@ fn lost_remote_forward_ends_its_connection_with_the_reason() {
     arq_tests::assert_holds(&tunnel.wait().exits(255).stderr, "arq: the remote forward");
 }
 
-#[test]
+#[test(docker)]
 fn agent_is_forwarded_after_tmp_is_cleaned() {
     let container = Container::start();
     let gateway = Setup::guest_in(&container)
@@ -187,14 +187,14 @@ fn agent_is_forwarded_after_tmp_is_cleaned() {
     agent.forwarded_by(&gateway.client).run("ssh-add -l").ok();
 }
 
-#[test]
+#[test(docker)]
 fn variables_that_a_shell_would_drop_are_kept() {
     let container = super::container_with(&["--env", "discovery.type=single"]);
     let gateway = Setup::guest_in(&container).start();
     assert_eq!(gateway.client.run("printenv discovery.type").ok(), "single");
 }
 
-#[test]
+#[test(docker)]
 fn answer_arrives_from_a_server_that_closes_with_input_unread() {
     let gateway = setup().start();
     let port = remote_port();

@@ -9,7 +9,7 @@ use arq_tests::{Container, Setup};
 
 use super::{daemon, setup};
 
-#[test]
+#[test(docker)]
 fn keystrokes_pass_beside_stalled_and_flooding_channels() {
     let gateway = setup().start();
     let ssh = &gateway.client;
@@ -42,7 +42,7 @@ fn keystrokes_pass_beside_stalled_and_flooding_channels() {
     assert!(delays[50] < Duration::from_millis(250), "{delays:?}");
 }
 
-#[test]
+#[test(docker)]
 fn gibibyte_each_way_with_a_late_reader_fits_in_64_mib() {
     const GIB: u64 = 1 << 30;
     let container = Container::start();

@@ -5,7 +5,7 @@ use arq_tests::{Client, Scratch, Setup, assert_holds, eventually, noise};
 
 use super::{container_with, setup};
 
-#[test]
+#[test(docker)]
 fn containers_environment_is_kept_under_the_profiles() {
     let container = container_with(&[
         "-eKEPT=a b",
@@ -18,7 +18,7 @@ fn containers_environment_is_kept_under_the_profiles() {
     assert_eq!(values, "a b\nnew\n/opt/x:/usr/bin:/bin");
 }
 
-#[test]
+#[test(docker)]
 fn orphans_are_reaped_where_the_container_has_no_init() {
     let container = container_with(&["--init=false"]);
     let gateway = Setup::guest_in(&container).start();
@@ -37,7 +37,7 @@ fn orphans_are_reaped_where_the_container_has_no_init() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn standard_signals_that_sshd_withholds_are_delivered() {
     let names = ["ABRT", "ALRM", "FPE", "ILL", "PIPE", "SEGV"];
     let traps = names
@@ -50,7 +50,7 @@ fn standard_signals_that_sshd_withholds_are_delivered() {
     assert_eq!(output, format!("ready\n{}\nKILL", names.join("\n")));
 }
 
-#[test]
+#[test(docker)]
 fn commands_and_sftp_start_in_the_workdir() {
     let gateway = setup()
         .set("profiles.dev", "workdir = '/usr/share'")
@@ -60,7 +60,7 @@ fn commands_and_sftp_start_in_the_workdir() {
     assert_eq!(here.into_name(), b"/usr/share");
 }
 
-#[test]
+#[test(docker)]
 fn missing_workdir_is_explained() {
     let gateway = setup()
         .set("profiles.dev", "workdir = '/not/there'")
@@ -68,7 +68,7 @@ fn missing_workdir_is_explained() {
     assert_holds(&gateway.client.run("echo ran").arq_failure(), "/not/there");
 }
 
-#[test]
+#[test(docker)]
 fn blocked_sftp_request_holds_up_no_other_channel() {
     let gateway = setup().start();
     let (ssh, fifo) = (&gateway.client, gateway.client.remote_dir() + "/fifo");
@@ -79,7 +79,7 @@ fn blocked_sftp_request_holds_up_no_other_channel() {
     sftp.receive().into_handle();
 }
 
-#[test]
+#[test(docker)]
 fn full_disk_is_an_error_to_every_sftp_client() {
     let container = container_with(&["--tmpfs", "/small:size=1m"]);
     let (gateway, dir) = (Setup::guest_in(&container).start(), Scratch::default());

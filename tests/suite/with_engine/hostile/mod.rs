@@ -29,7 +29,7 @@ fn flood(
     let _ = (0..count).try_for_each(|n| send(puppet, n));
 }
 
-#[test]
+#[test(docker)]
 fn an_oversized_message_ends_the_link() {
     let line = failure_after(|puppet, stream| {
         puppet
@@ -39,7 +39,7 @@ fn an_oversized_message_ends_the_link() {
     assert_holds(&line, "oversized");
 }
 
-#[test]
+#[test(docker)]
 fn rubbish_ends_the_link() {
     assert_holds(
         &failure_after(|puppet, _| drop(puppet.0.write_all(&noise(1 << 20)))),
@@ -47,7 +47,7 @@ fn rubbish_ends_the_link() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn a_flood_of_streams_ends_the_link() {
     let opened = failure_after(|puppet, _| {
         flood(puppet, 100_000, |puppet, n| {
@@ -68,7 +68,7 @@ fn a_flood_of_streams_ends_the_link() {
     assert_holds(&pushed, "rubbish");
 }
 
-#[test]
+#[test(docker)]
 fn a_guest_that_pings_and_never_reads_is_dropped() {
     let line = failure_after(|puppet, _| {
         let pings = [&[0, 0, 8, PING, 0, 0, 0, 0, 0][..], &[0; 8]]
@@ -79,7 +79,7 @@ fn a_guest_that_pings_and_never_reads_is_dropped() {
     assert_holds(&line, "stopped answering");
 }
 
-#[test]
+#[test(docker)]
 fn a_stream_that_ends_without_an_exit_is_not_a_success() {
     let stage = Stage::new();
     let mut session = stage.gateway.client.exec("true").spawn();
@@ -89,7 +89,7 @@ fn a_stream_that_ends_without_an_exit_is_not_a_success() {
     assert_holds(&session.wait().arq_failure(), "incomplete");
 }
 
-#[test]
+#[test(docker)]
 fn output_beyond_the_window_is_not_kept() {
     let stage = Stage::new();
     let (_session, _unread) = stage.gateway.client.exec("true").spawn_unread();
@@ -104,7 +104,7 @@ fn output_beyond_the_window_is_not_kept() {
     assert!(peak < 64, "{peak} MiB after 256 MiB");
 }
 
-#[test]
+#[test(docker)]
 fn a_connection_that_no_listener_announced_opens_no_channel() {
     let stage = Stage::new();
     let mut session = stage.gateway.client.with(&["-v"]).exec("true").spawn();
@@ -122,7 +122,7 @@ fn a_connection_that_no_listener_announced_opens_no_channel() {
     stage.assert_unharmed();
 }
 
-#[test]
+#[test(docker)]
 fn a_flood_of_announced_connections_is_taken_only_up_to_the_cap() {
     let stage = Stage::new();
     let _client = stage
@@ -152,7 +152,7 @@ fn a_flood_of_announced_connections_is_taken_only_up_to_the_cap() {
     assert!(puppet.request().is_err(), "a 257th connection was taken");
 }
 
-#[test]
+#[test(docker)]
 fn a_newer_or_foreign_greeting_is_explained_as_plain_text() {
     let stage = Stage::new();
     for (greeting, expected) in [

@@ -18,7 +18,7 @@ fn assert_refused(setup: Setup, reasons: &[&str]) {
     assert_eq!(gateway.client.control("ls --json").json(), json!([]));
 }
 
-#[test]
+#[test(kubernetes)]
 fn missing_runtime_class_fails_a_login_and_check() {
     let setup = setup(&[], &["runtime = 'no-such-runtime'"]);
     let report = setup.command("check").run().exits(1).text();
@@ -27,7 +27,7 @@ fn missing_runtime_class_fails_a_login_and_check() {
     assert_refused(setup, &["RuntimeClass", "no-such-runtime"]);
 }
 
-#[test]
+#[test(kubernetes)]
 fn pod_that_fits_no_node() {
     // The scheduler gives this reason only once both claims are bound.
     let engine = [
@@ -38,20 +38,20 @@ fn pod_that_fits_no_node() {
     assert_refused(setup, &["didn't match Pod's node affinity/selector"]);
 }
 
-#[test]
+#[test(kubernetes)]
 fn claim_that_is_never_bound() {
     let setup = setup(&[IMPATIENT, "storage_class = 'no-such-class'"], &[]);
     assert_refused(setup, &["unbound"]);
 }
 
-#[test]
+#[test(kubernetes)]
 fn image_that_cannot_be_pulled() {
     // The node's own loopback, where no registry listens.
     let image = "127.0.0.1:1/absent:1";
     assert_refused(Setup::of_pods(image), &[image, "connection refused"]);
 }
 
-#[test]
+#[test(kubernetes, own_node)]
 fn quota_that_has_no_room_for_the_pod_or_for_its_second_claim() {
     for (resource, most) in [("pods", "0"), ("persistentvolumeclaims", "1")] {
         let namespace = ClusterObject::create(json!({"apiVersion": "v1", "kind": "Namespace"}));

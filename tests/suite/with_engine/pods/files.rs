@@ -24,7 +24,7 @@ fn assert_comes_back(end: impl FnOnce(&Gateway)) {
     assert_eq!(inspect()["id"], id);
 }
 
-#[test]
+#[test(kubernetes)]
 fn evicted_pod_comes_back_with_its_files() {
     assert_comes_back(|gateway| {
         let pod = gateway.instance().container("dev");
@@ -36,7 +36,7 @@ fn evicted_pod_comes_back_with_its_files() {
     });
 }
 
-#[test]
+#[test(kubernetes)]
 fn deleted_pod_comes_back_with_its_files() {
     assert_comes_back(|gateway| gateway.instance().remove_container("dev"));
 }
@@ -56,7 +56,7 @@ fn furnished_user(setup: Setup) -> String {
     user
 }
 
-#[test]
+#[test(kubernetes)]
 fn user_that_the_image_lacks_gets_a_passwd_entry_and_its_folders() {
     for setup in [setup(&[], &[]), Setup::of_pods(busybox_image())] {
         let user = furnished_user(setup.set("profiles.dev", "run_as = '4321:4322'"));
@@ -65,13 +65,13 @@ fn user_that_the_image_lacks_gets_a_passwd_entry_and_its_folders() {
     }
 }
 
-#[test]
+#[test(kubernetes)]
 fn user_may_be_given_by_name() {
     let user = furnished_user(setup(&[], &["run_as = 'www-data'"]));
     assert_eq!(user, "33:33 www-data");
 }
 
-#[test]
+#[test(kubernetes)]
 fn image_with_only_busybox_works() {
     assert_eq!(
         furnished_user(Setup::of_pods(busybox_image())),
@@ -79,7 +79,7 @@ fn image_with_only_busybox_works() {
     );
 }
 
-#[test]
+#[test(kubernetes)]
 fn new_home_has_the_images_dotfiles_and_an_old_one_keeps_its_own() {
     let gateway = setup(&[], &[]).start();
     let ssh = &gateway.client;
@@ -94,7 +94,7 @@ fn new_home_has_the_images_dotfiles_and_an_old_one_keeps_its_own() {
 }
 
 /// A cluster that applies `fsGroup` at each start would open them to the group, which ssh refuses.
-#[test]
+#[test(kubernetes)]
 fn private_files_keep_their_modes_across_a_stop() {
     let gateway = setup(&[], &[]).start();
     let ssh = &gateway.client;

@@ -73,7 +73,7 @@ fn fill(instance: &str, claims: &[Value]) {
     kubectl(["delete", "pod", &pod]).run().ok();
 }
 
-#[test]
+#[test(kubernetes)]
 fn sandboxes_come_up_with_their_files() {
     let (setup, claims) = frozen("1");
     fill(&setup.instance().name, &claims);
@@ -100,7 +100,7 @@ fn sandboxes_come_up_with_their_files() {
     assert!(instance.is_empty());
 }
 
-#[test]
+#[test(kubernetes)]
 fn sandboxes_with_newer_labels_are_refused_untouched() {
     let (setup, claims) = frozen("2");
     let selector = format!("--selector=arq.instance={}", setup.instance().name);

@@ -36,7 +36,7 @@ fn resources(gateway: &Gateway, sandbox: &str, kind: &str) -> (f64, f64) {
     (amount(&given["cpu"]), amount(&given["memory"]) / MIB)
 }
 
-#[test]
+#[test(kubernetes)]
 fn limits_become_limits_and_a_share_of_them_requests() {
     let profile = [
         "cpus = 0.4",
@@ -59,7 +59,7 @@ fn limits_become_limits_and_a_share_of_them_requests() {
     assert_eq!(resources(&gateway, "dev.big", "requests"), (0.2, 64.0));
 }
 
-#[test]
+#[test(kubernetes, own_node)]
 fn runtime_is_a_runtime_class() {
     let class = ClusterObject::create(json!({
         "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "runc",
@@ -70,7 +70,7 @@ fn runtime_is_a_runtime_class() {
     gateway.setup.command("check").run().ok();
 }
 
-#[test]
+#[test(kubernetes)]
 fn placement_and_pull_secrets_reach_the_pod() {
     let engine = [
         "node_selector = { 'kubernetes.io/os' = 'linux' }",
@@ -96,7 +96,7 @@ fn placement_and_pull_secrets_reach_the_pod() {
     );
 }
 
-#[test]
+#[test(kubernetes)]
 fn storage_classes_and_size_reach_the_claims() {
     // Classes that do not exist cannot be mistaken for the cluster's default.
     let engine = [
@@ -123,7 +123,7 @@ fn storage_classes_and_size_reach_the_claims() {
     }
 }
 
-#[test]
+#[test(kubernetes)]
 fn fork_gets_claims_as_large_as_its_sources() {
     let gateway = setup(&["storage_size = '128MiB'"], &[]).start();
     gateway.client.run("true").ok();
@@ -138,7 +138,7 @@ fn fork_gets_claims_as_large_as_its_sources() {
     assert_eq!(claims.iter().map(size).collect::<Vec<_>>(), [128.0; 2]);
 }
 
-#[test]
+#[test(kubernetes)]
 fn ephemeral_sandbox_is_a_pod_with_bounded_folders_and_no_claim() {
     let gateway = setup(&["storage_size = '64MiB'"], &["lifetime = 'ephemeral'"]).start();
     let session = gateway.client.exec("touch a ~/a && echo held; cat").spawn();
@@ -169,7 +169,7 @@ fn ephemeral_sandbox_is_a_pod_with_bounded_folders_and_no_claim() {
 }
 
 /// `require_env` is judged before there is a Pod to ask, so the image's variables cannot meet it.
-#[test]
+#[test(kubernetes)]
 fn sessions_have_the_images_variables_but_require_env_does_not_count_them() {
     let command = "command = ['printenv', 'PATH']";
     let gateway = setup(&[], &[command, "require_env = ['PATH']"]).start();

@@ -11,7 +11,7 @@ fn columns(line: &str) -> Vec<usize> {
     line.char_indices().map(|(i, _)| i).filter(begins).collect()
 }
 
-#[test]
+#[test(any_engine)]
 fn ls_and_inspect_describe_sandboxes_to_people_and_programs() {
     let gateway = setup(&["cpus = 1", "memory = '128m'"]).start();
     let ssh = &gateway.client;
@@ -61,7 +61,7 @@ fn ls_and_inspect_describe_sandboxes_to_people_and_programs() {
     assert_holds(&greeting, "fork");
 }
 
-#[test]
+#[test(any_engine)]
 fn profiles_lists_what_the_user_may_use_and_no_other_can_be_made() {
     let image = format!("image = '{}'", test_image());
     let mut setup = setup(&[])
@@ -93,7 +93,7 @@ fn profiles_lists_what_the_user_may_use_and_no_other_can_be_made() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn bad_commands_are_one_clean_line() {
     let gateway = setup(&[]).start();
     for command in [
@@ -116,7 +116,7 @@ fn bad_commands_are_one_clean_line() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn stop_and_rm_spare_a_sandbox_in_use_unless_forced() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -138,7 +138,7 @@ fn stop_and_rm_spare_a_sandbox_in_use_unless_forced() {
     assert_ne!(listed(ssh, "dev")["id"], id);
 }
 
-#[test]
+#[test(any_engine)]
 fn rm_on_a_terminal_asks_first() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -152,7 +152,7 @@ fn rm_on_a_terminal_asks_first() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn fork_copies_workspace_and_home_exactly_from_a_running_or_stopped_sandbox() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -175,7 +175,7 @@ fn fork_copies_workspace_and_home_exactly_from_a_running_or_stopped_sandbox() {
     assert_eq!(gateway.instance().containers(&[]).len(), 3);
 }
 
-#[test]
+#[test(any_engine)]
 fn only_an_admin_can_see_or_touch_anothers_sandbox() {
     let (bob, root) = (Key::ed25519(), Key::ed25519());
     let gateway = setup(&[])
@@ -221,7 +221,7 @@ fn only_an_admin_can_see_or_touch_anothers_sandbox() {
     assert_eq!(alice.login("dev.a").run("ls").ok(), "private");
 }
 
-#[test]
+#[test(any_engine)]
 fn restricted_key_gets_no_control_commands() {
     let gateway = setup(&[]).start();
     for option in ["restrict", "command=\"ls\""] {
@@ -234,7 +234,7 @@ fn restricted_key_gets_no_control_commands() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn leaving_a_terminal_says_how_to_reopen_fetch_and_remove() {
     let gateway = setup(&[]).start();
     let ssh = gateway.client.login("dev.a").with(&["-q"]);

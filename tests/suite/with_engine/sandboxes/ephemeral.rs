@@ -25,7 +25,7 @@ fn wait_for_spares(gateway: &Gateway, count: usize, used: &BTreeSet<String>) -> 
     spares
 }
 
-#[test]
+#[test(any_engine)]
 fn each_connection_has_its_own_sandbox_which_its_channels_share() {
     let gateway = ephemeral().start();
     let connection = gateway.client.share();
@@ -43,7 +43,7 @@ fn each_connection_has_its_own_sandbox_which_its_channels_share() {
     wait_until_empty(&gateway);
 }
 
-#[test]
+#[test(any_engine)]
 fn client_that_leaves_during_creation_leaves_nothing() {
     let gateway = ephemeral().start();
     let session = gateway.client.exec("cat").spawn();
@@ -59,7 +59,7 @@ fn client_that_leaves_during_creation_leaves_nothing() {
     wait_until_empty(&gateway);
 }
 
-#[test]
+#[test(any_engine)]
 fn next_start_sweeps_what_a_killed_gateway_left() {
     let gateway = ephemeral().start();
     let _session = hold(&gateway.client);
@@ -67,7 +67,7 @@ fn next_start_sweeps_what_a_killed_gateway_left() {
     wait_until_empty(&gateway.restart());
 }
 
-#[test]
+#[test(any_engine)]
 fn ephemeral_profile_takes_no_name_and_no_new() {
     let gateway = ephemeral().start();
     gateway.client.login("dev.mine").run("true").arq_failure();
@@ -75,7 +75,7 @@ fn ephemeral_profile_takes_no_name_and_no_new() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn spares_are_used_once_replaced_and_removed_at_shutdown() {
     // A busy engine can take longer than the default to remove a sandbox.
     let setup = ephemeral().set("limits", "shutdown_timeout = '50s'");
@@ -109,7 +109,7 @@ fn spares_are_used_once_replaced_and_removed_at_shutdown() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn spare_that_was_in_use_at_a_crash_is_not_a_spare_again() {
     let gateway = ephemeral().set("profiles.dev", "spares = 1").start();
     let used = wait_for_spares(&gateway, 1, &BTreeSet::new());
@@ -120,7 +120,7 @@ fn spare_that_was_in_use_at_a_crash_is_not_a_spare_again() {
     });
 }
 
-#[test]
+#[test(any_engine)]
 fn ephemeral_sandboxes_count_towards_max_sandboxes() {
     let gateway = ephemeral().set("users.alice", "max_sandboxes = 1").start();
     let session = hold(&gateway.client);

@@ -4,7 +4,7 @@ use arq_tests::{Client, Cmd, Scratch, at_once};
 
 use super::setup;
 
-#[test]
+#[test(any_engine)]
 fn repository_is_pushed_in_forked_five_times_and_fetched_back_as_branches() {
     let gateway = setup(&[]).start();
     let (ssh, laptop) = (&gateway.client, Scratch::default());

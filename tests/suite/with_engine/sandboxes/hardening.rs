@@ -20,7 +20,7 @@ fn status(ssh: &Client, process: &str, field: &str) -> String {
         .ok()
 }
 
-#[test]
+#[test(docker)]
 fn only_network_is_loopback() {
     let ssh = &plain().client;
     assert_eq!(ssh.run("ls /sys/class/net").ok(), "lo");
@@ -31,13 +31,13 @@ fn only_network_is_loopback() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn user_is_1000_and_starts_in_the_workspace() {
     let who = plain().client.run("id -u; id -G; id -un; echo $HOME; pwd");
     assert_eq!(who.ok(), "1000\n1000\ndev\n/home/dev\n/workspace");
 }
 
-#[test]
+#[test(docker)]
 fn no_process_has_privileges_or_can_gain_them() {
     let ssh = &plain().client;
     for process in ["self", "1"] {
@@ -53,13 +53,13 @@ fn no_process_has_privileges_or_can_gain_them() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn root_file_system_is_read_only() {
     // Its mode would let anyone write.
     assert_read_only(&plain().client, "/var/tmp/file");
 }
 
-#[test]
+#[test(docker)]
 fn guest_is_pid_1_from_a_read_only_mount() {
     let ssh = &plain().client;
     assert_eq!(ssh.run("ps -o args= 1").ok(), "/.arq/guest init");
@@ -67,7 +67,7 @@ fn guest_is_pid_1_from_a_read_only_mount() {
     assert_read_only(ssh, "/.arq/new");
 }
 
-#[test]
+#[test(docker)]
 fn orphans_are_reaped() {
     let ssh = &plain().client;
     let orphan = ssh.run("sleep 0.2 >/dev/null 2>&1 & echo $!").ok();
@@ -75,7 +75,7 @@ fn orphans_are_reaped() {
         .ok();
 }
 
-#[test]
+#[test(docker)]
 fn signals_from_inside_do_not_end_the_sandbox() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -84,7 +84,7 @@ fn signals_from_inside_do_not_end_the_sandbox() {
     ssh.run("test -e /tmp/same-start").ok();
 }
 
-#[test]
+#[test(docker)]
 fn workspace_home_and_tmp_are_the_users_and_run_programs() {
     for dir in ["/workspace", "~", "/tmp"] {
         let script =
@@ -93,7 +93,7 @@ fn workspace_home_and_tmp_are_the_users_and_run_programs() {
     }
 }
 
-#[test]
+#[test(docker)]
 fn default_limits_are_2_cpus_2_gib_no_swap_and_1024_processes() {
     let limits = &on_engine(plain(), "dev")["HostConfig"];
     assert_eq!(cpus(limits), 2.0);
@@ -102,7 +102,7 @@ fn default_limits_are_2_cpus_2_gib_no_swap_and_1024_processes() {
     assert_eq!(limits["PidsLimit"], 1024);
 }
 
-#[test]
+#[test(docker)]
 fn user_that_the_image_lacks_gets_a_passwd_entry_and_a_home() {
     let gateway = setup(&["run_as = '4321:4322'"]).start();
     let script = "set -e; id -u; id -g; test \"$(getent passwd 4321 | cut -d: -f6)\" = $HOME; \
@@ -114,14 +114,14 @@ fn user_that_the_image_lacks_gets_a_passwd_entry_and_a_home() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn image_with_only_busybox_works() {
     let gateway = Setup::sandboxed(busybox_image()).start();
     let who = gateway.client.run("touch a ~/a && id -un && echo $SHELL");
     assert_eq!(who.ok(), "dev\n/bin/sh");
 }
 
-#[test]
+#[test(docker)]
 fn root_has_no_capabilities_on_a_read_only_root() {
     let gateway = setup(&["run_as = 'root'"]).start();
     assert_eq!(gateway.client.run("id -u").ok(), "0");
@@ -130,7 +130,7 @@ fn root_has_no_capabilities_on_a_read_only_root() {
     assert_read_only(&gateway.client, "/.arq/new");
 }
 
-#[test]
+#[test(docker)]
 fn root_on_a_writable_root_has_only_what_package_managers_need() {
     let gateway = setup(&["run_as = '0:0'", "read_only = false"]).start();
     let ssh = &gateway.client;
@@ -140,7 +140,7 @@ fn root_on_a_writable_root_has_only_what_package_managers_need() {
     assert_read_only(ssh, "/.arq/new");
 }
 
-#[test]
+#[test(docker)]
 fn missing_runtime_is_an_error_and_leaves_nothing() {
     let gateway = setup(&["runtime = 'no-such-runtime'"]).start();
     assert_holds(
@@ -152,7 +152,7 @@ fn missing_runtime_is_an_error_and_leaves_nothing() {
     assert_holds(&check.text(), "no-such-runtime");
 }
 
-#[test]
+#[test(docker)]
 fn named_runtime_is_used() {
     // Every engine has this other name for runc.
     let gateway = setup(&["runtime = 'io.containerd.runc.v2'"]).start();
@@ -163,7 +163,7 @@ fn named_runtime_is_used() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn host_network_is_a_config_error() {
     let output = setup(&["network = 'host'"]).command("serve").run().exits(1);
     assert_holds(&output.stderr, "network");

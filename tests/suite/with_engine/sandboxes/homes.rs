@@ -4,7 +4,7 @@ use arq_tests::{Key, assert_holds};
 
 use super::{setup, when_unused};
 
-#[test]
+#[test(any_engine)]
 fn skeleton_fills_only_a_new_home_with_files_that_are_the_users() {
     let setup = setup(&["skeleton = 'skeleton'"]);
     setup.dir.write("skeleton/.config/tool/settings", "first");
@@ -30,7 +30,7 @@ fn skeleton_fills_only_a_new_home_with_files_that_are_the_users() {
     );
 }
 
-#[test]
+#[test(any_engine)]
 fn shared_home_is_one_users_and_goes_only_with_rm_home() {
     let bob = Key::ed25519();
     let gateway = setup(&["home = 'shared'"])

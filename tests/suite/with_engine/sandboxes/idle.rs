@@ -8,7 +8,7 @@ fn wait_until_stopped(gateway: &Gateway, name: &str) {
     eventually(&format!("{name} is stopped"), || !is_running(gateway, name));
 }
 
-#[test]
+#[test(any_engine)]
 fn idle_stop_spares_open_channels_and_busy_programs_until_they_end() {
     let mut setup = setup(&["idle_stop = '2s'", "cpus = 0.25"]);
     if on_kubernetes() {
@@ -40,14 +40,14 @@ fn idle_stop_spares_open_channels_and_busy_programs_until_they_end() {
     wait_until_stopped(&gateway, "dev.busy");
 }
 
-#[test]
+#[test(any_engine)]
 fn idle_stop_applies_to_a_sandbox_from_before_a_restart() {
     let gateway = setup(&["idle_stop = '2s'"]).start();
     let _channel = hold(&gateway.client);
     wait_until_stopped(&gateway.restart(), "dev");
 }
 
-#[test]
+#[test(any_engine)]
 fn max_runtime_stops_a_sandbox_in_use_and_keeps_its_files() {
     // On a busy engine, seconds of it go to starting.
     let gateway = setup(&["max_runtime = '20s'", "cpus = 0.25"]).start();
@@ -60,7 +60,7 @@ fn max_runtime_stops_a_sandbox_in_use_and_keeps_its_files() {
     assert_eq!(ssh.run("ls").ok(), "kept");
 }
 
-#[test]
+#[test(any_engine)]
 fn nothing_wakes_an_idle_guest() {
     let setup = setup(&[]).set("limits", "guest_timeout = '6s'");
     let gateway = setup.start();

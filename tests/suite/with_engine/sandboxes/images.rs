@@ -18,7 +18,7 @@ fn built(steps: &str) -> Setup {
     setup
 }
 
-#[test]
+#[test(docker)]
 fn dockerfile_is_built_once_however_many_wait() {
     let gateway = built("RUN cat /proc/sys/kernel/random/uuid >/stamp").start();
     let ssh = &gateway.client;
@@ -39,7 +39,7 @@ fn dockerfile_is_built_once_however_many_wait() {
     assert_holds(&tags, &named);
 }
 
-#[test]
+#[test(docker)]
 fn only_a_change_to_the_inputs_builds_again_and_a_terminal_shows_it() {
     let setup = built("COPY . /context");
     setup.dir.write("image/input", "first");
@@ -68,7 +68,7 @@ fn only_a_change_to_the_inputs_builds_again_and_a_terminal_shows_it() {
     assert_eq!(gateway.instance().images().len(), 2);
 }
 
-#[test]
+#[test(docker)]
 fn state_dir_stays_out_of_the_build_context() {
     let gateway = built("COPY . /context").set("", "state_dir = 'image/state'");
     // The harness reads the host key from `state`.
@@ -80,7 +80,7 @@ fn state_dir_stays_out_of_the_build_context() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn failed_build_is_explained_without_its_control_characters_and_can_be_mended() {
     let setup = built("COPY script /\nRUN sh /script");
     setup
@@ -97,7 +97,7 @@ fn failed_build_is_explained_without_its_control_characters_and_can_be_mended() 
     gateway.client.run("true").ok();
 }
 
-#[test]
+#[test(docker)]
 fn missing_image_is_pulled_once_and_one_that_cannot_be_is_explained() {
     let setup = setup(&[]);
     let registry = Registry::start(setup.instance());

@@ -30,7 +30,7 @@ fn assert_volumes_of(sandboxes: usize, instance: &Instance) {
     );
 }
 
-#[test]
+#[test(any_engine)]
 fn first_login_makes_a_labelled_sandbox_and_later_ones_attach() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -55,7 +55,7 @@ fn first_login_makes_a_labelled_sandbox_and_later_ones_attach() {
     assert_eq!(gateway.instance().containers(&[]).len(), 2);
 }
 
-#[test]
+#[test(any_engine)]
 fn malformed_names_make_nothing() {
     let gateway = setup(&[]).start();
     for name in [
@@ -73,7 +73,7 @@ fn malformed_names_make_nothing() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(any_engine)]
 fn twenty_first_connections_make_one_sandbox() {
     let gateway = setup(&[]).start();
     at_once(20, |i| {
@@ -84,7 +84,7 @@ fn twenty_first_connections_make_one_sandbox() {
     assert_volumes_of(1, gateway.instance());
 }
 
-#[test]
+#[test(any_engine)]
 fn stopped_sandbox_starts_with_its_files() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -96,7 +96,7 @@ fn stopped_sandbox_starts_with_its_files() {
     assert_eq!(listed(ssh, "dev")["state"], "running");
 }
 
-#[test]
+#[test(any_engine)]
 fn processes_outlast_the_gateway_however_it_ends() {
     let gateway = setup(&[]).start();
     let sleep = gateway.client.marked_sleep();
@@ -112,7 +112,7 @@ fn processes_outlast_the_gateway_however_it_ends() {
     assert_eq!(listed(&gateway.client, "dev")["pending"], false);
 }
 
-#[test]
+#[test(any_engine)]
 fn files_outlast_an_engine_outage_that_kills_the_container() {
     let mut outage = Outage::prepare();
     let gateway = setup(&[]).set("engine", &outage.setting()).start();
@@ -128,7 +128,7 @@ fn files_outlast_an_engine_outage_that_kills_the_container() {
     assert_restarted_with_files(ssh);
 }
 
-#[test]
+#[test(any_engine)]
 fn removed_container_is_made_again_around_its_files() {
     let gateway = setup(&[]).start();
     let ssh = &gateway.client;
@@ -144,7 +144,7 @@ fn removed_container_is_made_again_around_its_files() {
     assert_eq!(listed(ssh, "dev")["id"], id);
 }
 
-#[test]
+#[test(any_engine)]
 fn lost_records_lose_no_files() {
     let mut gateway = setup(&[]).start();
     write_files(&gateway.client);
@@ -154,8 +154,8 @@ fn lost_records_lose_no_files() {
     assert_restarted_with_files(&gateway.restart().client);
 }
 
-#[test]
-fn paused_container_is_refused_and_left_as_it_is_on_docker() {
+#[test(docker)]
+fn paused_container_is_refused_and_left_as_it_is() {
     let gateway = setup(&[]).start();
     gateway.client.run("touch /tmp/mark").ok();
     let container = gateway.instance().container("dev");
@@ -165,7 +165,7 @@ fn paused_container_is_refused_and_left_as_it_is_on_docker() {
     gateway.client.run("test -e /tmp/mark").ok();
 }
 
-#[test]
+#[test(any_engine)]
 fn changed_profile_or_image_is_pending_until_the_next_start() {
     let mut gateway = setup(&[]).start();
     let changes = [
@@ -191,7 +191,7 @@ fn changed_profile_or_image_is_pending_until_the_next_start() {
     assert_eq!(gateway.instance().containers(&[]).len(), 1);
 }
 
-#[test]
+#[test(any_engine)]
 fn max_sandboxes_holds_under_concurrency_and_for_each_user() {
     let bob = Key::ed25519();
     let gateway = setup(&[])
@@ -222,7 +222,7 @@ fn max_sandboxes_holds_under_concurrency_and_for_each_user() {
     ssh.login("dev.more").run("true").ok();
 }
 
-#[test]
+#[test(any_engine)]
 fn two_gateways_on_one_engine_leave_each_other_alone() {
     let ours = setup(&[]).start();
     let theirs = setup(&[])
@@ -246,7 +246,7 @@ fn two_gateways_on_one_engine_leave_each_other_alone() {
     ephemeral.expect("alive");
 }
 
-#[test]
+#[test(any_engine)]
 fn second_gateway_on_one_state_dir_is_refused() {
     let gateway = setup(&[]).start();
     let second = gateway.setup.command("serve").run().exits(1);

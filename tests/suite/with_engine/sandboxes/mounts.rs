@@ -50,7 +50,7 @@ fn assert_config_error(setup: Setup, subject: &str) {
     assert_holds(&setup.command("serve").run().exits(1).stderr, subject);
 }
 
-#[test]
+#[test(docker)]
 fn most_specific_mount_decides_whatever_the_order() {
     on_host_and_in_container(|host, start| {
         host.write("project/vendor/lib", "lib");
@@ -89,7 +89,7 @@ fn most_specific_mount_decides_whatever_the_order() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn placeholders_commas_and_spaces_work_and_a_missing_source_is_not_created() {
     on_host_and_in_container(|host, start| {
         host.write("a, b=c/alice/dev.a/file", "mine");
@@ -117,7 +117,7 @@ fn placeholders_commas_and_spaces_work_and_a_missing_source_is_not_created() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn guard_git_allows_commits_but_no_change_to_config_or_hooks() {
     on_host_and_in_container(|host, start| {
         let repository = host.path("repository");
@@ -152,7 +152,7 @@ fn guard_git_allows_commits_but_no_change_to_config_or_hooks() {
     });
 }
 
-#[test]
+#[test(docker)]
 fn source_that_a_sandbox_could_swap_for_a_symlink_is_a_config_error() {
     let host = Scratch::default();
     let (inner, writable) = (
@@ -174,7 +174,7 @@ fn source_that_a_sandbox_could_swap_for_a_symlink_is_a_config_error() {
     assert_config_error(setup(&[&mounts(&list)]), "/workspace/step");
 }
 
-#[test]
+#[test(docker)]
 fn malformed_mounts_are_config_errors() {
     let host = Scratch::default();
     for entry in [
@@ -194,7 +194,7 @@ fn malformed_mounts_are_config_errors() {
     );
 }
 
-#[test]
+#[test(docker)]
 fn mounted_workspace_cannot_be_forked() {
     let host = Scratch::default();
     host.write("project/file", "");

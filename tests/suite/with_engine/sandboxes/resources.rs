@@ -14,7 +14,7 @@ for _ in range(8):
         os.write(1, b\"refused\\n\")
 time.sleep(600)'";
 
-#[test]
+#[test(docker)]
 fn fork_bomb_hurts_only_its_own_sandbox_which_stays_removable() {
     let gateway = setup(&["pids = 32", "cpus = 0.5", "memory = '256m'"]).start();
     let (ssh, instance) = (&gateway.client, gateway.instance());
@@ -30,7 +30,7 @@ fn fork_bomb_hurts_only_its_own_sandbox_which_stays_removable() {
     assert!(instance.volumes(&["arq.name=dev.bomb"]).is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn memory_hog_is_killed_alone_and_the_kill_is_explained() {
     let gateway = setup(&["memory = '64m'"]).start();
     let ssh = &gateway.client;
@@ -50,7 +50,7 @@ fn memory_hog_is_killed_alone_and_the_kill_is_explained() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn cpu_limit_throttles_a_busy_program() {
     let gateway = setup(&["cpus = 0.2"]).start();
     let spin = "python3 -S -c '
@@ -62,7 +62,7 @@ print(time.monotonic() - start)'";
     assert!(seconds > 1.0, "0.3 s of CPU took {seconds} s");
 }
 
-#[test]
+#[test(docker)]
 fn new_sets_limits_within_the_profiles_maxima_and_they_last() {
     let gateway = setup(&[
         "cpus = 0.5",

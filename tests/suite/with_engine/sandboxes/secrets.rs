@@ -14,7 +14,7 @@ fn now() -> String {
     format!("{:.3}", time.as_secs_f64())
 }
 
-#[test]
+#[test(docker)]
 fn secret_reaches_its_session_and_nothing_else() {
     let began = now();
     let gateway = setup(&[ACCEPT]).log_level("trace").start();
@@ -72,7 +72,7 @@ fn secret_reaches_its_session_and_nothing_else() {
     assert!(!gateway.log().contains(&secret), "the secret is in the log");
 }
 
-#[test]
+#[test(docker)]
 fn require_env_names_the_variables_before_anything_is_made() {
     let gateway = setup(&[
         ACCEPT,
