@@ -12,6 +12,9 @@ const FORMAT: &str = "1";
 pub const ROLE: &str = "arq.role";
 pub const ID: &str = "arq.id";
 pub const SHAPE: &str = "arq.shape";
+/// On a nested volume, the role of the volume that it lies in, and its path from there.
+pub const BASE: &str = "arq.base";
+pub const PATH: &str = "arq.path";
 
 pub mod role {
     pub const SANDBOX: &str = "sandbox";
@@ -22,6 +25,10 @@ pub mod role {
     pub const SHARED_HOME: &str = "shared-home";
     /// The volume with the guest and the amended user files.
     pub const KIT: &str = "kit";
+    /// The volume at an image's `VOLUME` inside the workspace or home.
+    pub const NESTED: &str = "nested";
+    /// An empty volume which says that a nested one is not whole yet.
+    pub const FILLING: &str = "filling";
 }
 
 pub fn label<'a>(labels: &'a Labels, key: &str) -> &'a str {

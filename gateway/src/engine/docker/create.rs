@@ -15,6 +15,8 @@ use bollard::query_parameters::{ContainerArchiveInfoOptions, CreateContainerOpti
 use bytes::Bytes;
 
 use super::helper::volume;
+use super::nested::{Destination, Nested};
+use super::volume_paths::Base;
 use super::{Docker, status};
 use crate::config::{Cpus, Mode};
 use crate::engine::archive::Archive;
@@ -22,9 +24,19 @@ use crate::engine::labels::{Naming, SHAPE, role};
 use crate::engine::{Blueprint, Content, EngineError, Entry, Sandbox, Shape, WORKSPACE};
 
 const KIT: &str = "/.arq";
+/// The options of the empty tmpfs that hides a folder.
+const HIDDEN: &str = "ro,mode=0555,size=4k";
 const MAX_KNOWN_IMAGES: usize = 64;
 /// What package managers need to act as root, for a profile that asks for root and a writable root.
 const INSTALLING: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
+
+/// What an image says about the containers that are made of it.
+#[derive(Clone)]
+pub struct KnownImage {
+    users: ImageUsers,
+    /// The paths of its `VOLUME`s, as it spells them.
+    volumes: Vec<String>,
+}
 
 pub fn no_health_check() -> HealthConfig {
     HealthConfig {
@@ -64,27 +76,44 @@ fn amended(account: &Account) -> impl Iterator<Item = (&'static str, &String)> {
 impl Docker {
     pub(super) async fn create_sandbox(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
         let Blueprint { sandbox, shape, .. } = blueprint;
-        let account = self
-            .users_of(sandbox, shape)
-            .await?
-            .account(shape.run_as.as_deref())
-            .map_err(EngineError::Failed)?;
-        self.remove_container(&self.container_name(&sandbox.id))
-            .await?;
-        let helper = self.furnish(&blueprint, &account).await?;
+        let account = &self.account(sandbox, shape).await?;
+        let declared = self.known_image(sandbox, shape).await?.volumes;
+        let name = self.container_name(&sandbox.id);
+        let _replacing = self.locks.lock(name.clone()).await;
+        // So that only one of the sandboxes that share a home finds it, or a volume in it, new.
+        let shared_home = self.base_name(sandbox, Base::SharedHome);
+        let alone = if shape.shared_home {
+            Some(self.locks.lock(shared_home).await)
+        } else {
+            None
+        };
+
+        let mut survey = self.survey(sandbox).await?;
+        let to = Destination {
+            sandbox,
+            shape,
+            account,
+        };
+        if survey.container.is_some() {
+            self.migrate_anonymous(&to, &mut survey).await?;
+            self.remove_container(&name).await?;
+        }
+        let nested = self.nest(&to, &declared, &mut survey).await?;
+        let helper = self.furnish(&blueprint, account, &nested).await?;
+        drop(alone);
         let (removed, created) = tokio::join!(
             self.remove_container(&helper),
-            self.create_container(sandbox, shape, &account)
+            self.create_container(&to, nested)
         );
         removed.and(created)
     }
 
     async fn create_container(
         &self,
-        sandbox: &Sandbox,
-        shape: &Shape,
-        account: &Account,
+        to: &Destination<'_>,
+        nested: Nested,
     ) -> Result<(), EngineError> {
+        let sandbox = to.sandbox;
         let (client, name) = (self.client()?, self.container_name(&sandbox.id));
         let kit = self
             .call(client.inspect_volume(&self.volume_name(&sandbox.id, role::KIT)))
@@ -97,7 +126,7 @@ impl Docker {
         match self
             .in_time(client.create_container(
                 Some(options),
-                self.container(sandbox, shape, account, &kit, self.abilities().await?.cpus),
+                self.container(to, nested, &kit, self.abilities().await?.cpus),
             ))
             .await
         {
@@ -122,8 +151,23 @@ impl Docker {
         }
     }
 
-    async fn users_of(&self, sandbox: &Sandbox, shape: &Shape) -> Result<ImageUsers, EngineError> {
-        if let Some(known) = self.image_users.lock().get(&shape.image) {
+    pub(super) async fn account(
+        &self,
+        sandbox: &Sandbox,
+        shape: &Shape,
+    ) -> Result<Account, EngineError> {
+        let users = self.known_image(sandbox, shape).await?.users;
+        users
+            .account(shape.run_as.as_deref())
+            .map_err(EngineError::Failed)
+    }
+
+    async fn known_image(
+        &self,
+        sandbox: &Sandbox,
+        shape: &Shape,
+    ) -> Result<KnownImage, EngineError> {
+        if let Some(known) = self.known_images.lock().get(&shape.image) {
             return Ok(known.clone());
         }
         let reading = |helper: String| async move {
@@ -142,15 +186,24 @@ impl Docker {
                     .is_some(),
             })
         };
-        let users = self
-            .with_helper(sandbox, &shape.image, Vec::new(), reading)
-            .await?;
-        let mut known = self.image_users.lock();
+        let client = self.client()?;
+        let (users, inspected) = tokio::join!(
+            self.with_helper(sandbox, &shape.image, Vec::new(), reading),
+            self.call(client.inspect_image(&shape.image))
+        );
+        let image = KnownImage {
+            users: users?,
+            volumes: inspected?
+                .config
+                .and_then(|config| config.volumes)
+                .unwrap_or_default(),
+        };
+        let mut known = self.known_images.lock();
         if known.len() >= MAX_KNOWN_IMAGES {
             known.clear();
         }
-        known.insert(shape.image.clone(), users.clone());
-        Ok(users)
+        known.insert(shape.image.clone(), image.clone());
+        Ok(image)
     }
 
     /// The kit, the workspace and the home. An image whose user lives in /workspace has no home apart.
@@ -183,6 +236,7 @@ impl Docker {
         &self,
         blueprint: &Blueprint<'_>,
         account: &Account,
+        nested: &Nested,
     ) -> Result<String, EngineError> {
         let Blueprint {
             sandbox,
@@ -190,21 +244,16 @@ impl Docker {
             guest,
             skeleton,
         } = blueprint;
-        let volumes = self.volumes(sandbox, shape, account, true);
+        let mut volumes = self.volumes(sandbox, shape, account, true);
         let home = volumes
             .last()
             .and_then(|home| home.source.clone())
             .unwrap_or_default();
-        // So that only one of the sandboxes that share a new home finds it new.
-        let _alone = if shape.shared_home {
-            Some(self.shared_homes.lock().await)
-        } else {
-            None
-        };
         let home_is_new = self
             .call_if_there(self.client()?.inspect_volume(&home))
             .await?
             .is_none();
+        volumes.extend(nested.mounts.iter().cloned());
 
         let (mut archive, user) = (Archive::new(), (account.uid, account.gid));
         let entry = |path: &str, mode, content| Entry {
@@ -228,10 +277,16 @@ impl Docker {
             archive.add("", &entry(folder, 0o755, Content::Folder), user)?;
         }
         // The engine would make the folders above a mount's target root's.
-        let above = shape
-            .mounts
-            .iter()
-            .flat_map(|mount| Path::new(&mount.target).ancestors().skip(1));
+        let nested_targets = || {
+            nested
+                .mounts
+                .iter()
+                .filter_map(|mount| mount.target.as_ref())
+        };
+        let above = (shape.mounts.iter().map(|mount| &mount.target))
+            .chain(nested_targets())
+            .flat_map(|target| Path::new(target).ancestors().skip(1))
+            .filter(|folder| nested_targets().all(|target| Path::new(target) != *folder));
         let is_inside = |folder: &&Path| {
             [WORKSPACE, &account.home]
                 .iter()
@@ -265,15 +320,20 @@ impl Docker {
     /// `kit` is the kit volume's path on the engine's host.
     fn container(
         &self,
-        sandbox: &Sandbox,
-        shape: &Shape,
-        account: &Account,
+        to: &Destination<'_>,
+        nested: Nested,
         kit: &str,
         host_cpus: Cpus,
     ) -> ContainerCreateBody {
+        let Destination {
+            sandbox,
+            shape,
+            account,
+        } = to;
         let Account { uid, gid, home, .. } = account;
         let mut mounts = self.volumes(sandbox, shape, account, false);
         mounts[0].read_only = Some(true);
+        mounts.extend(nested.mounts);
         mounts.extend(
             amended(account)
                 .map(|(name, _)| bind(format!("{kit}/{name}"), format!("/etc/{name}"), true)),
@@ -284,6 +344,7 @@ impl Docker {
             shape.memory.0 / 2
         );
         let mut tmpfs = HashMap::from([("/tmp".to_owned(), tmp)]);
+        tmpfs.extend(nested.hidden.into_iter().map(|path| (path, HIDDEN.into())));
         for wanted in &shape.mounts {
             mounts.retain(|mount| mount.target.as_ref() != Some(&wanted.target));
             tmpfs.remove(&wanted.target);
@@ -293,7 +354,7 @@ impl Docker {
                     wanted.target.clone(),
                     wanted.mode != Mode::Rw,
                 )),
-                None => drop(tmpfs.insert(wanted.target.clone(), "ro,mode=0555,size=4k".into())),
+                None => drop(tmpfs.insert(wanted.target.clone(), HIDDEN.into())),
             }
         }
         let mut labels = self.labels(sandbox, role::SANDBOX);

@@ -10,6 +10,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::Docker;
+use super::volume_paths::Base;
 use crate::engine::labels::{self, Labels, Naming, role};
 use crate::engine::{DiskUse, EngineError, Sandbox, Shape};
 use crate::lock::Lock;
@@ -145,13 +146,8 @@ impl Docker {
                     side(to, "/.arq").collect(),
                     |target| async move {
                         for role in roles {
-                            let mut copied = self.copy_folder(&source, &target, role).await;
-                            for _ in 1..COPY_ATTEMPTS {
-                                if copied.is_err() {
-                                    copied = self.copy_folder(&source, &target, role).await;
-                                }
-                            }
-                            copied?;
+                            self.copy_folder(&source, &target, &format!("/.arq/{role}"))
+                                .await?;
                         }
                         Ok(())
                     },
@@ -159,25 +155,41 @@ impl Docker {
                 .await
             },
         )
-        .await
+        .await?;
+        self.copy_nested(from, to, shape).await
     }
 
-    /// The engine's archive breaks off, with no error, if a file shrinks while it is being read.
-    async fn copy_folder(
+    /// Copies the folder at `path` in one helper to the folder of the same name in another's `/.arq`.
+    pub(super) async fn copy_folder(
         &self,
         source: &str,
         target: &str,
-        folder: &str,
+        path: &str,
     ) -> Result<(), EngineError> {
+        let mut copied = self.try_copy_folder(source, target, path).await;
+        for _ in 1..COPY_ATTEMPTS {
+            if copied.is_err() {
+                copied = self.try_copy_folder(source, target, path).await;
+            }
+        }
+        copied
+    }
+
+    /// The engine's archive breaks off, with no error, if a file shrinks while it is being read.
+    async fn try_copy_folder(
+        &self,
+        source: &str,
+        target: &str,
+        path: &str,
+    ) -> Result<(), EngineError> {
+        let folder = path.rsplit('/').next().unwrap_or(path);
         let client = self.client()?.with_timeout(LONGEST_COPY);
         let zeros_at_end = Arc::new(Lock::new(0));
         let zeros = zeros_at_end.clone();
         let archive = client
             .download_from_container(
                 source,
-                Some(DownloadFromContainerOptions {
-                    path: format!("/.arq/{folder}"),
-                }),
+                Some(DownloadFromContainerOptions { path: path.into() }),
             )
             .inspect_ok(move |chunk| {
                 let (mut zeros, trailing) = (
@@ -197,7 +209,7 @@ impl Docker {
         match copied {
             Ok(()) if *zeros_at_end.lock() >= TAR_END => Ok(()),
             Ok(()) => Err(EngineError::Failed(format!(
-                "the {folder} kept changing while it was copied; stop the sandbox and fork again"
+                "the {folder} kept changing while it was copied; stop the sandbox and try again"
             ))),
             Err(error) => Err(self.explain(error)),
         }
@@ -218,25 +230,33 @@ impl Docker {
         else {
             return Ok(None);
         };
-        let shared = sandbox
-            .owner
-            .as_ref()
-            .map(|owner| self.shared_home_name(owner, &sandbox.name.profile));
-        let homes = [Some(self.volume_name(id, role::HOME)), shared];
-        let home = container
-            .mounts
-            .into_iter()
-            .flatten()
-            .map(|mount| mount.name)
-            .find(|name| name.is_some() && homes.contains(name));
-        let mut mounts = vec![
-            self.own_volume(&sandbox, role::KIT, "/.arq", false),
-            self.own_volume(&sandbox, role::WORKSPACE, "/.arq-workspace", false),
-        ];
-        mounts.extend(
-            home.flatten()
-                .map(|name| volume(name, "/.arq-home", self.labels(&sandbox, role::HOME), false)),
-        );
+        let is_mounted = |name: &String| {
+            let mut mounts = container.mounts.iter().flatten();
+            mounts.any(|mount| mount.name.as_ref() == Some(name))
+        };
+        let mut measured: Vec<(Base, String)> = (Base::ALL.into_iter())
+            .map(|base| (base, self.base_name(&sandbox, base)))
+            .filter(|(base, name)| *base == Base::Workspace || is_mounted(name))
+            .collect();
+        let bases: Vec<Base> = measured.iter().map(|(base, _)| *base).collect();
+        let nested = self.nested_names(&sandbox, &self.survey(&sandbox).await?);
+        let nested = nested.into_iter().map(|(place, name)| (place.base, name));
+        measured.extend(nested.filter(|(base, _)| bases.contains(base)));
+        let mut mounts = vec![self.own_volume(&sandbox, role::KIT, "/.arq", false)];
+        for (index, (base, name)) in measured.iter().enumerate() {
+            let role = if index < bases.len() {
+                base.role()
+            } else {
+                role::NESTED
+            };
+            let labels = self.labels(&sandbox, role);
+            mounts.push(volume(
+                name.clone(),
+                &format!("/.arq-{index}"),
+                labels,
+                false,
+            ));
+        }
         mounts
             .iter_mut()
             .for_each(|mount| mount.read_only = Some(true));
@@ -256,16 +276,26 @@ impl Docker {
                 self.call(client.start_container(&helper, None)).await?;
                 let printed = attached
                     .output
-                    .take(16)
+                    .take(16 + measured.len())
                     .map_ok(|frame| frame.to_string())
                     .try_collect::<String>();
                 let Ok(printed) = self.in_time(printed).await else {
                     return Ok(None);
                 };
-                let mut figures = printed.lines().skip(1).map(|line| line.parse().ok());
-                Ok(figures.next().flatten().map(|workspace| DiskUse {
+                let figures: Vec<Option<u64>> = printed
+                    .lines()
+                    .skip(1)
+                    .map(|line| line.parse().ok())
+                    .collect();
+                let total = |wanted: &Base| -> Option<u64> {
+                    (measured.iter().enumerate())
+                        .filter(|(_, (base, _))| base == wanted)
+                        .map(|(index, _)| *figures.get(index)?)
+                        .sum()
+                };
+                Ok(total(&Base::Workspace).map(|workspace| DiskUse {
                     workspace,
-                    home: figures.next().flatten(),
+                    home: bases.get(1).and_then(total),
                 }))
             },
         )

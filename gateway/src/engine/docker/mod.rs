@@ -6,14 +6,16 @@ mod create;
 mod exec;
 mod helper;
 mod images;
+mod locks;
+mod nested;
 mod sandboxes;
+mod volume_paths;
 
 use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use arq_wire::account::ImageUsers;
 use async_trait::async_trait;
 use bollard::errors::Error;
 use bollard::exec::ResizeExecOptions;
@@ -30,8 +32,9 @@ pub struct Docker {
     timeout: Duration,
     instance: Instance,
     /// By image id.
-    image_users: Lock<HashMap<ImageName, ImageUsers>>,
-    shared_homes: tokio::sync::Mutex<()>,
+    known_images: Lock<HashMap<ImageName, create::KnownImage>>,
+    /// By the name of a container or a shared home. Whoever needs both takes the container's first.
+    locks: locks::Locks,
     abilities: tokio::sync::OnceCell<abilities::Abilities>,
 }
 
@@ -49,8 +52,8 @@ impl Docker {
             host,
             timeout,
             instance,
-            image_users: Lock::default(),
-            shared_homes: Default::default(),
+            known_images: Lock::default(),
+            locks: Default::default(),
             abilities: Default::default(),
         }
     }

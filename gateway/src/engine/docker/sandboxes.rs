@@ -32,7 +32,7 @@ fn too_new<'a>(containers: &'a [ContainerSummary], volumes: &'a [Volume]) -> Has
 }
 
 fn holds_files(volume: &Volume) -> bool {
-    [role::WORKSPACE, role::HOME].contains(&label(&volume.labels, ROLE))
+    [role::WORKSPACE, role::HOME, role::NESTED].contains(&label(&volume.labels, ROLE))
 }
 
 fn label_of<'a>(container: &'a ContainerSummary, key: &str) -> &'a str {
@@ -60,15 +60,37 @@ impl Docker {
         &self,
         filter: &Filter<'_>,
     ) -> Result<(Vec<ContainerSummary>, Vec<Volume>), EngineError> {
-        let (client, filters) = (self.client()?, Some(self.filters(filter)));
+        let client = self.client()?;
         let containers = client.list_containers(Some(ListContainersOptions {
             all: true,
-            filters: filters.clone(),
+            filters: Some(self.filters(filter)),
             ..Default::default()
         }));
-        let volumes = client.list_volumes(Some(ListVolumesOptions { filters }));
-        let (containers, volumes) = tokio::try_join!(self.call(containers), self.call(volumes))?;
-        Ok((containers, volumes.volumes.unwrap_or_default()))
+        tokio::try_join!(self.call(containers), self.list_volumes(filter))
+    }
+
+    pub(super) async fn list_volumes(
+        &self,
+        filter: &Filter<'_>,
+    ) -> Result<Vec<Volume>, EngineError> {
+        let filters = Some(self.filters(filter));
+        let listed = self
+            .call(
+                self.client()?
+                    .list_volumes(Some(ListVolumesOptions { filters })),
+            )
+            .await?;
+        Ok(listed.volumes.unwrap_or_default())
+    }
+
+    /// Removes nested volumes before their markers, so that a part never passes for the whole.
+    async fn remove_nested(&self, volumes: &[Volume]) -> Result<(), EngineError> {
+        for role in [role::NESTED, role::FILLING] {
+            for volume in volumes.iter().filter(|it| label(&it.labels, ROLE) == role) {
+                self.remove_volume(&volume.name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// With the nameless volumes that its image asks for.
@@ -235,6 +257,7 @@ impl SandboxEngine for Docker {
         {
             self.remove_container(container).await?;
         }
+        self.remove_nested(&volumes).await?;
         // The workspace last, so that a sandbox that is half removed is still found.
         for role in [role::KIT, role::HOME, role::WORKSPACE] {
             self.remove_volume(&self.volume_name(sandbox, role)).await?;
@@ -247,12 +270,12 @@ impl SandboxEngine for Docker {
         owner: &UserName,
         profile: &ProfileName,
     ) -> Result<bool, EngineError> {
-        let _alone = self.shared_homes.lock().await;
         let name = self.shared_home_name(owner, profile);
-        let home = self
-            .call_if_there(self.client()?.inspect_volume(&name))
-            .await?;
-        if home.is_some_and(|home| is_too_new(&home.labels)) {
+        let _alone = self.locks.lock(name.clone()).await;
+        // The home, and the volumes nested in it.
+        let mut volumes = self.list_volumes(&Filter::Owner(owner)).await?;
+        volumes.retain(|volume| volume.name.starts_with(&name));
+        if volumes.iter().any(|volume| is_too_new(&volume.labels)) {
             return Err(EngineError::Failed(format!(
                 "that home cannot be removed: {TOO_NEW}"
             )));
@@ -273,7 +296,11 @@ impl SandboxEngine for Docker {
                     users.join(", ")
                 )))
             }
-            removed => removed,
+            removed => {
+                let removed = removed?;
+                self.remove_nested(&volumes).await?;
+                Ok(removed || !volumes.is_empty())
+            }
         }
     }
 
@@ -301,14 +328,14 @@ impl SandboxEngine for Docker {
             self.remove_container(helper.id.as_deref().unwrap_or_default())
                 .await?;
         }
-        for kit in volumes
+        for leftover in volumes
             .iter()
-            .filter(|volume| label(&volume.labels, ROLE) == role::KIT)
-            .filter(|kit| !too_new.contains(label(&kit.labels, ID)))
+            .filter(|volume| [role::KIT, role::FILLING].contains(&label(&volume.labels, ROLE)))
         {
-            // One that a container still uses stays.
-            if !exists(label(&kit.labels, ID)) {
-                let _ = self.remove_volume(&kit.name).await;
+            // A shared home's marker has no id. A volume that a container still uses stays.
+            let id = label(&leftover.labels, ID);
+            if !id.is_empty() && !too_new.contains(id) && !exists(id) {
+                let _ = self.remove_volume(&leftover.name).await;
             }
         }
         Ok(())

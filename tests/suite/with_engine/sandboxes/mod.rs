@@ -6,6 +6,7 @@ mod git;
 mod hardening;
 mod homes;
 mod idle;
+mod image_volumes;
 mod images;
 mod lifecycle;
 mod mounts;
