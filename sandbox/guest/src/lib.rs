@@ -51,7 +51,10 @@ pub fn run() -> ExitCode {
         ["init"] => daemon::init(),
         ["connect"] => connect::run_to_init(),
         ["usage", ref folders @ ..] => usage::print_disk_use(folders),
-        ["furnish", run_as, expected] => pod::furnish(run_as, expected),
+        ["furnish", run_as, expected] => match pod::furnish(run_as, expected) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
         ["unpack", folder] => pod::unpack(Path::new(folder)),
         ["probe", address] => pod::probe(address),
         ["serve"] => daemon::serve(),

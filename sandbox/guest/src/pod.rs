@@ -5,10 +5,14 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use arq_wire::account::ImageUsers;
-use arq_wire::pod::{CUT_OFF, FILES, Identity, KIT, OTHER_IDENTITY, REACHED, SOURCES, VOLUMES};
+use arq_wire::pod::{
+    CUT_OFF, EXIT_OTHER_IDENTITY, FILES, IDENTITY_REPORT, Identity, KIT, OTHER_IDENTITY, REACHED,
+    SOURCES, VOLUMES,
+};
 
 use crate::copy;
 
@@ -25,7 +29,9 @@ const ATTEMPTS: usize = 4;
 const ATTEMPT: Duration = Duration::from_millis(250);
 
 /// `arq-guest furnish RUN_AS IDENTITY`: writes the user files, and fills each volume that is new.
-pub fn furnish(run_as: &str, expected: &str) -> io::Result<()> {
+///
+/// If the image makes another identity of `RUN_AS`, it reports that one and touches no volume.
+pub fn furnish(run_as: &str, expected: &str) -> io::Result<ExitCode> {
     let text = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
     let users = ImageUsers {
         passwd: text("/etc/passwd"),
@@ -36,7 +42,9 @@ pub fn furnish(run_as: &str, expected: &str) -> io::Result<()> {
     let account = users.account(run_as).map_err(io::Error::other)?;
     let identity = Identity::from(&account);
     if identity.to_string() != expected {
-        return Err(io::Error::other(format!("{OTHER_IDENTITY}{identity}")));
+        fs::write(IDENTITY_REPORT, identity.to_report()?)?;
+        eprintln!("arq-guest: {OTHER_IDENTITY}{identity}");
+        return Ok(ExitCode::from(EXIT_OTHER_IDENTITY));
     }
     let kit = Path::new(KIT);
     fs::write(kit.join("passwd"), account.passwd.unwrap_or(users.passwd))?;
@@ -46,10 +54,11 @@ pub fn furnish(run_as: &str, expected: &str) -> io::Result<()> {
         ("home", Some(&*account.home), 0o755),
         ("tmp", None, 0o1777),
     ];
-    volumes.into_iter().try_for_each(|(name, in_image, mode)| {
+    for (name, in_image, mode) in volumes {
         fill(name, in_image, mode)
-            .map_err(|error| io::Error::other(format!("cannot fill the volume {name}: {error}")))
-    })
+            .map_err(|error| io::Error::other(format!("cannot fill the volume {name}: {error}")))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// A new volume starts as a copy of its source if it has one, or else of the image's folder.

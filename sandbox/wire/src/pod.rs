@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 /// Where `furnish` writes `passwd` and `group`.
 pub const KIT: &str = "/.arq";
 /// `furnish` finds each volume under this folder, by its name.
@@ -12,7 +14,12 @@ pub const SOURCES: &str = "/.arq-sources";
 /// A volume's root is not the user's, so the files are in this folder of it, which is.
 pub const FILES: &str = "files";
 
-/// Comes before the true [`Identity`] in the error of a `furnish` that expected another.
+/// The exit code of a `furnish` that expected another [`Identity`] than the image's.
+pub const EXIT_OTHER_IDENTITY: u8 = 3;
+/// The file in which such a `furnish` leaves the image's identity, as JSON.
+pub const IDENTITY_REPORT: &str = "/.arq/identity.json";
+/// Comes before the image's identity in the line that it prints. Release 0.1.0 of the guest reports
+/// in no other way, and that of the gateway reads nothing else.
 pub const OTHER_IDENTITY: &str = "the user is ";
 
 /// What `probe` prints.
@@ -32,11 +39,23 @@ pub const SERVICE_VARIABLES: [&str; 8] = [
 ];
 
 /// What a Pod must say of its user before the image has been seen. As text, `UID:GID:HOME`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
     pub home: String,
+}
+
+impl Identity {
+    /// The contents of [`IDENTITY_REPORT`].
+    pub fn to_report(&self) -> std::io::Result<String> {
+        Ok(serde_json::to_string(self)?)
+    }
+
+    /// The inverse of [`Self::to_report`].
+    pub fn from_report(report: &str) -> Option<Self> {
+        serde_json::from_str(report).ok()
+    }
 }
 
 impl From<&crate::account::Account> for Identity {

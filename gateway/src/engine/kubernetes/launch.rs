@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use arq_wire::account::ImageUsers;
-use arq_wire::pod::{Identity, OTHER_IDENTITY};
+use arq_wire::pod::Identity;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::Kubernetes;
 use super::cluster::{Kind, Object};
-use super::manifests::{Claims, Plan, Source};
-use super::status::{self, Course};
-use crate::engine::{EngineError, Shape};
+use super::manifests::{FURNISH, Plan};
+use super::status::{self, Course, Termination};
+use super::{Kubernetes, identity};
+use crate::engine::EngineError;
+use crate::engine::labels::{ROLE, role};
 
 const LONGEST_COPY: Duration = Duration::from_secs(3600);
-const MAX_KNOWN_IMAGES: usize = 64;
 
 /// How long to pause, having waited since `began`: seldom enough for a long wait to cost little.
 fn pause(began: Instant) -> Duration {
@@ -26,83 +26,96 @@ fn cannot_start(why: &str) -> EngineError {
     ))
 }
 
-impl Kubernetes {
-    /// What the image has said before, or else what one that lacks the user would. `None` if only
-    /// the image knows the group: a Pod with a wrong one would change every file of its volumes.
-    fn identity(&self, shape: &Shape) -> Option<Identity> {
-        let key = (shape.image.clone(), shape.run_as.clone());
-        let run_as = shape.run_as.as_deref();
-        let has_gid = |run_as: &str| {
-            run_as
-                .split_once(':')
-                .is_some_and(|(_, group)| group.parse::<u32>().is_ok())
-        };
-        let guess = || {
-            let account = ImageUsers::default().account(run_as).ok()?;
-            run_as.is_none_or(has_gid).then(|| Identity::from(&account))
-        };
-        self.identities.lock().get(&key).cloned().or_else(guess)
-    }
+/// A Pod that did not start, or a helper that did not finish.
+struct PodFailure {
+    /// The cluster's reason. It may quote a user's file names, so it is only ever shown.
+    why: String,
+    /// Set if it was the container [`FURNISH`] that failed.
+    furnish: Option<Termination>,
+}
 
+impl Kubernetes {
     /// Returns the Pod once it runs, or a helper once it has finished. One that fails is deleted.
     pub(super) async fn launch(&self, plan: &Plan<'_>) -> Result<(Object, Identity), EngineError> {
-        let (cluster, mut known) = (self.cluster().await?, self.identity(plan.shape));
-        // It has no claims, and fails by telling the truth about a user that no image can have.
-        let scout = Plan {
-            name: plan.name.clone(),
-            claims: Claims::default(),
-            source: Some(Source {
-                claims: Claims::default(),
-                beside: None,
-            }),
-            ..*plan
+        let mut user = match self.identities.expected(plan.shape) {
+            Some(user) => user,
+            None => self.probe_identity(plan).await?,
         };
-        let nobody = Identity {
-            uid: 1000,
-            gid: 1000,
-            home: "/".into(),
-        };
-        let mut is_corrected = false;
-        loop {
-            let (plan, user) = known.map_or((&scout, nobody.clone()), |user| (plan, user));
-            self.end_pod(&plan.name).await?;
-            let manifest = self.pod_manifest(plan, &user, &cluster.gateway_image);
-            cluster.create(Kind::Pod, manifest, false).await?;
-            let why = match self.await_pod(plan).await? {
-                Ok(pod) => return Ok((pod, user)),
-                Err(why) => why,
-            };
-            cluster.delete(Kind::Pod, &plan.name).await?;
-            let told = why
-                .split_once(OTHER_IDENTITY)
-                .and_then(|(_, told)| told.parse::<Identity>().ok());
-            let user = match told {
-                Some(Identity { uid: 0, .. }) => {
-                    return Err(cannot_start(
-                        "its user is root, which a restricted Pod cannot be",
-                    ));
-                }
-                Some(told) if !is_corrected => told,
-                _ => return Err(cannot_start(&why)),
-            };
-            (known, is_corrected) = (Some(user.clone()), true);
-            let mut identities = self.identities.lock();
-            if identities.len() >= MAX_KNOWN_IMAGES {
-                identities.clear();
+        let mut outcome = self.run_as(plan, &user).await?;
+        // A wrong identity is one cause of such a failure. This Pod had a user's volumes, so nothing
+        // that it says is believed, and a Pod without them is asked.
+        if matches!(&outcome, Err(failure) if failure.furnish.is_some()) {
+            let reported = self.probe_identity(plan).await?;
+            if reported != user {
+                self.identities.forget(plan.shape);
+                user = reported;
+                outcome = self.run_as(plan, &user).await?;
             }
-            identities.insert((plan.shape.image.clone(), plan.shape.run_as.clone()), user);
+        }
+        let pod = outcome.map_err(|failure| cannot_start(&failure.why))?;
+        self.identities.confirm(plan.shape, user.clone());
+        Ok((pod, user))
+    }
+
+    /// Asks the image for its identity, in a Pod that holds nothing of any user's.
+    async fn probe_identity(&self, plan: &Plan<'_>) -> Result<Identity, EngineError> {
+        let manifest = self.identity_probe_manifest(plan, &self.cluster().await?.gateway_image);
+        let Err(failure) = self.run_pod(plan, manifest).await? else {
+            self.end_pod(&plan.name).await?;
+            return Err(cannot_start("its image did not report its user"));
+        };
+        match failure.furnish.as_ref().and_then(identity::reported) {
+            Some(Identity { uid: 0, .. }) => Err(cannot_start(
+                "its user is root, which a restricted Pod cannot be",
+            )),
+            Some(user) => Ok(user),
+            None => Err(cannot_start(&failure.why)),
         }
     }
 
-    /// The inner error is the cluster's reason.
-    async fn await_pod(&self, plan: &Plan<'_>) -> Result<Result<Object, String>, EngineError> {
-        let (cluster, is_helper) = (self.cluster().await?, plan.source.is_some());
+    async fn run_as(
+        &self,
+        plan: &Plan<'_>,
+        user: &Identity,
+    ) -> Result<Result<Object, PodFailure>, EngineError> {
+        let manifest = self.pod_manifest(plan, user, &self.cluster().await?.gateway_image);
+        self.run_pod(plan, manifest).await
+    }
+
+    /// Makes the Pod in the place of any of its name, waits for it, and deletes it if it fails.
+    async fn run_pod(
+        &self,
+        plan: &Plan<'_>,
+        manifest: Value,
+    ) -> Result<Result<Object, PodFailure>, EngineError> {
+        let cluster = self.cluster().await?;
+        let is_helper = manifest["metadata"]["labels"][ROLE] == role::HELPER;
+        self.end_pod(&plan.name).await?;
+        cluster.create(Kind::Pod, manifest, false).await?;
+        let outcome = self.await_pod(plan, is_helper).await?;
+        if outcome.is_err() {
+            cluster.delete(Kind::Pod, &plan.name).await?;
+        }
+        Ok(outcome)
+    }
+
+    async fn await_pod(
+        &self,
+        plan: &Plan<'_>,
+        is_helper: bool,
+    ) -> Result<Result<Object, PodFailure>, EngineError> {
+        let cluster = self.cluster().await?;
         let (began, mut answered) = (Instant::now(), Instant::now());
         loop {
             sleep(pause(began)).await;
             let pod = match cluster.get(Kind::Pod, &plan.name).await {
                 Ok(Some(pod)) => pod,
-                Ok(None) => return Ok(Err("its Pod was deleted".into())),
+                Ok(None) => {
+                    return Ok(Err(PodFailure {
+                        why: "its Pod was deleted".into(),
+                        furnish: None,
+                    }));
+                }
                 // The Pod does not depend on an API server that is restarting.
                 Err(_) if answered.elapsed() < self.timeout => continue,
                 Err(error) => return Err(error),
@@ -113,14 +126,16 @@ impl Kubernetes {
             } else {
                 self.settings.start_timeout.0
             };
-            return Ok(match (status::course(&pod), is_helper) {
-                (Course::Running, false) | (Course::Succeeded, true) => Ok(pod),
-                (Course::Succeeded, false) => Err("it ended at once".into()),
-                (Course::Failed(why), _) => Err(why),
+            let why = match (status::course(&pod), is_helper) {
+                (Course::Running, false) | (Course::Succeeded, true) => return Ok(Ok(pod)),
+                (Course::Succeeded, false) => "it ended at once".into(),
+                (Course::Failed(why), _) => why,
                 _ if began.elapsed() < patience => continue,
-                (Course::Running, true) => Err("the copy took more than an hour".into()),
-                (Course::Pending(why), _) => Err(self.why_pending(plan, &pod, why).await),
-            });
+                (Course::Running, true) => "the copy took more than an hour".into(),
+                (Course::Pending(why), _) => self.why_pending(plan, &pod, why).await,
+            };
+            let furnish = status::failure_of(&pod, FURNISH);
+            return Ok(Err(PodFailure { why, furnish }));
         }
     }
 

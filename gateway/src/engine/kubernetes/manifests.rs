@@ -1,7 +1,7 @@
 //! The Pods and claims that the gateway asks for, free of I/O.
 
 use arq_wire::GUEST_PATH;
-use arq_wire::pod::{FILES, Identity, KIT, SERVICE_VARIABLES, SOURCES, VOLUMES};
+use arq_wire::pod::{FILES, IDENTITY_REPORT, Identity, KIT, SERVICE_VARIABLES, SOURCES, VOLUMES};
 use serde_json::{Value, json};
 
 use super::Kubernetes;
@@ -11,6 +11,8 @@ use crate::engine::{Sandbox, Shape, WORKSPACE};
 
 /// The name of the container that sessions run in.
 pub const SANDBOX: &str = "sandbox";
+/// The name of the container that checks the user's identity and fills new volumes.
+pub const FURNISH: &str = "furnish";
 
 /// A little longer than the guest gives its programs.
 const STOP_SECONDS: u32 = 5;
@@ -169,6 +171,28 @@ impl Kubernetes {
         })
     }
 
+    /// A Pod that has the image report its identity. It mounts no claim, whatever `plan` names.
+    pub(super) fn identity_probe_manifest(&self, plan: &Plan<'_>, gateway_image: &str) -> Value {
+        let probe = Plan {
+            name: plan.name.clone(),
+            claims: Claims::default(),
+            source: Some(Source {
+                claims: Claims::default(),
+                beside: None,
+            }),
+            ..*plan
+        };
+        // No account is given `/` as its home, so the guest always corrects this.
+        let impossible = Identity {
+            uid: 1000,
+            gid: 1000,
+            home: "/".into(),
+        };
+        let mut pod = self.pod_manifest(&probe, &impossible, gateway_image);
+        pod["spec"]["containers"][0]["terminationMessagePath"] = IDENTITY_REPORT.into();
+        pod
+    }
+
     pub(super) fn pod_manifest(
         &self,
         plan: &Plan<'_>,
@@ -217,7 +241,7 @@ impl Kubernetes {
                 vec![mount("kit", KIT)],
             ),
             container(
-                "furnish",
+                FURNISH,
                 &shape.image,
                 &[GUEST_PATH, "furnish", run_as, &expected],
                 mounts,

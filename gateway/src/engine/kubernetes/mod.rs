@@ -4,6 +4,7 @@
 
 mod cluster;
 mod exec;
+mod identity;
 mod isolation;
 mod launch;
 mod manifests;
@@ -14,7 +15,6 @@ use std::collections::HashMap;
 use std::sync::Weak;
 use std::time::Duration;
 
-use arq_wire::pod::Identity;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, OnceCell};
 
@@ -22,8 +22,9 @@ use super::labels::Naming;
 use super::{Container, Engine, EngineError, Exec, ExecSpec, Filter};
 use crate::config::EngineSettings;
 use crate::lock::Lock;
-use crate::names::{ContainerName, ImageName, Instance, RunAs};
+use crate::names::{ContainerName, Instance};
 use cluster::{Cluster, Kind};
+use identity::Identities;
 
 pub struct Kubernetes {
     settings: EngineSettings,
@@ -32,8 +33,7 @@ pub struct Kubernetes {
     /// The gateway's SSH port, which no sandbox may be able to reach.
     port: u16,
     cluster: OnceCell<Cluster>,
-    /// What each image has turned out to make of a `run_as`.
-    identities: Lock<HashMap<(ImageName, Option<RunAs>), Identity>>,
+    identities: Identities,
     /// The Pods that have been seen to be cut off: their UIDs, by their names.
     passed: Lock<HashMap<String, Option<String>>>,
     /// By the claim's name.

@@ -114,6 +114,26 @@ pub fn course(pod: &Object) -> Course {
     }
 }
 
+/// How a container ended.
+pub struct Termination {
+    pub exit_code: i64,
+    /// The contents of its `terminationMessagePath`, or else the end of its log.
+    pub message: String,
+}
+
+/// How the container of this name failed, if it has.
+pub fn failure_of(pod: &Object, name: &str) -> Option<Termination> {
+    let all = |key: &str| pod.data["status"][key].as_array().into_iter().flatten();
+    let container = all("initContainerStatuses")
+        .chain(all("containerStatuses"))
+        .find(|container| container["name"] == name)?;
+    let ended = &container["state"]["terminated"];
+    Some(Termination {
+        exit_code: ended["exitCode"].as_i64().filter(|code| *code != 0)?,
+        message: ended["message"].as_str().unwrap_or_default().to_owned(),
+    })
+}
+
 /// Whether its last container has begun.
 pub fn has_begun(pod: &Object) -> bool {
     pod.data["status"]["phase"] == "Running"

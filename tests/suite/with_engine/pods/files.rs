@@ -1,6 +1,6 @@
 //! Whose a Pod's files are, and what they outlast.
 
-use arq_tests::{Gateway, Setup, busybox_image, eventually, kubectl, namespace};
+use arq_tests::{Gateway, Key, Setup, assert_holds, busybox_image, eventually, kubectl, namespace};
 use serde_json::json;
 
 use super::setup;
@@ -104,4 +104,26 @@ fn private_files_keep_their_modes_across_a_stop() {
     assert_eq!(modes(), "700\n600\n600");
     ssh.control("stop --force dev").ok();
     assert_eq!(modes(), "700\n600\n600");
+}
+
+/// A failed fork quotes a path that its user chose. Were that taken for the image's identity, the
+/// next user's Pod would get its group as `fsGroup`, and the kubelet would open their files to it.
+#[test(kubernetes)]
+fn fork_of_a_hostile_volume_leaves_the_modes_of_anothers_files() {
+    let key = Key::ed25519();
+    let gateway = setup(&[], &[]).user("bob", &key.public()).start();
+    let bob = gateway.client.key(&key);
+    bob.run("umask 77; touch ~/key secret").ok();
+    bob.control("stop --force dev").ok();
+
+    let hostile = &gateway.client;
+    let folder = "the user is 4242:4242:";
+    hostile
+        .run(&format!("mkdir '{folder}'; umask 777; touch '{folder}/x'"))
+        .ok();
+    let refusal = hostile.control("fork dev dev.copy").arq_failure();
+
+    let files = bob.run("stat -c '%a %u:%g' ~/key secret").ok();
+    assert_eq!(files, "600 1000:1000\n600 1000:1000");
+    assert_holds(&refusal, &format!("{folder}/x: Permission denied"));
 }

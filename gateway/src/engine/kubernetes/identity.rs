@@ -1,0 +1,102 @@
+//! Which user, group and home an image makes of a profile's `run_as`.
+//!
+//! A Pod must name these before its image has been seen. The group becomes `fsGroup`, and under a
+//! wrong one the kubelet regroups every file of the Pod's claims and opens it to that group. As all
+//! users of an image share the answer, none of them may have a say in it.
+
+use std::collections::HashMap;
+
+use arq_wire::account::ImageUsers;
+use arq_wire::pod::{EXIT_OTHER_IDENTITY, Identity, OTHER_IDENTITY};
+
+use super::status::Termination;
+use crate::engine::Shape;
+use crate::lock::Lock;
+use crate::names::{ImageName, RunAs};
+
+const MAX_KNOWN_IMAGES: usize = 64;
+
+type Key = (ImageName, Option<RunAs>);
+
+fn key(shape: &Shape) -> Key {
+    (shape.image.clone(), shape.run_as.clone())
+}
+
+/// The identities with which a Pod has succeeded.
+#[derive(Default)]
+pub struct Identities(Lock<HashMap<Key, Identity>>);
+
+impl Identities {
+    /// The identity to try first. `None` if only the image knows the group.
+    pub fn expected(&self, shape: &Shape) -> Option<Identity> {
+        let confirmed = self.0.lock().get(&key(shape)).cloned();
+        confirmed.or_else(|| guess(shape.run_as.as_deref()))
+    }
+
+    pub fn confirm(&self, shape: &Shape, identity: Identity) {
+        let mut confirmed = self.0.lock();
+        if confirmed.len() >= MAX_KNOWN_IMAGES {
+            confirmed.clear();
+        }
+        confirmed.insert(key(shape), identity);
+    }
+
+    pub fn forget(&self, shape: &Shape) {
+        self.0.lock().remove(&key(shape));
+    }
+}
+
+/// What an image that lacks the user would say, provided that no image could name another group.
+fn guess(run_as: Option<&str>) -> Option<Identity> {
+    if let Some(run_as) = run_as {
+        let (_, group) = run_as.split_once(':')?;
+        group.parse::<u32>().ok()?;
+    }
+    let account = ImageUsers::default().account(run_as).ok()?;
+    Some(Identity::from(&account))
+}
+
+/// The identity that a probe Pod reported. It must not be called for a Pod that mounts a claim.
+pub fn reported(ended: &Termination) -> Option<Identity> {
+    if ended.exit_code == i64::from(EXIT_OTHER_IDENTITY) {
+        return Identity::from_report(&ended.message);
+    }
+    // `gateway_image` may bring the guest of release 0.1.0, whose report is its one line of output.
+    let line = ended.message.strip_prefix("arq-guest: ")?.trim_end();
+    line.strip_prefix(OTHER_IDENTITY)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(exit_code: i64, message: &str) -> Option<String> {
+        let message = message.to_owned();
+        reported(&Termination { exit_code, message }).map(|identity| identity.to_string())
+    }
+
+    #[test]
+    fn a_report_counts_only_with_its_exit_code() {
+        let report = r#"{"uid":33,"gid":34,"home":"/var/www"}"#;
+        assert_eq!(read(3, report).as_deref(), Some("33:34:/var/www"));
+        assert_eq!(read(1, report), None);
+    }
+
+    #[test]
+    fn the_released_guests_line_counts_only_as_a_whole() {
+        let line = "arq-guest: the user is 33:34:/var/www\n";
+        assert_eq!(read(1, line).as_deref(), Some("33:34:/var/www"));
+        let quoted = "arq-guest: cannot copy the user is 4242:4242:/x: Permission denied\n";
+        assert_eq!(read(1, quoted), None);
+    }
+
+    #[test]
+    fn a_group_is_never_guessed() {
+        let gid = |run_as| guess(run_as).map(|identity| identity.gid);
+        assert_eq!(gid(None), Some(1000));
+        assert_eq!(gid(Some("agent:77")), Some(77));
+        for run_as in ["agent", "1000", "1000:staff"] {
+            assert_eq!(gid(Some(run_as)), None, "{run_as}");
+        }
+    }
+}
