@@ -8,16 +8,15 @@ use std::path::Path;
 
 use arq_wire::account::{Account, ImageUsers};
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountBindOptions,
-    MountType,
+    ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountBindOptions, MountType,
 };
 use bollard::query_parameters::{ContainerArchiveInfoOptions, CreateContainerOptions};
 use bytes::Bytes;
 
-use super::helper::volume;
+use super::helper::{no_health_check, volume};
 use super::nested::{Destination, Nested};
 use super::volume_paths::Base;
-use super::{Docker, status};
+use super::{Docker, KnownImage, status};
 use crate::config::{Cpus, Mode};
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Naming, SHAPE, role};
@@ -29,21 +28,6 @@ const HIDDEN: &str = "ro,mode=0555,size=4k";
 const MAX_KNOWN_IMAGES: usize = 64;
 /// What package managers need to act as root, for a profile that asks for root and a writable root.
 const INSTALLING: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
-
-/// What an image says about the containers that are made of it.
-#[derive(Clone)]
-pub struct KnownImage {
-    users: ImageUsers,
-    /// The paths of its `VOLUME`s, as it spells them.
-    volumes: Vec<String>,
-}
-
-pub fn no_health_check() -> HealthConfig {
-    HealthConfig {
-        test: Some(vec!["NONE".into()]),
-        ..Default::default()
-    }
-}
 
 fn bind(source: String, target: String, read_only: bool) -> Mount {
     Mount {

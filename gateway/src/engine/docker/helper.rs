@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions,
+};
 use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, UploadToContainerOptions,
 };
@@ -20,6 +22,13 @@ const LONGEST_COPY: Duration = Duration::from_secs(3600);
 const COPY_ATTEMPTS: usize = 3;
 /// A whole tar archive ends with two blocks of zeros.
 const TAR_END: usize = 1024;
+
+pub fn no_health_check() -> HealthConfig {
+    HealthConfig {
+        test: Some(vec!["NONE".into()]),
+        ..Default::default()
+    }
+}
 
 /// The engine makes the volume, with `labels`, if there is none. With `seed`, an empty one starts
 /// with what the image has at `target`.
@@ -89,7 +98,7 @@ impl Docker {
             ),
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
-            healthcheck: Some(super::create::no_health_check()),
+            healthcheck: Some(no_health_check()),
             labels: Some(self.labels(sandbox, role::HELPER)),
             host_config: Some(HostConfig {
                 mounts: Some(mounts),

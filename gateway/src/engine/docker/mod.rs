@@ -16,6 +16,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use arq_wire::account::ImageUsers;
 use async_trait::async_trait;
 use bollard::errors::Error;
 use bollard::exec::ResizeExecOptions;
@@ -27,12 +28,20 @@ use crate::names::{ContainerName, ImageName, Instance};
 
 const SHORT_ID: usize = 12;
 
+/// What an image says about the containers that are made of it.
+#[derive(Clone)]
+struct KnownImage {
+    users: ImageUsers,
+    /// The paths of its `VOLUME`s, as it spells them.
+    volumes: Vec<String>,
+}
+
 pub struct Docker {
     host: Option<String>,
     timeout: Duration,
     instance: Instance,
     /// By image id.
-    known_images: Lock<HashMap<ImageName, create::KnownImage>>,
+    known_images: Lock<HashMap<ImageName, KnownImage>>,
     /// By the name of a container or a shared home. Whoever needs both takes the container's first.
     locks: locks::Locks,
     abilities: tokio::sync::OnceCell<abilities::Abilities>,

@@ -66,7 +66,7 @@ fn make_anonymous(gateway: &Gateway, sandbox: &str, script: &str) -> Vec<String>
     names.filter(|name| !name.starts_with("arq-")).collect()
 }
 
-#[test]
+#[test(docker)]
 fn files_outlast_an_image_that_gains_and_drops_volumes_and_are_forked() {
     let gateway = start("", "home = 'shared'");
     let ssh = &gateway.client;
@@ -96,7 +96,7 @@ fn files_outlast_an_image_that_gains_and_drops_volumes_and_are_forked() {
     assert!(gateway.instance().is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn anonymous_volumes_are_forked_and_migrated_even_after_a_crash() {
     let gateway = start("VOLUME /workspace/a /home/dev/b", "memory = '1g'");
     let (ssh, instance) = (&gateway.client, gateway.instance());
@@ -132,7 +132,7 @@ fn anonymous_volumes_are_forked_and_migrated_even_after_a_crash() {
     assert!(instance.is_empty());
 }
 
-#[test]
+#[test(docker)]
 fn anonymous_volumes_in_one_shared_home_do_not_overwrite_each_other() {
     let gateway = start("VOLUME /home/dev/b", "home = 'shared'");
     let (ssh, sandboxes) = (&gateway.client, ["dev", "dev.b"]);
@@ -149,7 +149,7 @@ fn anonymous_volumes_in_one_shared_home_do_not_overwrite_each_other() {
     assert_eq!(ssh.login("dev.c").run("cat ~/b/f").ok(), "dev");
 }
 
-#[test]
+#[test(docker)]
 fn a_mount_replaces_or_hides_a_volume_or_lies_beneath_it() {
     let host = Scratch::default();
     host.write("at/f", "host");
@@ -169,7 +169,7 @@ fn a_mount_replaces_or_hides_a_volume_or_lies_beneath_it() {
     assert_eq!(ssh.run("cat above/v/f at/f").ok(), "kept\nhost");
 }
 
-#[test]
+#[test(docker)]
 fn a_link_where_an_image_gains_a_volume_is_refused_and_kept() {
     let gateway = start("", "memory = '1g'");
     let ssh = &gateway.client;
