@@ -1,5 +1,6 @@
 //! Waiting for conditions and for parallel work.
 
+use std::panic::resume_unwind;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -36,13 +37,14 @@ pub fn eventually_same(mut texts: impl FnMut() -> (String, String)) {
 }
 
 /// Runs `job(0)` to `job(count - 1)`, each on its own thread, and returns their results in order.
+/// The first job that panics fails the caller with its own message.
 pub fn at_once<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let job = &job;
         let threads: Vec<_> = (0..count).map(|i| scope.spawn(move || job(i))).collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().expect("a parallel job failed"))
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
             .collect()
     })
 }

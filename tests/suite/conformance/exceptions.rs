@@ -1,30 +1,45 @@
-//! Every claim that a target is known not to meet, and why.
+//! Every claim that a target is known not to meet: why, and how the failure shows.
 
 use arq_tests::Kind;
 
-const DIRECT: &[(&str, &[&str])] = &[
-    (
-        "the engine reports a signal as status 128+N",
-        &[
-            "death_by_signal_arrives_as_a_signal",
-            "fatal_signal_is_reported_by_name",
-        ],
-    ),
-    (
-        "the engine takes commands as JSON text",
-        &["command_need_not_be_utf8"],
-    ),
-    (
-        "a wrapper leads the session",
-        &["command_leads_its_own_session"],
-    ),
-    (
-        "only a few modes are applied",
-        &["terminal_has_the_clients_modes"],
-    ),
-    (
-        "no subsystems",
-        &[
+/// Claims that fail for one reason, and in one way.
+pub struct Exception {
+    pub reason: &'static str,
+    /// Text that the failure's message holds. A failure without it has another cause.
+    pub symptom: &'static str,
+    pub claims: &'static [&'static str],
+}
+
+const DIRECT: &[Exception] = &[
+    Exception {
+        reason: "the engine reports a signal as status 128+N",
+        symptom: "Exit status 138",
+        claims: &["death_by_signal_arrives_as_a_signal"],
+    },
+    Exception {
+        reason: "the engine reports a signal as status 128+N",
+        symptom: r"last words\n143",
+        claims: &["fatal_signal_is_reported_by_name"],
+    },
+    Exception {
+        reason: "the engine takes commands as JSON text",
+        symptom: "needs commands in UTF-8",
+        claims: &["command_need_not_be_utf8"],
+    },
+    Exception {
+        reason: "a wrapper leads the session",
+        symptom: r#"right: "0 0""#,
+        claims: &["command_leads_its_own_session"],
+    },
+    Exception {
+        reason: "only a few modes are applied",
+        symptom: "no intr=^X",
+        claims: &["terminal_has_the_clients_modes"],
+    },
+    Exception {
+        reason: "no subsystems",
+        symptom: "subsystem request failed",
+        claims: &[
             "scp_copies_a_file_both_ways",
             "sftp_runs_as_the_user_where_commands_start",
             "sftp_ends_with_an_exit_status",
@@ -45,36 +60,54 @@ const DIRECT: &[(&str, &[&str])] = &[
             "sftp_copies_data_on_the_server",
             "sftp_client_runs_a_batch",
         ],
-    ),
-    (
-        "no forwarding",
-        &[
+    },
+    Exception {
+        reason: "no forwarding",
+        symptom: "stdio forwarding failed",
+        claims: &[
             "tunnel_reaches_the_containers_loopback",
             "tunnel_carries_bulk_data_and_a_half_close",
             "tunnel_to_localhost_tries_both_address_families",
             "tunnel_to_a_closed_port_fails_and_spares_the_connection",
+        ],
+    },
+    Exception {
+        reason: "no forwarding",
+        symptom: "the forward closed with no answer",
+        claims: &[
             "local_forward_carries_many_streams_at_once",
             "local_forward_reaches_a_unix_socket",
             "dynamic_forward_resolves_names_in_the_container",
+        ],
+    },
+    Exception {
+        reason: "no forwarding",
+        symptom: "remote port forwarding failed",
+        claims: &[
             "remote_forward_to_port_zero_names_its_port",
             "remote_forward_binds_only_loopback",
             "remote_forward_to_a_busy_port_is_refused",
             "remote_forward_is_freed_when_cancelled",
             "remote_forward_is_freed_on_disconnect",
             "remote_forward_listens_on_a_private_unix_socket",
-            "forwarded_agent_signs",
-            "forwarded_agent_is_private_and_ends_with_its_connection",
         ],
-    ),
+    },
+    Exception {
+        reason: "no forwarding",
+        symptom: "Could not open a connection to your authentication agent",
+        claims: &["forwarded_agent_signs"],
+    },
+    Exception {
+        reason: "no forwarding",
+        symptom: "SSH_AUTH_SOCK: no agent",
+        claims: &["forwarded_agent_is_private_and_ends_with_its_connection"],
+    },
 ];
 
-pub fn reason(kind: Kind, claim: &str) -> Option<&'static str> {
+pub fn find(kind: Kind, claim: &str) -> Option<&'static Exception> {
     let exceptions = match kind {
         Kind::Sshd | Kind::Guest | Kind::Sandbox => &[],
         Kind::Direct => DIRECT,
     };
-    exceptions
-        .iter()
-        .find(|(_, claims)| claims.contains(&claim))
-        .map(|(reason, _)| *reason)
+    exceptions.iter().find(|it| it.claims.contains(&claim))
 }

@@ -1,6 +1,6 @@
 //! Forwarded ports, sockets and agents.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 
@@ -31,9 +31,20 @@ on_every_target!(
 fn ask(socket: &str, request: &str) -> String {
     let mut stream = UnixStream::connect(socket).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(request.as_bytes()).unwrap();
-    stream.shutdown(Shutdown::Write).unwrap();
-    std::io::read_to_string(stream).unwrap()
+    let answer = stream
+        .write_all(request.as_bytes())
+        .and_then(|()| stream.shutdown(Shutdown::Write))
+        .and_then(|()| io::read_to_string(stream));
+    expect_answer(answer)
+}
+
+/// A refused stream shows as a failed write, a reset or an empty answer, whichever comes first.
+#[track_caller]
+fn expect_answer(answer: io::Result<String>) -> String {
+    match answer {
+        Ok(answer) if !answer.is_empty() => answer,
+        nothing => panic!("the forward closed with no answer: {nothing:?}"),
+    }
 }
 
 #[track_caller]
@@ -125,10 +136,12 @@ fn dynamic_forward_resolves_names_in_the_container(ssh: &Client) {
         b"localhost\0",
     ];
     socks.write_all(&request.concat()).unwrap();
-    socks.read_exact(&mut [0; 8]).unwrap();
-    socks.write_all(b"hello").unwrap();
-    socks.shutdown(Shutdown::Write).unwrap();
-    assert_eq!(std::io::read_to_string(socks).unwrap(), "HELLO");
+    let answer = socks
+        .read_exact(&mut [0; 8])
+        .and_then(|()| socks.write_all(b"hello"))
+        .and_then(|()| socks.shutdown(Shutdown::Write))
+        .and_then(|()| io::read_to_string(socks));
+    assert_eq!(expect_answer(answer), "HELLO");
 }
 
 fn remote_forward_to_port_zero_names_its_port(ssh: &Client) {
@@ -221,7 +234,7 @@ fn forwarded_agent_signs(ssh: &Client) {
 }
 
 fn forwarded_agent_is_private_and_ends_with_its_connection(ssh: &Client) {
-    let command = "printenv SSH_AUTH_SOCK && stat -c '%U %a' ${SSH_AUTH_SOCK%/*}";
+    let command = "echo ${SSH_AUTH_SOCK?no agent} && stat -c '%U %a' ${SSH_AUTH_SOCK%/*}";
     let shown = Agent::start().forwarded_by(ssh).run(command).ok();
     let (socket, folder) = shown.split_once('\n').unwrap();
     assert_eq!(folder, "dev 700");
