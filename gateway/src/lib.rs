@@ -1,6 +1,6 @@
 //! An SSH server that bridges each channel into a container.
 //!
-//! Imports point one way: `cli -> daemon -> ssh -> control -> session, egress -> sandboxes -> link -> engine`.
+//! Imports point one way: `cli -> app -> ssh -> control -> session, egress -> sandbox -> guest -> engine`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -8,29 +8,21 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
-mod access;
+mod app;
 mod audit;
+mod auth;
 mod cli;
 mod config;
 mod control;
-mod daemon;
-mod digest;
 mod egress;
 mod engine;
-mod failure;
-mod hosts;
-mod link;
-mod lock;
-mod logging;
-mod metrics;
-mod names;
-mod pattern;
-mod sandboxes;
-mod secrets;
+mod guest;
+mod model;
+mod sandbox;
 mod session;
 mod ssh;
-mod state;
-mod text;
+mod store;
+mod telemetry;
 
 pub use cli::run;
 

@@ -16,7 +16,7 @@ const FULL: &str = "the recording reached its size limit here";
 /// Kept free for the marker that says so.
 const RESERVE: u64 = 96;
 
-pub struct Cast {
+pub struct AsciicastWriter {
     /// `None` once it is full or cannot be written.
     file: Option<File>,
     pub(super) path: Option<Arc<PathBuf>>,
@@ -35,12 +35,12 @@ fn dimensions(size: WindowSize) -> (u16, u16) {
     }
 }
 
-impl Cast {
+impl AsciicastWriter {
     pub(super) fn begin(
         mut file: File,
         size: WindowSize,
         title: &str,
-        most: u64,
+        limit: u64,
     ) -> io::Result<Self> {
         let (width, height) = dimensions(size);
         let rest = as_text(
@@ -51,14 +51,14 @@ impl Cast {
         Ok(Self {
             file: Some(file),
             path: None,
-            room: most.saturating_sub(header.len() as u64),
+            room: limit.saturating_sub(header.len() as u64),
             clock: (Duration::ZERO, Instant::now()),
             partial: Vec::new(),
         })
     }
 
     /// Goes on with a recording that began `age` ago, after its last whole line.
-    pub(super) fn resume(file: File, age: Duration, most: u64) -> io::Result<Self> {
+    pub(super) fn resume(file: File, age: Duration, limit: u64) -> io::Result<Self> {
         let length = whole_length(&file)?;
         file.set_len(length)?;
         let mut end = vec![0; length.min(RESERVE) as usize];
@@ -67,7 +67,7 @@ impl Cast {
         Ok(Self {
             file: (!is_full).then_some(file),
             path: None,
-            room: most.saturating_sub(length),
+            room: limit.saturating_sub(length),
             clock: (age, Instant::now()),
             partial: Vec::new(),
         })

@@ -8,48 +8,52 @@ use arq_wire::{Event, Frame, Request, Stream};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::{Audit, Cast, Subject, exit_fields};
-use crate::failure::Failure;
-use crate::link::{CallError, Link, unasked};
-use crate::names::SandboxId;
-use crate::sandboxes::{Services, Tenant};
+use super::{AsciicastWriter, Audit, SandboxRef, exit_fields};
+use crate::guest::{CallError, Link, unexpected_message};
+use crate::model::error::Error;
+use crate::model::names::SandboxId;
+use crate::sandbox::{LifecycleHook, SandboxHandle};
 
 /// A guest that invents programs must not push others' events out of the record with them.
 const BETWEEN_PROGRAMS: Duration = Duration::from_millis(250);
 
 #[async_trait]
-impl Services for Audit {
-    async fn linked(self: Arc<Self>, tenant: Tenant, link: Arc<Link>) -> Result<(), Failure> {
-        let Some(owner) = tenant.owner().filter(|_| !tenant.sandbox.ephemeral) else {
+impl LifecycleHook for Audit {
+    async fn on_connect(
+        self: Arc<Self>,
+        handle: SandboxHandle,
+        link: Arc<Link>,
+    ) -> Result<(), Error> {
+        let Some(owner) = handle.owner().filter(|_| !handle.sandbox.ephemeral) else {
             return Ok(());
         };
-        let subject = Subject::new(&tenant.sandbox, owner);
-        let stream = match link.ask(&Request::Follow).await {
+        let subject = SandboxRef::new(&handle.sandbox, owner);
+        let stream = match link.request(&Request::Follow).await {
             Ok(stream) => stream,
             // An older guest, which has no main terminal.
             Err(CallError::Refused(_)) => return Ok(()),
             Err(CallError::Failed(failure)) => return Err(failure),
         };
         tokio::spawn(async move {
-            let _standing = link.standing();
-            let Err(error) = self.follow(&tenant, &subject, stream).await;
-            link.note(&error);
+            let _background = link.background_streams();
+            let Err(error) = self.follow(&handle, &subject, stream).await;
+            link.close_on_protocol_error(&error);
         });
         Ok(())
     }
 
     /// The record outlasts the sandbox.
-    fn forget(&self, _: &SandboxId) {}
+    fn on_remove(&self, _: &SandboxId) {}
 }
 
 impl Audit {
     async fn follow(
         &self,
-        tenant: &Tenant,
-        subject: &Subject,
+        handle: &SandboxHandle,
+        subject: &SandboxRef,
         mut stream: Stream,
     ) -> io::Result<std::convert::Infallible> {
-        let (mut cast, mut running): (Option<Cast>, bool) = (None, false);
+        let (mut cast, mut running): (Option<AsciicastWriter>, bool) = (None, false);
         loop {
             match stream
                 .receiver
@@ -58,7 +62,7 @@ impl Audit {
                 .ok_or(io::ErrorKind::UnexpectedEof)?
             {
                 Frame::Stdout(output) => {
-                    tenant.touch();
+                    handle.touch();
                     cast.iter_mut().for_each(|cast| cast.output(&output));
                 }
                 Frame::Message(Event::Resized(size)) => {
@@ -94,7 +98,7 @@ impl Audit {
                     self.record("terminal_exited", Some(subject), exit_fields(&exit));
                     tokio::time::sleep(BETWEEN_PROGRAMS).await;
                 }
-                _ => return Err(unasked()),
+                _ => return Err(unexpected_message()),
             }
         }
     }

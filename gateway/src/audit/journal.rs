@@ -14,18 +14,18 @@ use crate::config::AuditSettings;
 const CURRENT: &str = "audit.jsonl";
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 /// So that `keep` also reaches the lines of a quiet gateway.
-const LONGEST_FILE: Duration = Duration::from_secs(86_400);
+const MAX_FILE_AGE: Duration = Duration::from_secs(86_400);
 
 pub struct Journal {
-    folder: PathBuf,
+    dir: PathBuf,
     lost: u64,
     complained: Option<Instant>,
 }
 
 impl Journal {
-    pub fn new(folder: PathBuf) -> Self {
+    pub fn new(dir: PathBuf) -> Self {
         Self {
-            folder,
+            dir,
             lost: 0,
             complained: None,
         }
@@ -49,7 +49,7 @@ impl Journal {
                     .is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY)
                 {
                     self.complained = Some(Instant::now());
-                    tracing::error!(%error, lost = self.lost, folder = %self.folder.display(), "cannot write the audit log");
+                    tracing::error!(%error, lost = self.lost, dir = %self.dir.display(), "cannot write the audit log");
                 }
             }
         }
@@ -64,24 +64,24 @@ impl Journal {
                 .append(true)
                 .create(true)
                 .mode(0o600)
-                .open(self.folder.join(CURRENT))
+                .open(self.dir.join(CURRENT))
         };
         let mut file = open()?;
-        let about = file.metadata()?;
-        let mut length = about.len();
-        let is_old = about
+        let metadata = file.metadata()?;
+        let mut length = metadata.len();
+        let is_old = metadata
             .created()
             .ok()
             .and_then(|made| made.elapsed().ok())
-            .is_some_and(|age| age > LONGEST_FILE);
+            .is_some_and(|age| age > MAX_FILE_AGE);
         if length > 0
             && (is_old
                 || length + line.len() as u64 > settings.file_size.0.min(settings.max_size.0))
         {
             let names = (Timestamp::now().as_millisecond()..)
-                .map(|time| self.folder.join(format!("audit-{time}.jsonl")));
+                .map(|time| self.dir.join(format!("audit-{time}.jsonl")));
             fs::rename(
-                self.folder.join(CURRENT),
+                self.dir.join(CURRENT),
                 names
                     .take(1000)
                     .find(|path| !path.exists())
@@ -108,7 +108,7 @@ impl Journal {
     /// Oldest first.
     fn rotated(&self) -> Vec<PathBuf> {
         let is_ours = |name: &str| name.starts_with("audit-") && name.ends_with(".jsonl");
-        let mut paths = retention::children(&self.folder);
+        let mut paths = retention::children(&self.dir);
         paths.retain(|path| {
             path.file_name()
                 .and_then(|name| name.to_str())
@@ -136,6 +136,6 @@ impl Journal {
         self.rotated()
             .into_iter()
             .filter_map(open)
-            .chain(open(self.folder.join(CURRENT)))
+            .chain(open(self.dir.join(CURRENT)))
     }
 }

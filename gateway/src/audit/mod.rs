@@ -17,16 +17,16 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-pub use cast::Cast;
+pub use cast::AsciicastWriter;
 use journal::Journal;
 
 use crate::config::{LiveConfig, OnFailure};
-use crate::engine::Sandbox;
-use crate::failure::{Failure, failure};
-use crate::lock::Lock;
-use crate::names::{SandboxId, SandboxName, UserName};
-use crate::state::{self, StateDir};
-use crate::text;
+use crate::engine::SandboxMeta;
+use crate::model::error::{Error, failure};
+use crate::model::names::{SandboxId, SandboxName, UserName};
+use crate::model::text;
+use crate::store::state_dir::{self, StateDir};
+use parking_lot::Mutex;
 
 const FORMAT: u32 = 1;
 /// Anyone who can reach the port can cause a refusal, and must not push the rest out with them.
@@ -35,14 +35,14 @@ const FOLLOWER_BACKLOG: usize = 1024;
 
 /// The sandbox that an event or a recording is about. It outlasts the sandbox.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Subject {
+pub struct SandboxRef {
     pub id: SandboxId,
     pub owner: UserName,
     pub name: SandboxName,
 }
 
-impl Subject {
-    pub fn new(sandbox: &Sandbox, owner: &UserName) -> Self {
+impl SandboxRef {
+    pub fn new(sandbox: &SandboxMeta, owner: &UserName) -> Self {
         Self {
             id: sandbox.id.clone(),
             owner: owner.clone(),
@@ -68,46 +68,46 @@ pub struct Counts {
 }
 
 pub struct Audit {
-    counts: Lock<Counts>,
+    counts: Mutex<Counts>,
     config: LiveConfig,
     recordings: PathBuf,
     /// The recordings that are being written, which are not pruned.
-    open: Lock<Vec<Weak<PathBuf>>>,
-    journal: Lock<Journal>,
+    open: Mutex<Vec<Weak<PathBuf>>>,
+    journal: Mutex<Journal>,
     lines: broadcast::Sender<Arc<str>>,
     /// When the minute began, and how many refusals it has had.
-    refusals: Lock<(Instant, u32)>,
+    refusals: Mutex<(Instant, u32)>,
 }
 
 impl Audit {
     pub fn new(config: LiveConfig, state: &StateDir) -> std::io::Result<Arc<Self>> {
-        let folder = state.path().join("audit");
-        state::make_private_folder(&folder)?;
+        let dir = state.path().join("audit");
+        state_dir::make_private_dir(&dir)?;
         Ok(Arc::new(Self {
             config,
             recordings: state.path().join("recordings"),
-            counts: Lock::default(),
-            open: Lock::default(),
-            journal: Lock::new(Journal::new(folder)),
+            counts: Mutex::default(),
+            open: Mutex::default(),
+            journal: Mutex::new(Journal::new(dir)),
             lines: broadcast::Sender::new(FOLLOWER_BACKLOG),
-            refusals: Lock::new((Instant::now(), 0)),
+            refusals: Mutex::new((Instant::now(), 0)),
         }))
     }
 
-    pub fn record(&self, event: &'static str, subject: Option<&Subject>, fields: Value) {
-        let _ = self.admit(event, subject, fields);
+    pub fn record(&self, event: &'static str, subject: Option<&SandboxRef>, fields: Value) {
+        let _ = self.try_record(event, subject, fields);
     }
 
     /// Records the start of something. Fails if it must not go ahead unrecorded.
-    pub fn admit(
+    pub fn try_record(
         &self,
         event: &'static str,
-        subject: Option<&Subject>,
+        subject: Option<&SandboxRef>,
         mut fields: Value,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
-            if let Some(Subject { id, owner, name }) = subject {
+            if let Some(SandboxRef { id, owner, name }) = subject {
                 fields.extend(
                     [
                         ("sandbox", json!(name.to_string())),
@@ -163,7 +163,7 @@ impl Audit {
         }
     }
 
-    fn failed(&self, what: &str, error: &std::io::Error) -> Result<(), Failure> {
+    fn failed(&self, what: &str, error: &std::io::Error) -> Result<(), Error> {
         self.counts.lock().failures += 1;
         match self.config.get().audit.on_failure {
             OnFailure::Continue => Ok(()),
@@ -178,7 +178,7 @@ impl Audit {
 fn as_text(value: &Value) -> String {
     let mut safe = String::new();
     for c in value.to_string().chars() {
-        let _ = if text::steers(c) {
+        let _ = if text::is_unsafe_char(c) {
             write!(safe, "\\u{:04x}", u32::from(c))
         } else {
             safe.write_char(c)
@@ -192,7 +192,7 @@ pub fn exit_fields(exit: &arq_wire::Exit) -> Value {
     match exit {
         arq_wire::Exit::Status(status) => json!({ "status": status }),
         arq_wire::Exit::Signal { name, .. } => {
-            json!({ "signal": text::printable(&format!("{name:.32}")) })
+            json!({ "signal": text::sanitize(&format!("{name:.32}")) })
         }
     }
 }

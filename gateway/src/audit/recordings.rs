@@ -10,12 +10,12 @@ use arq_wire::WindowSize;
 use jiff::Timestamp;
 use tokio::io::{AsyncReadExt, Take};
 
-use super::cast::{Cast, whole_length};
+use super::cast::{AsciicastWriter, whole_length};
 use super::retention::children;
-use super::{Audit, Subject};
-use crate::failure::Failure;
-use crate::names::UserName;
-use crate::state;
+use super::{Audit, SandboxRef};
+use crate::model::error::Error;
+use crate::model::names::UserName;
+use crate::store::state_dir;
 
 const MAIN: &str = "-main";
 
@@ -36,15 +36,15 @@ impl Recording {
 }
 
 impl Audit {
-    fn folder_of(&self, subject: &Subject) -> PathBuf {
+    fn dir_of(&self, subject: &SandboxRef) -> PathBuf {
         self.recordings
             .join(&*subject.owner)
             .join(format!("{}@{}", subject.name, subject.id))
     }
 
     /// Oldest first.
-    pub fn recordings(&self, subject: &Subject) -> Vec<Recording> {
-        let described = children(&self.folder_of(subject))
+    pub fn recordings(&self, subject: &SandboxRef) -> Vec<Recording> {
+        let described = children(&self.dir_of(subject))
             .into_iter()
             .filter_map(|path| {
                 let id = path
@@ -65,16 +65,16 @@ impl Audit {
     }
 
     /// The sandboxes of `owner` that have recordings, the one with the newest last.
-    pub(super) fn recorded(&self, owner: &UserName) -> Vec<Subject> {
-        let subject = |folder: PathBuf| {
-            let (name, id) = folder.file_name()?.to_str()?.split_once('@')?;
-            Some(Subject {
+    pub(super) fn recorded(&self, owner: &UserName) -> Vec<SandboxRef> {
+        let subject = |dir: PathBuf| {
+            let (name, id) = dir.file_name()?.to_str()?.split_once('@')?;
+            Some(SandboxRef {
                 id: id.parse().ok()?,
                 owner: owner.clone(),
                 name: name.parse().ok()?,
             })
         };
-        let mut subjects: Vec<Subject> = children(&self.recordings.join(&**owner))
+        let mut subjects: Vec<SandboxRef> = children(&self.recordings.join(&**owner))
             .into_iter()
             .filter_map(subject)
             .collect();
@@ -89,19 +89,19 @@ impl Audit {
     /// `None` if it cannot be written, and the settings let the session go on without it.
     pub fn begin_recording(
         &self,
-        subject: &Subject,
+        subject: &SandboxRef,
         size: WindowSize,
         is_main: bool,
-    ) -> Result<Option<Cast>, Failure> {
-        let (folder, most) = (
-            self.folder_of(subject),
+    ) -> Result<Option<AsciicastWriter>, Error> {
+        let (dir, limit) = (
+            self.dir_of(subject),
             self.config.get().audit.recording_size.0,
         );
         let beginning = || {
-            state::make_private_folder(&folder)?;
+            state_dir::make_private_dir(&dir)?;
             let mut time = Timestamp::now().as_millisecond();
             loop {
-                let path = folder.join(format!("{time}{}.cast", if is_main { MAIN } else { "" }));
+                let path = dir.join(format!("{time}{}.cast", if is_main { MAIN } else { "" }));
                 match File::options()
                     .append(true)
                     .create_new(true)
@@ -110,8 +110,13 @@ impl Audit {
                 {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => time += 1,
                     file => {
-                        return Cast::begin(file?, size, &subject.name.to_string(), most)
-                            .map(|cast| self.spare(cast, path));
+                        return AsciicastWriter::begin(
+                            file?,
+                            size,
+                            &subject.name.to_string(),
+                            limit,
+                        )
+                        .map(|cast| self.pin(cast, path));
                     }
                 }
             }
@@ -123,21 +128,21 @@ impl Audit {
     }
 
     /// Keeps its file from being pruned for as long as `cast` lives.
-    fn spare(&self, mut cast: Cast, path: PathBuf) -> Cast {
+    fn pin(&self, mut cast: AsciicastWriter, path: PathBuf) -> AsciicastWriter {
         self.open
             .lock()
             .push(Arc::downgrade(cast.path.insert(Arc::new(path))));
         cast
     }
 
-    pub(super) fn resume_recording(&self, subject: &Subject) -> Option<Cast> {
+    pub(super) fn resume_recording(&self, subject: &SandboxRef) -> Option<AsciicastWriter> {
         let last = self
             .recordings(subject)
             .into_iter()
             .rfind(|recording| recording.id.ends_with(MAIN))
             .filter(|recording| recording.size > 0)?;
         let age = Timestamp::now().duration_since(last.time).try_into().ok()?;
-        Cast::resume(
+        AsciicastWriter::resume(
             File::options()
                 .read(true)
                 .append(true)
@@ -146,7 +151,7 @@ impl Audit {
             age,
             self.config.get().audit.recording_size.0,
         )
-        .map(|cast| self.spare(cast, last.path))
+        .map(|cast| self.pin(cast, last.path))
         .ok()
     }
 }

@@ -11,8 +11,8 @@ use super::Audit;
 const INTERVAL: Duration = Duration::from_secs(60);
 
 /// In order of name.
-pub fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = fs::read_dir(folder)
+pub fn children(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(dir)
         .into_iter()
         .flatten()
         .flatten()
@@ -22,18 +22,18 @@ pub fn children(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-pub fn prune(paths: Vec<PathBuf>, most: u64, keep: Duration) {
-    let about = |path: PathBuf| {
+pub fn prune(paths: Vec<PathBuf>, limit: u64, keep: Duration) {
+    let metadata = |path: PathBuf| {
         fs::metadata(&path)
-            .and_then(|about| Ok((about.modified()?, path, about.len())))
+            .and_then(|metadata| Ok((metadata.modified()?, path, metadata.len())))
             .ok()
     };
-    let mut files: Vec<_> = paths.into_iter().filter_map(about).collect();
+    let mut files: Vec<_> = paths.into_iter().filter_map(metadata).collect();
     files.sort();
     let mut total = 0;
     for (modified, path, length) in files.into_iter().rev() {
         total += length;
-        if total > most || modified.elapsed().is_ok_and(|age| age > keep) {
+        if total > limit || modified.elapsed().is_ok_and(|age| age > keep) {
             let _ = fs::remove_file(path);
         }
     }
@@ -51,13 +51,13 @@ impl Audit {
     fn prune(&self) {
         let settings = self.config.get().audit.clone();
         self.journal.lock().prune(&settings);
-        let folders: Vec<PathBuf> = children(&self.recordings)
+        let dirs: Vec<PathBuf> = children(&self.recordings)
             .iter()
             .flat_map(|owner| children(owner))
             .collect();
-        let filled: Vec<(Vec<PathBuf>, &PathBuf)> = folders
+        let filled: Vec<(Vec<PathBuf>, &PathBuf)> = dirs
             .iter()
-            .map(|folder| (children(folder), folder))
+            .map(|dir| (children(dir), dir))
             .filter(|(files, _)| !files.is_empty())
             .collect();
         self.open.lock().retain(|path| path.strong_count() > 0);
@@ -72,9 +72,9 @@ impl Audit {
             settings.recordings_size.0,
             settings.keep.0,
         );
-        for (_, folder) in filled {
+        for (_, dir) in filled {
             // Only an empty one goes.
-            let _ = fs::remove_dir(folder);
+            let _ = fs::remove_dir(dir);
         }
     }
 }

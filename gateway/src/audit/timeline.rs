@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::{broadcast, mpsc};
 
-use super::{Audit, FORMAT, Subject};
-use crate::failure::{Failure, failure};
-use crate::names::{SandboxId, UserName};
+use super::{Audit, FORMAT, SandboxRef};
+use crate::model::error::{Error, failure};
+use crate::model::names::{SandboxId, UserName};
 
 pub struct Timeline {
     id: SandboxId,
@@ -36,8 +36,8 @@ fn events(
     })
 }
 
-fn subject_of(event: &Value) -> Option<Subject> {
-    Some(Subject {
+fn subject_of(event: &Value) -> Option<SandboxRef> {
+    Some(SandboxRef {
         id: event["sandbox_id"].as_str()?.parse().ok()?,
         owner: event["owner"].as_str()?.parse().ok()?,
         name: event["sandbox"].as_str()?.parse().ok()?,
@@ -66,15 +66,15 @@ impl Audit {
     }
 
     /// The latest sandbox on record whose name or id is `word`. With `any_owner`, an id may be anyone's.
-    pub async fn recall(
+    pub async fn find_past_sandbox(
         self: &Arc<Self>,
         owner: UserName,
         word: String,
         any_owner: bool,
-    ) -> Option<Subject> {
+    ) -> Option<SandboxRef> {
         let (this, files) = (self.clone(), self.journal.lock().snapshot());
         let searching = move || {
-            let is_it = |it: &Subject| {
+            let is_it = |it: &SandboxRef| {
                 (it.owner == owner && it.name.to_string() == word)
                     || (*it.id == word && (any_owner || it.owner == owner))
             };
@@ -92,7 +92,7 @@ impl Audit {
 
 impl Timeline {
     /// The next event, as its line without the end and as a value.
-    pub async fn next(&mut self) -> Result<Option<(String, Value)>, Failure> {
+    pub async fn next(&mut self) -> Result<Option<(String, Value)>, Error> {
         if let Some(event) = self.past.recv().await {
             return Ok(Some(event));
         }

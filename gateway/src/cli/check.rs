@@ -7,12 +7,12 @@ use anyhow::ensure;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::access::{KeyFiles, fingerprint};
+use crate::app::Parts;
+use crate::auth::{KeyFiles, fingerprint};
 use crate::config::{Config, LiveConfig, Transport};
-use crate::daemon::Parts;
 use crate::egress;
-use crate::sandboxes::image_source;
-use crate::state::StateDir;
+use crate::sandbox::image_source;
+use crate::store::state_dir::StateDir;
 
 #[derive(Default)]
 struct Report {
@@ -111,8 +111,8 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     if found.is_err() {
         return;
     }
-    if let Some(caveat) = parts.engine.caveat().await {
-        report.warn(caveat);
+    if let Some(warning) = parts.engine.warning().await {
+        report.warn(warning);
     }
     for (name, profile) in &config.profiles {
         let Some(container) = &profile.container else {
@@ -141,13 +141,13 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
             }) {
                 report.warn(format!("profile {name}: users who pick the same sandbox name share {shared}; add {{user}} to it"));
             }
-            match parts.sandboxes.rehearse(profile).await {
+            match parts.sandboxes.preflight(profile).await {
                 Ok(false) => report.warn(format!("profile {name}: the image {source} is not on the engine; the first login pulls or builds it")),
                 outcome => report.add(format!("profile {name}"), outcome.map(|_| format!("sandboxes are made from {source}"))),
             }
             continue;
         };
-        let outcome = parts.sessions.rehearse(container, profile).await;
+        let outcome = parts.sessions.preflight(container, profile).await;
         let transport = |no_guest: &Option<String>| {
             if no_guest.is_some() {
                 "direct"

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use super::ConfigFile;
 use crate::config::{Address, Config};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -41,8 +41,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 fn greeting(address: SocketAddr) -> io::Result<[u8; 8]> {
-    let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut stream = TcpStream::connect_timeout(&address, PROBE_TIMEOUT)?;
+    stream.set_read_timeout(Some(PROBE_TIMEOUT))?;
     let mut greeting = [0; 8];
     stream.read_exact(&mut greeting)?;
     Ok(greeting)

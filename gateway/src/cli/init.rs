@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 
+use crate::auth;
 use crate::config::Address;
-use crate::names::{ContainerName, ImageName};
-use crate::{access, state, text};
+use crate::model::names::{ImageName, ResourceName};
+use crate::model::text;
+use crate::store::state_dir;
 
 const SETGID: u32 = 0o2000;
 
@@ -44,7 +46,7 @@ struct Target {
     image: Option<ImageName>,
     /// An existing container for sessions to run in
     #[arg(long, value_name = "NAME")]
-    container: Option<ContainerName>,
+    container: Option<ResourceName>,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
@@ -68,7 +70,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         create(file, content).with_context(|| format!("cannot write {}", file.display()))
     };
     let state_dir = match &options.state_dir {
-        Some(folder) => std::path::absolute(folder)?,
+        Some(dir) => std::path::absolute(dir)?,
         None => "state".into(),
     };
     let settings = config_text(
@@ -98,7 +100,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     if options.agents {
         println!("  build the image arq/agents, with sandbox/agents/build.sh in the source tree");
     }
-    let sudo = state::other_owner(&options.dir.join(state_dir))
+    let sudo = state_dir::other_owner(&options.dir.join(state_dir))
         .map(|owner| format!("sudo -u {owner} "))
         .unwrap_or_default();
     for command in ["check", "ssh-config", "serve"] {
@@ -110,28 +112,28 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 /// Makes a private file. Beneath a setgid folder, such as the packages' `/etc/arq`, that folder's
 /// group can read it too, whatever the umask.
 fn create(file: &Path, content: &str) -> io::Result<()> {
-    let folder = state::folder_of(file);
-    make_folder(folder)?;
-    state::create(file, content.as_bytes())?;
+    let dir = state_dir::dir_of(file);
+    make_folder(dir)?;
+    state_dir::create(file, content.as_bytes())?;
     share(file, 0o640)
 }
 
-fn make_folder(folder: &Path) -> io::Result<()> {
-    if folder.try_exists()? {
+fn make_folder(dir: &Path) -> io::Result<()> {
+    if dir.try_exists()? {
         return Ok(());
     }
-    make_folder(state::folder_of(folder))?;
-    fs::create_dir_all(folder)?;
-    share(folder, SETGID | 0o750)
+    make_folder(state_dir::dir_of(dir))?;
+    fs::create_dir_all(dir)?;
+    share(dir, SETGID | 0o750)
 }
 
 fn share(path: &Path, mode: u32) -> io::Result<()> {
-    let folder = fs::metadata(state::folder_of(path))?;
-    if folder.mode() & SETGID == 0 {
+    let dir = fs::metadata(state_dir::dir_of(path))?;
+    if dir.mode() & SETGID == 0 {
         return Ok(());
     }
     // fuse-overlayfs does not pass the group on by itself.
-    chown(path, None, Some(folder.gid()))?;
+    chown(path, None, Some(dir.gid()))?;
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
@@ -139,8 +141,7 @@ fn public_keys(file: &Path) -> anyhow::Result<String> {
     let source = text::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     let mut lines = String::new();
     for (number, line) in text::entries(&source) {
-        access::check_key_line(line)
-            .map_err(|why| anyhow!("{}:{number}: {why}", file.display()))?;
+        auth::check_key_line(line).map_err(|why| anyhow!("{}:{number}: {why}", file.display()))?;
         lines += &format!("{line}\n");
     }
     ensure!(

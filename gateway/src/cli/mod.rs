@@ -14,7 +14,9 @@ use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{daemon, link, logging};
+use crate::app;
+use crate::guest;
+use crate::telemetry::logging;
 
 /// An SSH server that bridges each channel into a container
 #[derive(Debug, Parser)]
@@ -92,7 +94,7 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             log_level,
         } => {
             logging::start(log_format, log_level);
-            block_on(daemon::serve(&file.config))
+            block_on(app::serve(&file.config))
         }
         Command::Check(file) => block_on(check::run(&file.config)),
         Command::SshConfig(options) => ssh_config::run(&options),
@@ -107,10 +109,10 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
         }
         Command::Guest {
             hash: Some(hash), ..
-        } if hash != *link::GUEST_HASH => anyhow::bail!(
+        } if hash != *guest::GUEST_HASH => anyhow::bail!(
             "this node has another build under the gateway's image name; deploy each build with a tag of its own"
         ),
-        Command::Guest { file, .. } => std::fs::write(&file, link::GUEST)
+        Command::Guest { file, .. } => std::fs::write(&file, guest::GUEST)
             .and_then(|()| std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)))
             .with_context(|| format!("cannot write {}", file.display())),
         Command::Man { dir } => std::fs::create_dir_all(&dir)

@@ -7,7 +7,7 @@ use russh::keys::PublicKey;
 
 use super::ConfigFile;
 use crate::config::Config;
-use crate::state::StateDir;
+use crate::store::state_dir::StateDir;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

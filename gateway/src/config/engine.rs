@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::Problem;
+use super::error::ValidationError;
 use super::profile::{Home, Profile};
 use super::units::{Period, Size};
-use crate::names::{ContainerName, ImageName};
+use crate::model::names::{ImageName, ResourceName};
 
 const DOCKER_KEYS: [&str; 2] = ["kind", "host"];
 
@@ -32,14 +32,14 @@ pub struct EngineSettings {
     pub host: Option<String>,
 
     pub kubeconfig: Option<PathBuf>,
-    pub namespace: Option<ContainerName>,
+    pub namespace: Option<ResourceName>,
     pub gateway_image: Option<ImageName>,
-    pub storage_class: Option<ContainerName>,
-    pub shared_storage_class: Option<ContainerName>,
+    pub storage_class: Option<ResourceName>,
+    pub shared_storage_class: Option<ResourceName>,
     pub storage_size: Size,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
-    pub pull_secrets: Vec<ContainerName>,
+    pub pull_secrets: Vec<ResourceName>,
     pub request_percent: u32,
     pub start_timeout: Period,
     pub allow_unenforced_network_policy: bool,
@@ -84,10 +84,10 @@ pub struct Toleration {
 }
 
 impl EngineSettings {
-    pub(super) fn validate(&self, written: &[&str]) -> Result<(), Problem> {
+    pub(super) fn validate(&self, written: &[&str]) -> Result<(), ValidationError> {
         if self.kind == EngineKind::Docker {
             return match written.iter().find(|key| !DOCKER_KEYS.contains(key)) {
-                Some(key) => Err(Problem::at(
+                Some(key) => Err(ValidationError::at(
                     &[key],
                     "applies only with kind = \"kubernetes\"",
                 )),
@@ -95,7 +95,7 @@ impl EngineSettings {
             };
         }
         let is_outside = self.kubeconfig.is_some();
-        let faults = [
+        let rules = [
             (
                 "host",
                 self.host.is_some(),
@@ -122,14 +122,14 @@ impl EngineSettings {
                 "a gateway outside the cluster cannot check that Pods are cut off; run it inside, or set allow_unenforced_network_policy = true",
             ),
         ];
-        match faults.into_iter().find(|(_, wrong, _)| *wrong) {
-            Some((key, _, words)) => Err(Problem::at(&[key], words)),
+        match rules.into_iter().find(|(_, wrong, _)| *wrong) {
+            Some((key, _, words)) => Err(ValidationError::at(&[key], words)),
             None => Ok(()),
         }
     }
 
     /// Refuses a profile that asks for what this engine cannot give. `written` is its keys.
-    pub(super) fn admit(&self, profile: &Profile, written: &[&str]) -> Result<(), Problem> {
+    pub(super) fn admit(&self, profile: &Profile, written: &[&str]) -> Result<(), ValidationError> {
         if self.kind == EngineKind::Docker {
             return Ok(());
         }
@@ -155,7 +155,7 @@ impl EngineSettings {
             .chain(by_value)
             .find(|(_, wrong, _)| *wrong)
         {
-            Some((key, _, remedy)) => Err(Problem::at(
+            Some((key, _, remedy)) => Err(ValidationError::at(
                 &[key],
                 format!("cannot hold on Kubernetes; {remedy}"),
             )),

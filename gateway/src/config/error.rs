@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 
-use crate::text;
+use crate::model::text;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -23,13 +23,13 @@ impl ConfigError {
 
 /// Something wrong at a key, before its line is known.
 #[derive(Debug)]
-pub(super) struct Problem {
+pub(super) struct ValidationError {
     key: Vec<String>,
     offset: Option<usize>,
     words: String,
 }
 
-impl Problem {
+impl ValidationError {
     pub fn at(key: &[&str], words: impl Into<String>) -> Self {
         Self {
             key: Vec::new(),
@@ -78,7 +78,7 @@ impl Problem {
         // serde offers the valid names only as text: "unknown field `a`, expected one of `b`, `c`".
         let message = error.inner().message();
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let mut problem = match quoted.next() {
+        let mut invalid = match quoted.next() {
             Some(word) if message.starts_with("unknown field") => {
                 Self::at(&key, "unknown key").suggesting(word, quoted)
             }
@@ -91,8 +91,8 @@ impl Problem {
             ),
             _ => Self::at(&key, reworded(message)),
         };
-        problem.offset = error.inner().span().map(|span| span.start);
-        problem
+        invalid.offset = error.inner().span().map(|span| span.start);
+        invalid
     }
 
     pub fn locate(self, path: &Path, source: &str) -> ConfigError {
@@ -108,7 +108,7 @@ impl Problem {
         } else {
             (format!("{}: ", self.key.join(".")), "")
         };
-        ConfigError(text::printable(&format!(
+        ConfigError(text::sanitize(&format!(
             "{}:{line}: {key}{}{hint}",
             path.display(),
             self.words

@@ -19,16 +19,17 @@ use serde::Deserialize;
 pub use audit::{AuditSettings, OnFailure};
 pub use engine::{EngineKind, EngineSettings};
 pub use error::ConfigError;
-use error::Problem;
+use error::ValidationError;
 pub use limits::Limits;
 pub use mounts::Mode;
 pub use network::Credential;
 pub use profile::{Home, MIN_MEMORY, Profile, Transport};
 pub use units::{Address, Cpus, Period, Size};
 
-use crate::lock::Lock;
-use crate::names::{HostAlias, Instance, ProfileName, UserName};
-use crate::{state, text};
+use crate::model::names::{HostAlias, Instance, ProfileName, UserName};
+use crate::model::text;
+use crate::store::state_dir;
+use parking_lot::Mutex;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -103,15 +104,15 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let unreadable = |error| ConfigError::unreadable(path, &error);
         let source = text::read(path).map_err(unreadable)?;
-        let folder = std::path::absolute(state::folder_of(path)).map_err(unreadable)?;
-        Self::parse(&source, &folder).map_err(|problem| problem.locate(path, &source))
+        let dir = std::path::absolute(state_dir::dir_of(path)).map_err(unreadable)?;
+        Self::parse(&source, &dir).map_err(|invalid| invalid.locate(path, &source))
     }
 
-    fn parse(source: &str, folder: &Path) -> Result<Self, Problem> {
-        let document = toml::Deserializer::parse(source).map_err(Problem::syntax)?;
+    fn parse(source: &str, dir: &Path) -> Result<Self, ValidationError> {
+        let document = toml::Deserializer::parse(source).map_err(ValidationError::syntax)?;
         let mut config: Self =
-            serde_path_to_error::deserialize(document).map_err(Problem::shape)?;
-        config.validate(&source.parse().map_err(Problem::syntax)?)?;
+            serde_path_to_error::deserialize(document).map_err(ValidationError::shape)?;
+        config.validate(&source.parse().map_err(ValidationError::syntax)?)?;
         for profile in config.profiles.values_mut() {
             config.engine.adapt(profile);
         }
@@ -126,28 +127,28 @@ impl Config {
             &mut config.engine.kubeconfig,
         ]);
         for path in optional.flatten().chain([&mut config.state_dir]) {
-            *path = folder.join(&*path);
+            *path = dir.join(&*path);
         }
         Ok(config)
     }
 
-    fn validate(&self, written: &toml::Table) -> Result<(), Problem> {
+    fn validate(&self, written: &toml::Table) -> Result<(), ValidationError> {
         self.engine
             .validate(&keys_in(written.get("engine")))
-            .map_err(|problem| problem.under(&["engine"]))?;
+            .map_err(|invalid| invalid.under(&["engine"]))?;
         for (name, user) in &self.users {
             if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
                 let words = "needs `authorized_keys`, unless `trusted_user_cas` is set";
-                return Err(Problem::at(&["users", name], words));
+                return Err(ValidationError::at(&["users", name], words));
             }
             for wanted in user.profiles.iter().flatten() {
                 if !self.profiles.contains_key(wanted) {
-                    let problem = Problem::at(
+                    let invalid = ValidationError::at(
                         &["users", name, "profiles"],
                         format!("there is no profile `{wanted}`"),
                     );
                     return Err(
-                        problem.suggesting(wanted, self.profiles.keys().map(|name| &**name))
+                        invalid.suggesting(wanted, self.profiles.keys().map(|name| &**name))
                     );
                 }
             }
@@ -157,7 +158,7 @@ impl Config {
             self.engine
                 .admit(profile, &keys)
                 .and_then(|()| profile.validate(keys.into_iter()))
-                .map_err(|problem| problem.under(&["profiles", name]))?;
+                .map_err(|invalid| invalid.under(&["profiles", name]))?;
         }
         mounts::validate(&self.profiles, &self.users.keys().collect::<Vec<_>>())
     }
@@ -171,11 +172,11 @@ fn keys_in(table: Option<&toml::Value>) -> Vec<&str> {
 
 /// The config in force, which a reload replaces whole.
 #[derive(Debug, Clone)]
-pub struct LiveConfig(Arc<Lock<Arc<Config>>>);
+pub struct LiveConfig(Arc<Mutex<Arc<Config>>>);
 
 impl LiveConfig {
     pub fn new(config: Config) -> Self {
-        Self(Arc::new(Lock::new(Arc::new(config))))
+        Self(Arc::new(Mutex::new(Arc::new(config))))
     }
 
     pub fn get(&self) -> Arc<Config> {
@@ -191,7 +192,7 @@ impl LiveConfig {
 impl Config {
     pub fn from_text(source: &str) -> Result<Self, String> {
         Self::parse(source, Path::new("/etc/arq"))
-            .map_err(|problem| problem.locate(Path::new("g.toml"), source).to_string())
+            .map_err(|invalid| invalid.locate(Path::new("g.toml"), source).to_string())
     }
 }
 

@@ -9,10 +9,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::Problem;
+use super::error::ValidationError;
 use super::profile::Profile;
-use crate::names::{ProfileName, UserName};
-use crate::pattern;
+use crate::model::names::{ProfileName, UserName};
+use crate::model::pattern;
 
 const RESERVED: [&str; 4] = [".arq", "proc", "sys", "dev"];
 
@@ -71,7 +71,7 @@ impl Template {
     }
 
     /// The steps by which this lies beneath `folder`, for some user and sandbox.
-    fn beneath(&self, folder: &Self, users: &[&UserName]) -> Option<&[String]> {
+    fn beneath(&self, dir: &Self, users: &[&UserName]) -> Option<&[String]> {
         let spellings = |step: &str| -> Vec<String> {
             let step = step.replace("{sandbox}", "*");
             if step.contains("{user}") {
@@ -92,8 +92,8 @@ impl Template {
                     .iter()
                     .any(|a| spellings(b).iter().any(|b| overlap(a, b)))
         };
-        let (start, rest) = self.0.split_at_checked(folder.0.len())?;
-        (!rest.is_empty() && start.iter().zip(&folder.0).all(may_equal)).then_some(rest)
+        let (start, rest) = self.0.split_at_checked(dir.0.len())?;
+        (!rest.is_empty() && start.iter().zip(&dir.0).all(may_equal)).then_some(rest)
     }
 }
 
@@ -173,26 +173,27 @@ impl Profile {
 pub(super) fn validate(
     profiles: &BTreeMap<ProfileName, Profile>,
     users: &[&UserName],
-) -> Result<(), Problem> {
+) -> Result<(), ValidationError> {
     let all: Vec<(&ProfileName, Vec<Mount>)> = profiles
         .iter()
         .map(|(name, profile)| (name, profile.all_mounts()))
         .collect();
     for (name, mounts) in &all {
-        let problem = |words: String| Err(Problem::at(&["profiles", name, "mounts"], words));
+        let invalid =
+            |words: String| Err(ValidationError::at(&["profiles", name, "mounts"], words));
         for (index, mount) in mounts.iter().enumerate() {
             let target = &mount.target;
             if let Some(fault) = mount.fault() {
-                return problem(format!("{target} {fault}"));
+                return invalid(format!("{target} {fault}"));
             }
             if mounts[..index]
                 .iter()
                 .any(|earlier| earlier.target == *target)
             {
-                return problem(format!("{target} is a target twice"));
+                return invalid(format!("{target} is a target twice"));
             }
             if let Some(step) = movable_parent(mount, mounts) {
-                return problem(format!(
+                return invalid(format!(
                     "a sandbox could uncover {target} by renaming {step}; mount that folder too"
                 ));
             }
@@ -201,7 +202,7 @@ pub(super) fn validate(
             };
             for (writer, theirs) in &all {
                 if let Some(step) = swappable_step(source, theirs, users) {
-                    return problem(format!(
+                    return invalid(format!(
                         "the source {source} lies beneath an rw source of the profile {writer}, whose sandboxes could \
                          swap {step} for a symlink; mount each step between in its place, or move the source"
                     ));

@@ -8,10 +8,10 @@ use hyper::Uri;
 use hyper::header::{HeaderName, HeaderValue};
 use serde::Deserialize;
 
-use super::error::Problem;
+use super::error::ValidationError;
 use super::mounts::Template;
-use crate::hosts::{HTTPS, HostName, Pattern};
-use crate::names::VariableName;
+use crate::model::hosts::{HTTPS, HostName, Pattern};
+use crate::model::names::VariableName;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -47,7 +47,7 @@ fn bare() -> String {
 }
 
 impl Credential {
-    pub(super) fn validate(&self) -> Result<(), Problem> {
+    pub(super) fn validate(&self) -> Result<(), ValidationError> {
         let framing = [
             "host",
             "content-length",
@@ -63,7 +63,7 @@ impl Credential {
                 || path.contains(['?', '#', '*', ' '])
                 || path.split('/').any(|step| step == "..")
         };
-        let faults = [
+        let rules = [
             (
                 "header",
                 header.is_none(),
@@ -90,10 +90,12 @@ impl Credential {
                 "needs an https:// upstream",
             ),
         ];
-        faults
+        rules
             .into_iter()
             .find(|(_, wrong, _)| *wrong)
-            .map_or(Ok(()), |(key, _, words)| Err(Problem::at(&[key], words)))
+            .map_or(Ok(()), |(key, _, words)| {
+                Err(ValidationError::at(&[key], words))
+            })
     }
 }
 
@@ -170,7 +172,8 @@ impl TryFrom<String> for PreviewUrl {
         let domain = text
             .strip_prefix("https://{token}.")
             .or(text.strip_prefix("http://{token}."));
-        match domain.map(|domain| crate::hosts::Target::parse(domain.trim_end_matches('/'), HTTPS))
+        match domain
+            .map(|domain| crate::model::hosts::Target::parse(domain.trim_end_matches('/'), HTTPS))
         {
             Some(Ok(_)) => Ok(Self(format!("{}/", text.trim_end_matches('/')))),
             _ => Err("write it like \"https://{token}.preview.example.com/\""),

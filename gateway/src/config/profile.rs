@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::error::Problem;
+use super::error::ValidationError;
 use super::mounts::Mount;
 use super::network::{Credential, Door, EgressSettings};
 use super::units::{Cpus, Period, Size};
-use crate::names::{ContainerName, CredentialName, ImageName, RunAs, VariableName};
+use crate::model::names::{CredentialName, ImageName, ResourceName, RunAs, VariableName};
 
 /// The keys that apply to every kind of profile. Any other is for sandboxes, or is `transport`.
 const COMMON_KEYS: [&str; 10] = [
@@ -33,7 +33,7 @@ pub const MIN_MEMORY: Size = Size(16 << 20);
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Profile {
-    pub container: Option<ContainerName>,
+    pub container: Option<ResourceName>,
     pub image: Option<ImageName>,
     pub dockerfile: Option<PathBuf>,
     pub transport: Transport,
@@ -60,9 +60,9 @@ pub struct Profile {
     /// `None` on an engine that has no such limit.
     pub pids: Option<NonZeroU32>,
     pub read_only: bool,
-    pub network: ContainerName,
+    pub network: ResourceName,
     pub home: Home,
-    pub runtime: Option<ContainerName>,
+    pub runtime: Option<ResourceName>,
     pub skeleton: Option<PathBuf>,
     pub idle_stop: Option<Period>,
     pub max_runtime: Option<Period>,
@@ -99,7 +99,7 @@ impl Default for Profile {
             max_memory: None,
             pids: NonZeroU32::new(1024),
             read_only: true,
-            network: ContainerName::none(),
+            network: ResourceName::none(),
             home: Home::Own,
             runtime: None,
             skeleton: None,
@@ -151,7 +151,7 @@ impl Profile {
 
     /// Whether it makes sandboxes whose only way out is the link.
     pub fn is_offline(&self) -> bool {
-        self.container.is_none() && self.network == ContainerName::none()
+        self.container.is_none() && self.network == ResourceName::none()
     }
 
     /// The files that it names on the gateway's side.
@@ -178,20 +178,20 @@ impl Profile {
     pub fn accepts(&self, variable: &str) -> bool {
         self.accept_env
             .iter()
-            .any(|wanted| crate::pattern::matches(wanted, variable))
+            .any(|wanted| crate::model::pattern::matches(wanted, variable))
     }
 
     /// `written` is the keys that the file gives, as opposed to those with their defaults.
     pub(super) fn validate<'a>(
         &self,
         mut written: impl Iterator<Item = &'a str>,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), ValidationError> {
         match (&self.container, &self.image, &self.dockerfile) {
             (Some(_), None, None) => {
                 if let Some(key) = written.find(|key| {
                     !COMMON_KEYS.contains(key) && !["container", "transport"].contains(key)
                 }) {
-                    return Err(Problem::at(
+                    return Err(ValidationError::at(
                         &[key],
                         "applies only to a profile with `image` or `dockerfile`",
                     ));
@@ -199,14 +199,14 @@ impl Profile {
             }
             (None, Some(_), None) | (None, None, Some(_)) => {
                 if written.any(|key| key == "transport") {
-                    return Err(Problem::at(
+                    return Err(ValidationError::at(
                         &["transport"],
                         "applies only to a profile with `container`",
                     ));
                 }
             }
             _ => {
-                return Err(Problem::at(
+                return Err(ValidationError::at(
                     &[],
                     "needs exactly one of `container`, `image` and `dockerfile`",
                 ));
@@ -215,25 +215,24 @@ impl Profile {
         for (name, credential) in &self.credentials {
             credential
                 .validate()
-                .map_err(|problem| problem.under(&["credentials", name]))?;
+                .map_err(|invalid| invalid.under(&["credentials", name]))?;
         }
-        match self.faults().into_iter().find(|(_, wrong, _)| *wrong) {
-            Some((key, _, words)) => Err(Problem::at(&[key], words)),
+        match self.rules().into_iter().find(|(_, wrong, _)| *wrong) {
+            Some((key, _, words)) => Err(ValidationError::at(&[key], words)),
             None => Ok(()),
         }
     }
 
     /// Each rule as its key, whether it is broken, and what to say.
-    fn faults(&self) -> Vec<(&'static str, bool, &'static str)> {
+    fn rules(&self) -> Vec<(&'static str, bool, &'static str)> {
         const NUL: &str = "cannot hold a NUL character";
         const NO_COMMAND: &str = "needs `command`";
         fn has_nul<'a>(texts: impl IntoIterator<Item = &'a String>) -> bool {
             texts.into_iter().any(|text| text.contains('\0'))
         }
         let ephemeral = self.lifetime == Lifetime::Ephemeral;
-        let relative = |folder: &String| {
-            !(folder.starts_with('/') || folder == "~" || folder.starts_with("~/"))
-        };
+        let relative =
+            |dir: &String| !(dir.starts_with('/') || dir == "~" || dir.starts_with("~/"));
         vec![
             (
                 "workdir",

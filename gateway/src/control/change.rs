@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::Call;
+use super::CommandContext;
 use super::show::summary;
 use crate::config::{Cpus, MIN_MEMORY, Profile, Size};
-use crate::failure::{Failure, failure};
-use crate::names::{SandboxName, UserName};
-use crate::sandboxes::Origin;
+use crate::model::error::{Error, failure};
+use crate::model::names::{SandboxName, UserName};
+use crate::sandbox::CreateSource;
 use crate::session::with_progress;
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub struct Remove {
     force: bool,
 }
 
-impl Call<'_> {
+impl CommandContext<'_> {
     pub(super) async fn create(
         &self,
         New {
@@ -50,7 +50,7 @@ impl Call<'_> {
             cpus,
             memory,
         }: New,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let (owner, name, profile) = self.caller.new_sandbox(&sandbox)?;
         if cpus.is_some_and(|cpus| cpus > profile.max_cpus()) {
             return Err(failure!(
@@ -64,11 +64,11 @@ impl Call<'_> {
                 profile.max_memory()
             ));
         }
-        self.make(&owner, &name, &profile, Origin::New { cpus, memory })
+        self.make(&owner, &name, &profile, CreateSource::New { cpus, memory })
             .await
     }
 
-    pub(super) async fn fork(&self, source: &str, new: &str) -> Result<(), Failure> {
+    pub(super) async fn fork(&self, source: &str, new: &str) -> Result<(), Error> {
         let source = self.find(source).await?.sandbox;
         let wanted = &source.name.profile;
         if source.ephemeral {
@@ -80,7 +80,7 @@ impl Call<'_> {
         if name.profile != *wanted {
             return Err(failure!("a fork keeps its profile; name it {wanted}.NAME"));
         }
-        self.make(&owner, &name, &profile, Origin::Fork(source))
+        self.make(&owner, &name, &profile, CreateSource::Fork(source))
             .await
     }
 
@@ -89,8 +89,8 @@ impl Call<'_> {
         owner: &UserName,
         name: &SandboxName,
         profile: &Profile,
-        origin: Origin,
-    ) -> Result<(), Failure> {
+        origin: CreateSource,
+    ) -> Result<(), Error> {
         let sandboxes = &self.control.sandboxes;
         let terminal = self
             .console
@@ -99,7 +99,7 @@ impl Call<'_> {
         with_progress(
             sandboxes.watch_image(profile),
             terminal,
-            sandboxes.make(owner, name, origin),
+            sandboxes.create_named(owner, name, origin),
         )
         .await?;
         let made = self.find(&format!("{owner}/{name}")).await?;
@@ -116,7 +116,7 @@ impl Call<'_> {
             .await
     }
 
-    pub(super) async fn stop(&self, Stop { sandbox, force }: Stop) -> Result<(), Failure> {
+    pub(super) async fn stop(&self, Stop { sandbox, force }: Stop) -> Result<(), Error> {
         let it = self.find(&sandbox).await?;
         let (shown, sandbox) = (self.shown(&it), it.sandbox);
         self.control.sandboxes.stop(&sandbox, force).await?;
@@ -136,11 +136,11 @@ impl Call<'_> {
             home,
             force,
         }: Remove,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let ask = self.console.terminal && !force;
         if let Some(home) = home {
             let (owner, profile) = self.caller.split(&home)?;
-            let profile = profile.parse().map_err(Failure::new)?;
+            let profile = profile.parse().map_err(Error::new)?;
             if ask {
                 self.console
                     .confirm(&format!(

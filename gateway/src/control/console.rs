@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use crate::failure::{Failure, failure};
-use crate::session::{Client, Stream};
-use crate::text;
+use crate::model::error::{Error, failure};
+use crate::model::text;
+use crate::session::{ChannelIo, Stream};
 
 pub struct Console {
-    pub client: Client,
+    pub client: ChannelIo,
     pub terminal: bool,
     pub json: bool,
 }
@@ -28,9 +28,9 @@ impl Console {
         &self,
         value: &impl Serialize,
         words: impl FnOnce() -> String,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let text = if self.json {
-            serde_json::to_string(value).map_err(Failure::new)? + "\n"
+            serde_json::to_string(value).map_err(Error::new)? + "\n"
         } else {
             words()
         };
@@ -39,7 +39,7 @@ impl Console {
     }
 
     /// Asks on the terminal, and succeeds only on a yes.
-    pub async fn confirm(&mut self, question: &str) -> Result<(), Failure> {
+    pub async fn confirm(&mut self, question: &str) -> Result<(), Error> {
         let answer = self
             .read_line(&format!("{question} [y/N] "), 16, true)
             .await?
@@ -52,23 +52,23 @@ impl Console {
     }
 
     /// One line from a terminal, not shown; or else all of stdin.
-    pub async fn read_hidden(&mut self, prompt: &str, most: usize) -> Result<Vec<u8>, Failure> {
+    pub async fn read_hidden(&mut self, prompt: &str, limit: usize) -> Result<Vec<u8>, Error> {
         if self.terminal {
             return self
-                .read_line(prompt, most, false)
+                .read_line(prompt, limit, false)
                 .await?
                 .ok_or_else(|| failure!("nothing was changed"));
         }
-        self.read_all(most).await
+        self.read_all(limit).await
     }
 
-    pub async fn read_all(&mut self, most: usize) -> Result<Vec<u8>, Failure> {
+    pub async fn read_all(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
         let mut all = Vec::new();
         while let Some(data) = self.client.input.read().await? {
             all.extend_from_slice(&data);
-            if all.len() > most {
+            if all.len() > limit {
                 return Err(failure!(
-                    "stdin is longer than {most} bytes; nothing was changed"
+                    "stdin is longer than {limit} bytes; nothing was changed"
                 ));
             }
         }
@@ -79,9 +79,9 @@ impl Console {
     async fn read_line(
         &mut self,
         prompt: &str,
-        most: usize,
+        limit: usize,
         echo: bool,
-    ) -> Result<Option<Vec<u8>>, Failure> {
+    ) -> Result<Option<Vec<u8>>, Error> {
         self.write(Stream::Stderr, prompt).await;
         let mut line = Vec::new();
         let entered = 'typing: loop {
@@ -93,7 +93,7 @@ impl Console {
                     b'\r' | b'\n' => break 'typing true,
                     0x03 | 0x04 => break 'typing false,
                     0x08 | 0x7f => line.pop().map(|_| "\x08 \x08".to_owned()),
-                    _ if line.len() >= most => None,
+                    _ if line.len() >= limit => None,
                     key => {
                         line.push(key);
                         key.is_ascii_graphic().then(|| char::from(key).to_string())
@@ -113,7 +113,7 @@ impl Console {
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = rows
         .into_iter()
-        .map(|row| row.map(|cell| text::printable(&cell)))
+        .map(|row| row.map(|cell| text::sanitize(&cell)))
         .collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter()

@@ -2,23 +2,28 @@
 
 use serde_json::{Value, json};
 
-use crate::audit::{Audit, Subject};
-use crate::failure::Failure;
-use crate::lock::Lock;
-use crate::session::Visitor;
+use crate::audit::{Audit, SandboxRef};
+use crate::model::error::Error;
+use crate::session::ConnectionContext;
+use parking_lot::Mutex;
 
 const MAX_WORDS: usize = 32;
 
-pub struct Entry<'a> {
+pub struct AuditEntry<'a> {
     audit: &'a Audit,
     /// `None` once it is written.
-    fields: Lock<Option<Value>>,
-    subject: Lock<Option<Subject>>,
+    fields: Mutex<Option<Value>>,
+    subject: Mutex<Option<SandboxRef>>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> AuditEntry<'a> {
     /// `understood` is whether the words make a command. If not, any of them may be a secret.
-    pub fn new(audit: &'a Audit, visitor: &Visitor, words: &[String], understood: bool) -> Self {
+    pub fn new(
+        audit: &'a Audit,
+        connection: &ConnectionContext,
+        words: &[String],
+        understood: bool,
+    ) -> Self {
         let words: Vec<&String> = words.iter().filter(|word| *word != "--json").collect();
         let kept = match words.first().map(|word| word.as_str()) {
             _ if !understood => 1,
@@ -34,23 +39,23 @@ impl<'a> Entry<'a> {
             .collect();
         Self {
             audit,
-            fields: Lock::new(Some(visitor.with(json!({ "command": command })))),
-            subject: Lock::default(),
+            fields: Mutex::new(Some(connection.with(json!({ "command": command })))),
+            subject: Mutex::default(),
         }
     }
 
-    pub fn concerns(&self, subject: Subject) {
+    pub fn concerns(&self, subject: SandboxRef) {
         self.subject.lock().get_or_insert(subject);
     }
 
     /// For a command that may last, or that must not go ahead unrecorded.
-    pub fn write_ahead(&self, subject: &Subject) -> Result<(), Failure> {
+    pub fn write_ahead(&self, subject: &SandboxRef) -> Result<(), Error> {
         self.fields.lock().take().map_or(Ok(()), |fields| {
-            self.audit.admit("control", Some(subject), fields)
+            self.audit.try_record("control", Some(subject), fields)
         })
     }
 
-    pub fn write(&self, error: Option<&Failure>) {
+    pub fn write(&self, error: Option<&Error>) {
         if let Some(mut fields) = self.fields.lock().take() {
             if fields["command"][0] == "send" && self.subject.lock().is_none() {
                 // The word that named no sandbox may be the text.

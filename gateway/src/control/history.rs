@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
-use super::Call;
+use super::CommandContext;
 use super::console::table;
-use crate::audit::Subject;
+use crate::audit::SandboxRef;
 use crate::config::Size;
-use crate::failure::{Failure, failure};
-use crate::names::SandboxName;
+use crate::model::error::{Error, failure};
+use crate::model::names::SandboxName;
+use crate::model::text;
 use crate::session::Stream;
-use crate::text;
 
 /// What every line of one sandbox's timeline has.
 const COMMON: [&str; 6] = ["format", "time", "event", "sandbox", "sandbox_id", "owner"];
@@ -26,7 +26,7 @@ fn for_people(event: &Value) -> String {
         _ => format!(" {key}={value}"),
     });
     let word = |key: &str| event[key].as_str().unwrap_or_default();
-    text::printable(&format!(
+    text::sanitize(&format!(
         "{}  {:16}{}",
         word("time"),
         word("event"),
@@ -34,9 +34,9 @@ fn for_people(event: &Value) -> String {
     ))
 }
 
-impl Call<'_> {
+impl CommandContext<'_> {
     /// A sandbox that exists, a shared container, or else the latest sandbox on record by that name.
-    async fn subject(&self, word: &str) -> Result<Subject, Failure> {
+    async fn subject(&self, word: &str) -> Result<SandboxRef, Error> {
         let missing = match self.find(word).await {
             Ok(it) => return Ok(it.subject()),
             Err(missing) => missing,
@@ -50,11 +50,11 @@ impl Call<'_> {
                     .is_some_and(|profile| profile.container.is_some())
         };
         let subject = match name.parse().ok().filter(is_shared) {
-            Some(name) => Subject::shared(&owner, &name),
+            Some(name) => SandboxRef::shared(&owner, &name),
             None => self
                 .control
                 .audit
-                .recall(owner, name, self.caller.is_admin() && !word.contains('/'))
+                .find_past_sandbox(owner, name, self.caller.is_admin() && !word.contains('/'))
                 .await
                 .ok_or(missing)?,
         };
@@ -62,7 +62,7 @@ impl Call<'_> {
         Ok(subject)
     }
 
-    pub(super) async fn log(&self, word: &str, follow: bool) -> Result<(), Failure> {
+    pub(super) async fn log(&self, word: &str, follow: bool) -> Result<(), Error> {
         let subject = self.subject(word).await?;
         if follow {
             let _ = self.entry.write_ahead(&subject);
@@ -83,7 +83,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    pub(super) async fn recordings(&self, word: &str) -> Result<(), Failure> {
+    pub(super) async fn recordings(&self, word: &str) -> Result<(), Error> {
         let all = self.control.audit.recordings(&self.subject(word).await?);
         let value: Vec<Value> = all
             .iter()
@@ -107,7 +107,7 @@ impl Call<'_> {
             .await
     }
 
-    pub(super) async fn recording(&self, word: &str, id: Option<String>) -> Result<(), Failure> {
+    pub(super) async fn recording(&self, word: &str, id: Option<String>) -> Result<(), Error> {
         let all = self.control.audit.recordings(&self.subject(word).await?);
         let recording = all
             .iter()

@@ -15,15 +15,17 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use console::Console;
-use entry::Entry;
+use entry::AuditEntry;
 
-use crate::access::Caller;
 use crate::audit::Audit;
+use crate::auth::ControlPrincipal;
 use crate::egress::Egress;
-use crate::failure::{Failure, failure};
-use crate::sandboxes::{Listed, Sandboxes};
-use crate::secrets::Secrets;
-use crate::session::{Client, Exit, Sessions, Start, Stream, Visitor, Wanted};
+use crate::model::error::{Error, failure};
+use crate::sandbox::{SandboxStatus, Sandboxes};
+use crate::session::{
+    ChannelIo, ConnectionContext, Exit, SessionKind, SessionRequest, Sessions, Stream,
+};
+use crate::store::secrets::Secrets;
 
 /// Manage your sandboxes. `ssh PROFILE.NAME@HOST` opens one, and makes it if need be.
 #[derive(Parser)]
@@ -80,7 +82,7 @@ enum Command {
     /// Print a recording, the newest by default, as asciicast v2
     Recording { sandbox: String, id: Option<String> },
     /// Show the hosts that a sandbox reached and was refused
-    Egress(network::Whose),
+    Egress(network::ScopeArgs),
     /// Let a sandbox reach a host
     Allow(network::Grant),
     /// Take such a grant back, and cut its tunnels
@@ -101,52 +103,52 @@ pub struct Control {
 }
 
 /// One command's caller, and their channel.
-struct Call<'a> {
+struct CommandContext<'a> {
     control: &'a Control,
-    visitor: &'a Visitor,
-    entry: Entry<'a>,
-    caller: Caller,
+    connection: &'a ConnectionContext,
+    entry: AuditEntry<'a>,
+    caller: ControlPrincipal,
     console: Console,
 }
 
 impl Control {
     pub async fn run(
         &self,
-        visitor: &Visitor,
-        caller: Caller,
-        start: Start,
-        client: Client,
-    ) -> Result<Exit, Failure> {
+        connection: &ConnectionContext,
+        caller: ControlPrincipal,
+        start: SessionRequest,
+        client: ChannelIo,
+    ) -> Result<Exit, Error> {
         let words = match &start.wanted {
-            Wanted::Shell => Vec::new(),
-            Wanted::Sftp => {
+            SessionKind::Shell => Vec::new(),
+            SessionKind::Sftp => {
                 return Err(failure!(
                     "the login arq has no files; use a sandbox's login name"
                 ));
             }
-            Wanted::Exec(line) => {
+            SessionKind::Exec(line) => {
                 let line = str::from_utf8(line)
                     .map_err(|_| failure!("a control command must be UTF-8"))?;
                 shell_words::split(line)
                     .map_err(|_| failure!("the command has a quote that is not closed"))?
             }
         };
-        let (gone, line) = (client.gone.clone(), Line::try_parse_from(&words));
+        let (closed, line) = (client.closed.clone(), Line::try_parse_from(&words));
         let console = Console {
             client,
             terminal: start.terminal.is_some(),
             json: line.as_ref().is_ok_and(|line| line.json),
         };
-        let mut call = Call {
+        let mut call = CommandContext {
             control: self,
-            visitor,
+            connection,
             caller,
             console,
-            entry: Entry::new(&self.audit, visitor, &words, line.is_ok()),
+            entry: AuditEntry::new(&self.audit, connection, &words, line.is_ok()),
         };
         let begins = |word: &str| words.iter().take(2).any(|early| early == word);
         let outcome = match line {
-            Ok(line) => gone
+            Ok(line) => closed
                 .run_until_cancelled(call.dispatch(line.command, start))
                 .await
                 .unwrap_or(Ok(Exit::Abandoned)),
@@ -168,11 +170,11 @@ impl Control {
     }
 }
 
-fn no_such_sandbox(word: &str) -> Failure {
+fn no_such_sandbox(word: &str) -> Error {
     failure!("there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours")
 }
 
-fn usage_failure(error: &clap::Error) -> Failure {
+fn usage_failure(error: &clap::Error) -> Error {
     let text = error.to_string();
     let lines = text
         .lines()
@@ -188,8 +190,12 @@ fn usage_failure(error: &clap::Error) -> Failure {
     )
 }
 
-impl Call<'_> {
-    async fn dispatch(&mut self, command: Option<Command>, start: Start) -> Result<Exit, Failure> {
+impl CommandContext<'_> {
+    async fn dispatch(
+        &mut self,
+        command: Option<Command>,
+        start: SessionRequest,
+    ) -> Result<Exit, Error> {
         let done = match command {
             Some(Command::Start(options)) => return self.start(options, start).await,
             Some(Command::Watch { sandbox }) => return self.watch(&sandbox).await,
@@ -211,7 +217,7 @@ impl Call<'_> {
                 Ok(())
             }
             Some(Command::Ls { all }) => self.ls(all).await,
-            Some(Command::Egress(whose)) => self.egress(whose).await,
+            Some(Command::Egress(scope_args)) => self.egress(scope_args).await,
             Some(Command::Allow(grant)) => self.grant(grant, true).await,
             Some(Command::Revoke(grant)) => self.grant(grant, false).await,
             Some(Command::Secret(command)) => self.secret(command).await,
@@ -227,7 +233,7 @@ impl Call<'_> {
     }
 
     /// Its name, with its owner if that is someone else.
-    fn shown(&self, it: &Listed) -> String {
+    fn shown(&self, it: &SandboxStatus) -> String {
         if it.owner == *self.caller.name() {
             it.sandbox.name.to_string()
         } else {
@@ -236,7 +242,7 @@ impl Call<'_> {
     }
 
     /// The sandbox that `word` names. Someone else's reads as missing, except to an admin.
-    async fn find(&self, word: &str) -> Result<Listed, Failure> {
+    async fn find(&self, word: &str) -> Result<SandboxStatus, Error> {
         let missing = || no_such_sandbox(word);
         let (owner, name) = self.caller.split(word).map_err(|_| missing())?;
         let visible = self

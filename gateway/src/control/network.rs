@@ -4,18 +4,18 @@ use std::num::NonZeroU16;
 
 use serde_json::json;
 
-use super::Call;
+use super::CommandContext;
 use super::console::table;
 use crate::config::Period;
-use crate::egress::Holder;
+use crate::egress::GrantScope;
 use crate::engine::State;
-use crate::failure::{Failure, failure};
-use crate::hosts::Pattern;
-use crate::names::ProfileName;
+use crate::model::error::{Error, failure};
+use crate::model::hosts::Pattern;
+use crate::model::names::ProfileName;
 use crate::session::Stream;
 
 #[derive(clap::Args)]
-pub struct Whose {
+pub struct ScopeArgs {
     #[arg(required_unless_present = "profile")]
     sandbox: Option<String>,
     /// All sandboxes of this profile, for admins
@@ -45,13 +45,16 @@ pub struct Preview {
     close: bool,
 }
 
-impl Call<'_> {
+impl CommandContext<'_> {
     /// Whose grants are meant, and their profile.
-    async fn holder(&self, whose: Whose) -> Result<(Holder, ProfileName), Failure> {
-        match whose.profile {
+    async fn scope(&self, scope_args: ScopeArgs) -> Result<(GrantScope, ProfileName), Error> {
+        match scope_args.profile {
             None => {
-                let sandbox = self.find(&whose.sandbox.unwrap_or_default()).await?.sandbox;
-                Ok((Holder::Sandbox(sandbox.id), sandbox.name.profile))
+                let sandbox = self
+                    .find(&scope_args.sandbox.unwrap_or_default())
+                    .await?
+                    .sandbox;
+                Ok((GrantScope::Sandbox(sandbox.id), sandbox.name.profile))
             }
             Some(_) if !self.caller.is_admin() => Err(failure!("only an admin may use --profile")),
             Some(name)
@@ -62,17 +65,17 @@ impl Call<'_> {
                     .get(&name)
                     .is_some_and(|profile| profile.container.is_none()) =>
             {
-                Ok((Holder::Profile(name.clone()), name))
+                Ok((GrantScope::Profile(name.clone()), name))
             }
             Some(name) => Err(failure!("there is no profile {name} that makes sandboxes")),
         }
     }
 
-    pub(super) async fn egress(&self, whose: Whose) -> Result<(), Failure> {
-        let (egress, (holder, profile)) = (&self.control.egress, self.holder(whose).await?);
-        let ids = match &holder {
-            Holder::Sandbox(id) => vec![id.clone()],
-            Holder::Profile(_) => {
+    pub(super) async fn egress(&self, scope_args: ScopeArgs) -> Result<(), Error> {
+        let (egress, (scope, profile)) = (&self.control.egress, self.scope(scope_args).await?);
+        let ids = match &scope {
+            GrantScope::Sandbox(id) => vec![id.clone()],
+            GrantScope::Profile(_) => {
                 let all = self
                     .control
                     .sandboxes
@@ -95,8 +98,8 @@ impl Call<'_> {
             }
         }
         let (grants, profile_grants) = (
-            egress.granted(&holder),
-            egress.granted(&Holder::Profile(profile)),
+            egress.granted(&scope),
+            egress.granted(&GrantScope::Profile(profile)),
         );
         let hosts = total.hosts.iter().map(|((host, port), count)| json!({ "host": host, "port": port, "reached": count.reached, "refused": count.refused }));
         let value = json!({ "hosts": hosts.collect::<Vec<_>>(), "grants": grants, "profile_grants": profile_grants, "unlisted": total.unlisted });
@@ -117,7 +120,7 @@ impl Call<'_> {
             if total.unlisted > 0 {
                 text += &format!("and {} requests to other hosts\n", total.unlisted);
             }
-            let own = if matches!(holder, Holder::Sandbox(_)) {
+            let own = if matches!(scope, GrantScope::Sandbox(_)) {
                 &grants[..]
             } else {
                 &[]
@@ -144,26 +147,26 @@ impl Call<'_> {
         &self,
         Grant { mut words, profile }: Grant,
         allow: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let (host, sandbox) = (words.pop().unwrap_or_default(), words.pop());
         if sandbox.is_some() == profile.is_some() {
             return Err(failure!("write either SANDBOX HOST or --profile NAME HOST"));
         }
-        let (holder, name) = self.holder(Whose { sandbox, profile }).await?;
-        let pattern: Pattern = host.parse().map_err(Failure::new)?;
+        let (scope, name) = self.scope(ScopeArgs { sandbox, profile }).await?;
+        let pattern: Pattern = host.parse().map_err(Error::new)?;
         let profile = self.caller.config().profiles.get(&name);
         if !allow {
-            self.control.egress.revoke(&holder, &pattern)?;
+            self.control.egress.revoke(&scope, &pattern)?;
         } else if self.caller.is_admin() || profile.is_some_and(|profile| profile.egress.approvals)
         {
-            self.control.egress.allow(&holder, pattern.clone())?;
+            self.control.egress.allow(&scope, pattern.clone())?;
         } else {
             return Err(failure!(
                 "the profile {name} has `approvals` off, so only an admin may allow a host; ask one"
             ));
         }
         let done = if allow { "Allowed" } else { "Revoked" };
-        tracing::info!(?holder, host = pattern.to_string(), allow, "grant changed");
+        tracing::info!(?scope, host = pattern.to_string(), allow, "grant changed");
         self.console
             .show(&json!({ "host": pattern, "granted": allow }), || {
                 format!("{done} {pattern}.\n")
@@ -179,7 +182,7 @@ impl Call<'_> {
             wait,
             close,
         }: Preview,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let (egress, it, port) = (&self.control.egress, self.find(&sandbox).await?, port.get());
         if close {
             egress.close_preview(&it.sandbox.id, port)?;

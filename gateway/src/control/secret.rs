@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::Call;
+use super::CommandContext;
 use super::console::{table, yes_or_no};
-use crate::failure::{Failure, failure};
-use crate::names::CredentialName;
-use crate::secrets::{MAX_SECRET, Secret};
+use crate::model::error::{Error, failure};
+use crate::model::names::CredentialName;
+use crate::store::secrets::{MAX_SECRET, Secret};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,8 +25,8 @@ pub enum Command {
     Ls,
 }
 
-impl Call<'_> {
-    pub(super) async fn secret(&mut self, command: Command) -> Result<(), Failure> {
+impl CommandContext<'_> {
+    pub(super) async fn secret(&mut self, command: Command) -> Result<(), Error> {
         let (secrets, user) = (&self.control.secrets, self.caller.name().clone());
         let known: BTreeSet<CredentialName> = self
             .caller

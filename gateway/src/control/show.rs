@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::Call;
+use super::CommandContext;
 use super::console::{table, yes_or_no};
 use crate::config::{Home, Profile, Size};
 use crate::engine::{State, WORKSPACE};
-use crate::failure::{Failure, failure};
-use crate::names::ProfileName;
-use crate::sandboxes::{Listed, image_source};
+use crate::model::error::{Error, failure};
+use crate::model::names::ProfileName;
+use crate::sandbox::{SandboxStatus, image_source};
 use crate::session::describe_exit;
 
 fn state_name(state: &State) -> &'static str {
@@ -20,7 +20,7 @@ fn state_name(state: &State) -> &'static str {
     }
 }
 
-pub(super) fn summary(it: &Listed) -> Value {
+pub(super) fn summary(it: &SandboxStatus) -> Value {
     let terminal = super::terminal::terminal_fields(it.terminal.as_ref());
     json!({
         "terminal": terminal["terminal"],
@@ -52,8 +52,8 @@ fn describe(name: &ProfileName, profile: &Profile) -> Value {
     }
 }
 
-impl Call<'_> {
-    pub(super) async fn ls(&self, all: bool) -> Result<(), Failure> {
+impl CommandContext<'_> {
+    pub(super) async fn ls(&self, all: bool) -> Result<(), Error> {
         if all && !self.caller.is_admin() {
             return Err(failure!("only an admin may use --all"));
         }
@@ -62,7 +62,7 @@ impl Call<'_> {
             .sandboxes
             .list(Some(self.caller.name()).filter(|_| !all))
             .await?;
-        let name = |it: &Listed| {
+        let name = |it: &SandboxStatus| {
             if all {
                 format!("{}/{}", it.owner, it.sandbox.name)
             } else {
@@ -100,7 +100,7 @@ impl Call<'_> {
             .await
     }
 
-    pub(super) async fn profiles(&self) -> Result<(), Failure> {
+    pub(super) async fn profiles(&self) -> Result<(), Error> {
         let own: Vec<(&ProfileName, &Profile)> = self.caller.profiles().collect();
         let rows = own.iter().map(|(name, profile)| match &profile.container {
             Some(container) => [
@@ -128,15 +128,15 @@ impl Call<'_> {
             .await
     }
 
-    pub(super) async fn inspect(&self, word: &str) -> Result<(), Failure> {
+    pub(super) async fn inspect(&self, word: &str) -> Result<(), Error> {
         let it = self.find(word).await?;
         let (container, image, disk) = self.control.sandboxes.details(&it.sandbox).await?;
-        let (profile, shape) = (
+        let (profile, spec) = (
             self.caller.config().profiles.get(&it.sandbox.name.profile),
-            it.shape.as_ref(),
+            it.spec.as_ref(),
         );
         let mounted =
-            shape.is_some_and(|shape| shape.mounts.iter().any(|mount| mount.target == WORKSPACE));
+            spec.is_some_and(|spec| spec.mounts.iter().any(|mount| mount.target == WORKSPACE));
         let (workspace, home) = (
             disk.filter(|_| !mounted).map(|disk| disk.workspace),
             disk.and_then(|disk| disk.home),
@@ -152,11 +152,11 @@ impl Call<'_> {
             "problem": problem,
             "container": container,
             "image": image,
-            "cpus": shape.map(|shape| shape.cpus),
-            "memory": shape.map(|shape| shape.memory),
-            "pids": shape.map(|shape| shape.pids),
-            "network": shape.map(|shape| &shape.network),
-            "runtime": shape.and_then(|shape| shape.runtime.as_ref()),
+            "cpus": spec.map(|spec| spec.cpus),
+            "memory": spec.map(|spec| spec.memory),
+            "pids": spec.map(|spec| spec.pids),
+            "network": spec.map(|spec| &spec.network),
+            "runtime": spec.and_then(|spec| spec.runtime.as_ref()),
             "home": profile.map(|profile| if profile.home == Home::Shared { "shared" } else { "own" }),
             "disk": { "workspace": workspace, "home": home },
         });

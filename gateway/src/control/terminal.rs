@@ -6,16 +6,17 @@ use std::sync::Arc;
 use arq_wire::{Frame, Refusal, Request, TerminalStatus};
 use serde_json::{Value, json};
 
-use super::Call;
-use crate::access::Destination;
+use super::CommandContext;
 use crate::audit::exit_fields;
-use crate::failure::{Failure, failure};
-use crate::link::{CallError, Link};
-use crate::sandboxes::Listed;
+use crate::auth::Target;
+use crate::guest::{CallError, Link};
+use crate::model::error::{Error, failure};
+use crate::model::text;
+use crate::sandbox::SandboxStatus;
 use crate::session::{
-    Exit, Launch, Start, StartMode, Stream, Terminal, Wanted, WindowSize, Wishes, describe_exit,
+    Exit, LaunchOptions, ProcessSpec, SessionKind, SessionRequest, StartMode, Stream, Terminal,
+    WindowSize, describe_exit,
 };
-use crate::text;
 
 const MAX_TEXT: usize = 100 << 10;
 const MAX_SCREEN: usize = 2 << 20;
@@ -49,7 +50,7 @@ pub(super) fn terminal_fields(status: Option<&TerminalStatus>) -> Value {
     json!({ "terminal": state, "last_output": last_output.map(|time| format!("{time:.3}")), "exit": status.and_then(|status| status.exit.as_ref()).map(exit_fields) })
 }
 
-fn idle(name: &str, error: CallError) -> Failure {
+fn idle(name: &str, error: CallError) -> Error {
     match error {
         CallError::Refused(Refusal::NotRunning) => failure!(
             "no program is running on the main terminal of {name}; start one with `start {name}`"
@@ -58,9 +59,9 @@ fn idle(name: &str, error: CallError) -> Failure {
     }
 }
 
-impl Call<'_> {
+impl CommandContext<'_> {
     /// `word`, or stdin without the line ends at its end if that is `-`.
-    async fn text_of(&mut self, word: String) -> Result<String, Failure> {
+    async fn text_of(&mut self, word: String) -> Result<String, Error> {
         let text = match &*word {
             "-" if self.console.terminal => {
                 return Err(failure!(
@@ -79,7 +80,7 @@ impl Call<'_> {
         }
     }
 
-    async fn linked(&self, word: &str) -> Result<(Listed, Arc<Link>), Failure> {
+    async fn linked(&self, word: &str) -> Result<(SandboxStatus, Arc<Link>), Error> {
         let it = self.find(word).await?;
         let link = self.control.sandboxes.link_of(&it).await;
         let link = link.ok_or_else(|| {
@@ -94,8 +95,8 @@ impl Call<'_> {
     pub(super) async fn start(
         &mut self,
         options: StartOptions,
-        mut start: Start,
-    ) -> Result<Exit, Failure> {
+        mut start: SessionRequest,
+    ) -> Result<Exit, Error> {
         let StartOptions {
             sandbox,
             attach,
@@ -111,13 +112,13 @@ impl Call<'_> {
             Err(_) => sandbox,
         };
         let (owner, name, profile) = self.caller.new_sandbox(&word)?;
-        let mut wishes = Wishes {
+        let mut launch_options = LaunchOptions {
             no_bypass,
             fresh,
             args: Vec::new(),
         };
         for word in args {
-            wishes.args.push(self.text_of(word).await?);
+            launch_options.args.push(self.text_of(word).await?);
         }
         let size = WindowSize {
             columns: 120,
@@ -130,13 +131,13 @@ impl Call<'_> {
             modes: vec![(IUTF8, 1)],
         });
         start.env.retain(|name, _| profile.accepts(name));
-        let to = Destination { name, profile };
-        let launch = Launch::plan(
-            Start {
-                wanted: Wanted::Shell,
+        let to = Target { name, profile };
+        let launch = ProcessSpec::plan(
+            SessionRequest {
+                wanted: SessionKind::Shell,
                 ..start
             },
-            &self.visitor.permit,
+            &self.connection.principal,
             &to,
             &BTreeMap::new(),
         )?;
@@ -149,7 +150,14 @@ impl Call<'_> {
         let exit = self
             .control
             .sessions
-            .start_main(&owner, &to, launch, wishes, &mut self.console.client, mode)
+            .start_main(
+                &owner,
+                &to,
+                launch,
+                launch_options,
+                &mut self.console.client,
+                mode,
+            )
             .await?;
         if !attach {
             let it = self.find(&format!("{owner}/{}", to.name)).await?;
@@ -162,7 +170,7 @@ impl Call<'_> {
         Ok(exit)
     }
 
-    pub(super) async fn watch(&mut self, word: &str) -> Result<Exit, Failure> {
+    pub(super) async fn watch(&mut self, word: &str) -> Result<Exit, Error> {
         let (it, link) = self.linked(word).await?;
         if !self.console.terminal {
             return Err(failure!("watch needs a terminal; use `ssh -t`, or `peek`"));
@@ -175,10 +183,10 @@ impl Call<'_> {
             .map_err(|error| idle(&name, error))
     }
 
-    pub(super) async fn peek(&self, word: &str) -> Result<(), Failure> {
+    pub(super) async fn peek(&self, word: &str) -> Result<(), Error> {
         let (it, link) = self.linked(word).await?;
         let mut stream = link
-            .ask(&Request::Peek)
+            .request(&Request::Peek)
             .await
             .map_err(|error| idle(&self.shown(&it), error))?;
         let mut bytes = Vec::new();
@@ -186,12 +194,12 @@ impl Call<'_> {
             match stream.receiver.frame::<arq_wire::Event>().await {
                 Ok(Some(Frame::Stdout(text))) => bytes.extend_from_slice(&text),
                 Ok(_) => break,
-                Err(error) => return Err(link.explain(&error).await),
+                Err(error) => return Err(link.map_error(&error).await),
             }
         }
         let screen: String = String::from_utf8_lossy(&bytes)
             .chars()
-            .filter(|&c| c == '\n' || !text::steers(c))
+            .filter(|&c| c == '\n' || !text::is_unsafe_char(c))
             .collect();
         let mut value = terminal_fields(it.terminal.as_ref());
         value["screen"] = screen.clone().into();
@@ -211,9 +219,9 @@ impl Call<'_> {
         Ok(())
     }
 
-    pub(super) async fn send(&mut self, word: &str, text: String) -> Result<(), Failure> {
+    pub(super) async fn send(&mut self, word: &str, text: String) -> Result<(), Error> {
         // With the arguments swapped, the usual error would put the text in the logs.
-        let hidden = |why: Failure| {
+        let hidden = |why: Error| {
             if why == super::no_such_sandbox(word) {
                 failure!("there is no sandbox by that name; write `send SANDBOX TEXT`")
             } else {
@@ -223,7 +231,7 @@ impl Call<'_> {
         let (it, link) = self.linked(word).await.map_err(hidden)?;
         let text = self.text_of(text).await?;
         self.entry.write_ahead(&it.subject())?;
-        link.ask(&Request::Type { text })
+        link.request(&Request::Type { text })
             .await
             .map(drop)
             .map_err(|error| idle(&self.shown(&it), error))

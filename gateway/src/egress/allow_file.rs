@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::hosts::Pattern;
-use crate::lock::Lock;
-use crate::text;
+use crate::model::hosts::Pattern;
+use crate::model::text;
+use parking_lot::Mutex;
 
 type Content = Result<String, String>;
 type Parsed = (Content, Arc<[Pattern]>);
 
 #[derive(Default)]
-pub struct AllowFiles(Lock<HashMap<PathBuf, Parsed>>);
+pub struct AllowFiles(Mutex<HashMap<PathBuf, Parsed>>);
 
 fn content(path: &Path) -> Content {
     text::read(path).map_err(|error| error.to_string())
@@ -49,7 +49,7 @@ fn parse(path: &Path, content: &Content) -> (Vec<Pattern>, Vec<String>) {
     for (number, line) in text::entries(content.as_deref().unwrap_or_default()) {
         match line.split('#').next().unwrap_or_default().parse() {
             Ok(pattern) => patterns.push(pattern),
-            Err(why) => warnings.push(text::printable(&format!(
+            Err(why) => warnings.push(text::sanitize(&format!(
                 "{path}:{number}: {why}; the line is skipped"
             ))),
         }

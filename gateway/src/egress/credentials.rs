@@ -11,12 +11,12 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use super::http::{self, Denial, Request, Response};
-use super::proxy::Caller;
-use super::site::Purpose;
+use super::egress_state::FlowKind;
+use super::http::{self, ProxyError, Request, Response};
+use super::proxy::ProxyConnection;
 use super::{dial, profile_of};
 use crate::config::Credential;
-use crate::hosts::HostName;
+use crate::model::hosts::HostName;
 
 /// The sandbox's own credentials, and headers by which some servers take another path or method.
 const DROPPED: [&str; 9] = [
@@ -31,8 +31,8 @@ const DROPPED: [&str; 9] = [
     "x-http-method-override",
 ];
 
-impl Caller {
-    pub(super) async fn credential(&self, request: Request) -> Result<Response, Denial> {
+impl ProxyConnection {
+    pub(super) async fn credential(&self, request: Request) -> Result<Response, ProxyError> {
         let (method, route) = (
             format!("{:.16}", request.method().as_str()),
             format!("{:.200}", request.uri().path()),
@@ -44,32 +44,32 @@ impl Caller {
                     .as_ref()
                     .ok()
                     .map(|response| response.status().as_u16()),
-                answer.as_ref().err().map(|denial| &denial.why),
+                answer.as_ref().err().map(|error| &error.why),
             );
             self.record("credential", serde_json::json!({ "method": method, "route": route, "status": status, "reason": reason }));
             match &answer {
                 Ok(response) => {
                     tracing::info!(%method, route, status = response.status().as_u16(), "credential used")
                 }
-                Err(denial) => {
-                    tracing::info!(%method, route, reason = denial.why, "credential refused")
+                Err(error) => {
+                    tracing::info!(%method, route, reason = error.why, "credential refused")
                 }
             }
         }
         answer
     }
 
-    async fn with_secret(&self, mut request: Request) -> Result<Response, Denial> {
+    async fn with_secret(&self, mut request: Request) -> Result<Response, ProxyError> {
         let (config, uri) = (self.egress.config.get(), request.uri().clone());
         let route = uri.path().strip_prefix('/').unwrap_or_default();
         let (name, path) = route.split_at(route.find('/').unwrap_or(route.len()));
-        let profile = profile_of(&config, &self.tenant);
+        let profile = profile_of(&config, &self.handle);
         let (Some(profile), Some((name, credential)), Some(owner)) = (
             profile,
             profile.and_then(|it| it.credentials.get_key_value(name)),
-            self.tenant.owner(),
+            self.handle.owner(),
         ) else {
-            return Err(Denial::new(
+            return Err(ProxyError::new(
                 StatusCode::NOT_FOUND,
                 format!("this sandbox's profile has no credential \"{name:.64}\""),
             ));
@@ -83,17 +83,18 @@ impl Caller {
             .starts_with("TRAC")
             || request.method() == Method::CONNECT
         {
-            return Err(Denial::forbidden(format!(
+            return Err(ProxyError::forbidden(format!(
                 "the credential {name} does not allow this method"
             )));
         }
         if !is_within(path, &credential.paths) {
-            return Err(Denial::forbidden(format!(
+            return Err(ProxyError::forbidden(format!(
                 "the credential {name} allows only plain paths beneath {}",
                 credential.paths.join(", ")
             )));
         }
-        let unauthorized = |why: &dyn std::fmt::Display| Denial::new(StatusCode::UNAUTHORIZED, why);
+        let unauthorized =
+            |why: &dyn std::fmt::Display| ProxyError::new(StatusCode::UNAUTHORIZED, why);
         let secret = self
             .egress
             .secrets
@@ -110,7 +111,7 @@ impl Caller {
             .query()
             .map(|query| format!("?{query}"))
             .unwrap_or_default();
-        http::readdress(
+        http::rewrite_target(
             &mut request,
             &upstream.authority,
             &format!("{}{path}{query}", upstream.base),
@@ -120,11 +121,11 @@ impl Caller {
         }
         request.headers_mut().insert(header, value);
 
-        let passage = self
-            .site
-            .open(&self.tenant, Purpose::Fixed, &self.scope.cut);
+        let flow = self
+            .egress_state
+            .open(&self.handle, FlowKind::Fixed, &self.scope.cancel);
         let unreachable =
-            |why: &dyn std::fmt::Display| Denial::unreachable(&upstream.authority, why);
+            |why: &dyn std::fmt::Display| ProxyError::unreachable(&upstream.authority, why);
         let mut found = match upstream
             .host
             .parse::<HostName>()
@@ -132,7 +133,7 @@ impl Caller {
             .and_then(|host| profile.egress.hosts.get(&host))
         {
             Some(pinned) => vec![*pinned],
-            None => dial::resolve(&self.site, &upstream.host)
+            None => dial::resolve(&self.egress_state, &upstream.host)
                 .await
                 .map_err(|why| unreachable(&why))?,
         };
@@ -141,17 +142,17 @@ impl Caller {
             .await
             .map_err(|why| unreachable(&why))?;
         if !upstream.tls {
-            return http::pass_on(&self.scope, request, server, passage).await;
+            return http::forward(&self.scope, request, server, flow).await;
         }
         let server_name =
             ServerName::try_from(upstream.host.clone()).map_err(|why| unreachable(&why))?;
         let securing = TlsConnector::from(tls(credential).map_err(|why| unreachable(&why))?)
             .connect(server_name, server);
-        let server = tokio::time::timeout(dial::PATIENCE, securing)
+        let server = tokio::time::timeout(dial::CONNECT_TIMEOUT, securing)
             .await
             .map_err(|why| unreachable(&why))?
             .map_err(|why| unreachable(&why))?;
-        http::pass_on(&self.scope, request, server, passage).await
+        http::forward(&self.scope, request, server, flow).await
     }
 }
 

@@ -10,9 +10,9 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::site::Site;
+use super::egress_state::EgressState;
 
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The head start of each address over the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
@@ -20,28 +20,28 @@ const MAX_ADDRESSES: usize = 8;
 /// Leaves threads for logins, whatever the sandboxes look up.
 static LOOK_UPS: Semaphore = Semaphore::const_new(128);
 
-pub async fn resolve(site: &Site, host: &str) -> io::Result<Vec<IpAddr>> {
+pub async fn resolve(egress_state: &EgressState, host: &str) -> io::Result<Vec<IpAddr>> {
     let resolving = async {
-        let places = (
-            site.look_ups.clone().acquire_owned().await,
+        let permits = (
+            egress_state.look_ups.clone().acquire_owned().await,
             LOOK_UPS.acquire().await,
         );
         let host = host.to_owned();
         let found =
-            tokio::task::spawn_blocking(move || ((&*host, 0).to_socket_addrs(), drop(places)).0)
+            tokio::task::spawn_blocking(move || ((&*host, 0).to_socket_addrs(), drop(permits)).0)
                 .await??;
         Ok(found.map(|address| address.ip()).collect())
     };
-    timeout(PATIENCE, resolving).await?
+    timeout(CONNECT_TIMEOUT, resolving).await?
 }
 
 pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let staggered =
         (0..)
             .zip(addresses.iter().take(MAX_ADDRESSES))
-            .map(|(place, &address)| async move {
-                if place > 0 {
-                    sleep(STAGGER * place).await;
+            .map(|(permit, &address)| async move {
+                if permit > 0 {
+                    sleep(STAGGER * permit).await;
                 }
                 TcpStream::connect(SocketAddr::new(address, port)).await
             });
@@ -56,5 +56,5 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
         }
         Err(last)
     };
-    timeout(PATIENCE, racing).await?
+    timeout(CONNECT_TIMEOUT, racing).await?
 }

@@ -7,21 +7,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Failure;
-use crate::hosts::Pattern;
-use crate::lock::Lock;
-use crate::names::{ProfileName, SandboxId};
-use crate::state::{self, StateDir};
+use crate::model::error::Error;
+use crate::model::hosts::Pattern;
+use crate::model::names::{ProfileName, SandboxId};
+use crate::store::state_dir::{self, StateDir};
+use parking_lot::Mutex;
 
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Holder {
+pub enum GrantScope {
     Sandbox(SandboxId),
     Profile(ProfileName),
 }
 
-impl Holder {
+impl GrantScope {
     fn file_name(&self) -> String {
         match self {
             Self::Sandbox(id) => format!("sandbox-{id}.json"),
@@ -68,65 +68,61 @@ impl Record {
 }
 
 pub struct Grants {
-    folder: PathBuf,
-    records: Lock<HashMap<Holder, Record>>,
+    dir: PathBuf,
+    records: Mutex<HashMap<GrantScope, Record>>,
     /// Held through a write, so that readers of `records` never wait for the disk.
-    writing: Lock<()>,
+    writing: Mutex<()>,
 }
 
 impl Grants {
     pub fn open(state: &StateDir) -> anyhow::Result<Self> {
-        let folder = state.path().join("grants");
-        state::make_private_folder(&folder)?;
+        let dir = state.path().join("grants");
+        state_dir::make_private_dir(&dir)?;
         let mut records = HashMap::new();
-        for file in fs::read_dir(&folder)? {
+        for file in fs::read_dir(&dir)? {
             let file = file?;
-            let (Some(holder), path) = (
-                file.file_name().to_str().and_then(Holder::of_file),
+            let (Some(scope), path) = (
+                file.file_name().to_str().and_then(GrantScope::of_file),
                 file.path(),
             ) else {
                 continue;
             };
-            records.insert(holder, Record::load(&path)?);
+            records.insert(scope, Record::load(&path)?);
         }
         Ok(Self {
-            folder,
-            records: Lock::new(records),
-            writing: Lock::default(),
+            dir,
+            records: Mutex::new(records),
+            writing: Mutex::default(),
         })
     }
 
-    pub fn read<T>(&self, holder: &Holder, look: impl FnOnce(&Record) -> T) -> T {
-        look(
-            self.records
-                .lock()
-                .get(holder)
-                .unwrap_or(&Record::default()),
-        )
+    pub fn read<T>(&self, scope: &GrantScope, look: impl FnOnce(&Record) -> T) -> T {
+        look(self.records.lock().get(scope).unwrap_or(&Record::default()))
     }
 
     /// The change takes effect only once it is on disk.
     pub fn change<T>(
         &self,
-        holder: &Holder,
-        edit: impl FnOnce(&mut Record) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        scope: &GrantScope,
+        edit: impl FnOnce(&mut Record) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let _writing = self.writing.lock();
         let mut record = Record {
             format: FORMAT,
-            ..self.read(holder, Record::clone)
+            ..self.read(scope, Record::clone)
         };
         let result = edit(&mut record)?;
-        let json = serde_json::to_vec(&record).map_err(Failure::new)?;
-        state::replace(&self.folder.join(holder.file_name()), &json).map_err(state::unwritable)?;
-        self.records.lock().insert(holder.clone(), record);
+        let json = serde_json::to_vec(&record).map_err(Error::new)?;
+        state_dir::replace(&self.dir.join(scope.file_name()), &json)
+            .map_err(state_dir::unwritable)?;
+        self.records.lock().insert(scope.clone(), record);
         Ok(result)
     }
 
-    pub fn forget(&self, holder: &Holder) {
+    pub fn forget(&self, scope: &GrantScope) {
         let _writing = self.writing.lock();
-        if self.records.lock().remove(holder).is_some() {
-            let _ = fs::remove_file(self.folder.join(holder.file_name()));
+        if self.records.lock().remove(scope).is_some() {
+            let _ = fs::remove_file(self.dir.join(scope.file_name()));
         }
     }
 
@@ -138,13 +134,13 @@ impl Grants {
         self.records
             .lock()
             .iter()
-            .find_map(|(holder, record)| match holder {
-                Holder::Sandbox(id) => record
+            .find_map(|(scope, record)| match scope {
+                GrantScope::Sandbox(id) => record
                     .previews
                     .iter()
                     .find(|(_, known)| is_it(known))
                     .map(|(port, _)| (id.clone(), *port)),
-                Holder::Profile(_) => None,
+                GrantScope::Profile(_) => None,
             })
     }
 }

@@ -16,11 +16,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_buf, split};
 
 use super::scope::Scope;
-use crate::text;
+use crate::model::text;
 
 const MAX_HEADERS: usize = 64 << 10;
 /// How long the far side may go on once the way to it has broken.
-const LAST_ANSWER: Duration = Duration::from_secs(1);
+const RESPONSE_GRACE: Duration = Duration::from_secs(1);
 const RELAY_BUFFER: usize = 64 << 10;
 /// RFC 9110 section 7.6.1. `Transfer-Encoding` stays, and hyper frames the body by it.
 const HOP_BY_HOP: [&str; 7] = [
@@ -40,16 +40,16 @@ pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for T {}
 
 /// A request that the gateway answers itself, with one line that says why.
-pub struct Denial {
+pub struct ProxyError {
     pub status: StatusCode,
     pub why: String,
 }
 
-impl Denial {
+impl ProxyError {
     pub fn new(status: StatusCode, why: impl Display) -> Self {
         Self {
             status,
-            why: text::printable(&why.to_string()),
+            why: text::sanitize(&why.to_string()),
         }
     }
 
@@ -81,11 +81,11 @@ impl Denial {
 /// `answer` sees every request of the connection. A client that hangs up cancels its request.
 pub async fn serve<F>(socket: impl Socket, header_timeout: Duration, answer: impl Fn(Request) -> F)
 where
-    F: Future<Output = Result<Response, Denial>>,
+    F: Future<Output = Result<Response, ProxyError>>,
 {
     let service = service_fn(|request| {
         let answering = answer(request);
-        async { Ok::<_, Infallible>(answering.await.unwrap_or_else(Denial::into_response)) }
+        async { Ok::<_, Infallible>(answering.await.unwrap_or_else(ProxyError::into_response)) }
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server
@@ -125,12 +125,12 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// Readdresses a request to one server. Headers that are set after this cannot be stripped again.
-pub fn readdress(
+pub fn rewrite_target(
     request: &mut Request,
     authority: &str,
     path_and_query: &str,
-) -> Result<(), Denial> {
-    let bad = || Denial::new(StatusCode::BAD_REQUEST, "the request's target is not valid");
+) -> Result<(), ProxyError> {
+    let bad = || ProxyError::new(StatusCode::BAD_REQUEST, "the request's target is not valid");
     strip_hop_by_hop(request.headers_mut());
     request
         .headers_mut()
@@ -144,20 +144,20 @@ pub fn readdress(
 
 /// Sends one request on a new connection, and streams the answer. No redirect is followed.
 /// `keep` is dropped when that connection ends.
-pub async fn pass_on(
+pub async fn forward(
     scope: &Scope,
     mut request: Request,
     server: impl Socket,
     keep: impl Send + 'static,
-) -> Result<Response, Denial> {
+) -> Result<Response, ProxyError> {
     let failed = |error: hyper::Error| {
-        Denial::new(
+        ProxyError::new(
             StatusCode::BAD_GATEWAY,
             format!("the server's answer broke off: {error}"),
         )
     };
     let may_upgrade = request.headers().contains_key(UPGRADE);
-    let near = hyper::upgrade::on(&mut request);
+    let downstream = hyper::upgrade::on(&mut request);
     let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
         .max_buf_size(2 * MAX_HEADERS)
         .handshake(TokioIo::new(server))
@@ -167,15 +167,15 @@ pub async fn pass_on(
     scope.spawn(async move {
         let _keep = keep;
         connection.with_upgrades().await.ok()?;
-        let far = upgraded.await.ok()?;
-        let (near, far) = tokio::try_join!(near, far).ok()?;
-        relay(TokioIo::new(near), TokioIo::new(far)).await;
+        let upstream = upgraded.await.ok()?;
+        let (downstream, upstream) = tokio::try_join!(downstream, upstream).ok()?;
+        relay(TokioIo::new(downstream), TokioIo::new(upstream)).await;
         Some(())
     });
     let mut response = sender.send_request(request).await.map_err(failed)?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         if !may_upgrade {
-            return Err(Denial::new(
+            return Err(ProxyError::new(
                 StatusCode::BAD_GATEWAY,
                 "the server switched protocols unasked",
             ));
@@ -188,31 +188,32 @@ pub async fn pass_on(
 }
 
 /// Copies both ways, with half-close. A side that stops reading may still have its answer to give.
-pub async fn relay(near: impl Socket, far: impl Socket) {
-    let ((from_near, mut to_near), (from_far, mut to_far)) = (split(near), split(far));
+pub async fn relay(downstream: impl Socket, upstream: impl Socket) {
+    let ((from_downstream, mut to_downstream), (from_upstream, mut to_upstream)) =
+        (split(downstream), split(upstream));
     let outward = async {
         match copy_buf(
-            &mut BufReader::with_capacity(RELAY_BUFFER, from_near),
-            &mut to_far,
+            &mut BufReader::with_capacity(RELAY_BUFFER, from_downstream),
+            &mut to_upstream,
         )
         .await
         {
-            Ok(_) => to_far.shutdown().await.or(Ok(())),
+            Ok(_) => to_upstream.shutdown().await.or(Ok(())),
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
             Err(error) => {
-                tokio::time::sleep(LAST_ANSWER).await;
+                tokio::time::sleep(RESPONSE_GRACE).await;
                 Err(error)
             }
         }
     };
     let inward = async {
         let copied = copy_buf(
-            &mut BufReader::with_capacity(RELAY_BUFFER, from_far),
-            &mut to_near,
+            &mut BufReader::with_capacity(RELAY_BUFFER, from_upstream),
+            &mut to_downstream,
         )
         .await;
         // Also after an error, or dropping `near` would discard what was written to it.
-        let _ = to_near.shutdown().await;
+        let _ = to_downstream.shutdown().await;
         copied
     };
     let _ = tokio::try_join!(outward, inward);

@@ -6,12 +6,12 @@ mod addresses;
 mod allow_file;
 mod credentials;
 mod dial;
+mod egress_state;
 mod grants;
 mod http;
 mod previews;
 mod proxy;
 mod scope;
-mod site;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -24,22 +24,22 @@ use tracing::Instrument;
 
 pub use allow_file::warnings as allow_file_warnings;
 pub use credentials::tls as upstream_tls;
-pub use grants::Holder;
-use proxy::Caller;
+pub use egress_state::Counts;
+use egress_state::{EgressState, FlowKind};
+pub use grants::GrantScope;
+use proxy::ProxyConnection;
 use scope::Scope;
-pub use site::Counts;
-use site::{Purpose, Site};
 
 use crate::audit::Audit;
 use crate::config::{Config, Limits, LiveConfig, Profile};
-use crate::failure::{Failure, failure};
-use crate::hosts::{Pattern, Target};
-use crate::link::{Link, Listening};
-use crate::lock::Lock;
-use crate::names::SandboxId;
-use crate::sandboxes::{Services, Tenant};
-use crate::secrets::Secrets;
-use crate::state::StateDir;
+use crate::guest::{Link, Listening};
+use crate::model::error::{Error, failure};
+use crate::model::hosts::{Pattern, Target};
+use crate::model::names::SandboxId;
+use crate::sandbox::{LifecycleHook, SandboxHandle};
+use crate::store::secrets::Secrets;
+use crate::store::state_dir::StateDir;
+use parking_lot::Mutex;
 
 const MAX_GRANTS: usize = 1000;
 
@@ -50,16 +50,16 @@ pub struct Egress {
     audit: Arc<Audit>,
     grants: grants::Grants,
     allow_files: allow_file::AllowFiles,
-    sites: Lock<HashMap<SandboxId, Arc<Site>>>,
+    egress_states: Mutex<HashMap<SandboxId, Arc<EgressState>>>,
     previews_at: OnceLock<SocketAddr>,
 }
 
 /// The sandbox's profile, for as long as its owner is a user who may use it.
-fn profile_of<'a>(config: &'a Config, tenant: &Tenant) -> Option<&'a Profile> {
-    let name = &tenant.sandbox.name.profile;
+fn profile_of<'a>(config: &'a Config, handle: &SandboxHandle) -> Option<&'a Profile> {
+    let name = &handle.sandbox.name.profile;
     config
         .users
-        .get(tenant.owner()?)
+        .get(handle.owner()?)
         .filter(|user| user.may_use(name))
         .and(config.profiles.get(name))
 }
@@ -75,7 +75,7 @@ impl Egress {
             Secrets::new(state),
             grants::Grants::open(state)?,
         );
-        let (allow_files, sites, previews_at) = Default::default();
+        let (allow_files, egress_states, previews_at) = Default::default();
         Ok(Arc::new(Self {
             config,
             limits,
@@ -83,7 +83,7 @@ impl Egress {
             audit,
             grants,
             allow_files,
-            sites,
+            egress_states,
             previews_at,
         }))
     }
@@ -92,26 +92,26 @@ impl Egress {
         self.previews_at.get().copied()
     }
 
-    fn site(&self, id: &SandboxId) -> Arc<Site> {
-        self.sites
+    fn egress_state(&self, id: &SandboxId) -> Arc<EgressState> {
+        self.egress_states
             .lock()
             .entry(id.clone())
-            .or_insert_with(|| Site::new(self.limits.max_egress_connections.get()))
+            .or_insert_with(|| EgressState::new(self.limits.max_egress_connections.get()))
             .clone()
     }
 
     pub fn counts(&self, id: &SandboxId) -> Counts {
-        self.site(id).counts()
+        self.egress_state(id).counts()
     }
 
-    fn allows(&self, tenant: &Tenant, target: &Target) -> bool {
-        let (config, sandbox) = (self.config.get(), &tenant.sandbox);
-        let Some(settings) = profile_of(&config, tenant).map(|profile| &profile.egress) else {
+    fn allows(&self, handle: &SandboxHandle, target: &Target) -> bool {
+        let (config, sandbox) = (self.config.get(), &handle.sandbox);
+        let Some(settings) = profile_of(&config, handle).map(|profile| &profile.egress) else {
             return false;
         };
         let listed = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.allows(target));
-        let granted = |holder| {
-            self.grants.read(&holder, |record| {
+        let granted = |scope| {
+            self.grants.read(&scope, |record| {
                 record.hosts.iter().any(|pattern| pattern.allows(target))
             })
         };
@@ -120,17 +120,17 @@ impl Egress {
             .as_ref()
             .is_some_and(|file| listed(&self.allow_files.patterns(file)))
             || listed(&settings.allow)
-            || granted(Holder::Sandbox(sandbox.id.clone()))
-            || granted(Holder::Profile(sandbox.name.profile.clone()))
+            || granted(GrantScope::Sandbox(sandbox.id.clone()))
+            || granted(GrantScope::Profile(sandbox.name.profile.clone()))
     }
 
-    pub fn granted(&self, holder: &Holder) -> Vec<Pattern> {
+    pub fn granted(&self, scope: &GrantScope) -> Vec<Pattern> {
         self.grants
-            .read(holder, |record| record.hosts.iter().cloned().collect())
+            .read(scope, |record| record.hosts.iter().cloned().collect())
     }
 
-    pub fn allow(&self, holder: &Holder, pattern: Pattern) -> Result<(), Failure> {
-        self.grants.change(holder, |record| {
+    pub fn allow(&self, scope: &GrantScope, pattern: Pattern) -> Result<(), Error> {
+        self.grants.change(scope, |record| {
             record.hosts.insert(pattern);
             if record.hosts.len() > MAX_GRANTS {
                 Err(failure!(
@@ -142,21 +142,21 @@ impl Egress {
         })
     }
 
-    pub fn revoke(&self, holder: &Holder, pattern: &Pattern) -> Result<(), Failure> {
+    pub fn revoke(&self, scope: &GrantScope, pattern: &Pattern) -> Result<(), Error> {
         let absent = || {
             failure!(
                 "there is no such grant of {pattern}; `egress` lists them, and only the operator can change the profile's own list"
             )
         };
-        self.grants.change(holder, |record| {
+        self.grants.change(scope, |record| {
             record.hosts.take(pattern).ok_or_else(absent)
         })?;
-        self.review();
+        self.reevaluate();
         Ok(())
     }
 
     /// Warns of bad allow files, and cuts every tunnel that is no longer allowed.
-    pub fn review(&self) {
+    pub fn reevaluate(&self) {
         for file in self
             .config
             .get()
@@ -166,39 +166,40 @@ impl Egress {
         {
             self.allow_files.patterns(file);
         }
-        let sites: Vec<Arc<Site>> = self.sites.lock().values().cloned().collect();
-        for site in sites {
-            let Some((tenant, _)) = site.running.lock().clone() else {
+        let egress_states: Vec<Arc<EgressState>> =
+            self.egress_states.lock().values().cloned().collect();
+        for egress_state in egress_states {
+            let Some((handle, _)) = egress_state.running.lock().clone() else {
                 continue;
             };
-            let barred = profile_of(&self.config.get(), &tenant).is_none();
-            site.cut(|purpose| {
-                barred || matches!(purpose, Purpose::Host(target) if !self.allows(&tenant, target))
+            let barred = profile_of(&self.config.get(), &handle).is_none();
+            egress_state.cancel(|kind| {
+                barred || matches!(kind, FlowKind::Host(target) if !self.allows(&handle, target))
             });
         }
     }
 
     /// Takes a listener's connections for as long as its link lasts. `door` is `None` for the proxy.
-    async fn attend(
+    async fn accept_loop(
         self: Arc<Self>,
-        tenant: Tenant,
+        handle: SandboxHandle,
         link: Arc<Link>,
         mut listening: Listening,
         door: Option<String>,
     ) {
-        let site = self.site(&tenant.sandbox.id);
+        let egress_state = self.egress_state(&handle.sandbox.id);
         while let Some(incoming) = listening.next().await
-            && let Ok(place) = site.outward.clone().acquire_owned().await
+            && let Ok(permit) = egress_state.outward.clone().acquire_owned().await
         {
-            let caller = Caller {
+            let caller = ProxyConnection {
                 egress: self.clone(),
-                site: site.clone(),
-                tenant: tenant.clone(),
+                egress_state: egress_state.clone(),
+                handle: handle.clone(),
                 scope: Scope::new(),
             };
             let (link, door, limits) = (link.clone(), door.clone(), self.limits.clone());
             let serving = async move {
-                let (_place, stream) = (place, incoming.accept().await.ok()?);
+                let (_permit, stream) = (permit, incoming.accept().await.ok()?);
                 let socket = caller.scope.watch(Duplex::new(stream));
                 let working = async {
                     match &door {
@@ -208,7 +209,7 @@ impl Egress {
                             })
                             .await
                         }
-                        Some(path) => drop(caller.go_through(path, socket).await),
+                        Some(path) => drop(caller.relay_socket(path, socket).await),
                     }
                 };
                 tokio::select! {
@@ -221,18 +222,18 @@ impl Egress {
     }
 }
 
-impl Caller {
-    async fn go_through(&self, door: &str, socket: impl http::Socket) -> Option<()> {
-        let (config, name) = (self.egress.config.get(), &self.tenant.sandbox.name);
-        let to = &profile_of(&config, &self.tenant)?
+impl ProxyConnection {
+    async fn relay_socket(&self, door: &str, socket: impl http::Socket) -> Option<()> {
+        let (config, name) = (self.egress.config.get(), &self.handle.sandbox.name);
+        let to = &profile_of(&config, &self.handle)?
             .doors
             .iter()
             .find(|known| known.path == door)?
             .to;
-        let to = to.expand(self.tenant.owner()?, &name.to_string());
-        let _passage = self
-            .site
-            .open(&self.tenant, Purpose::Fixed, &self.scope.cut);
+        let to = to.expand(self.handle.owner()?, &name.to_string());
+        let _flow = self
+            .egress_state
+            .open(&self.handle, FlowKind::Fixed, &self.scope.cancel);
         match UnixStream::connect(&to).await {
             Ok(server) => http::relay(socket, server).await,
             Err(error) if self.may_log() => {
@@ -245,9 +246,13 @@ impl Caller {
 }
 
 #[async_trait]
-impl Services for Egress {
-    async fn linked(self: Arc<Self>, tenant: Tenant, link: Arc<Link>) -> Result<(), Failure> {
-        let sandbox = &tenant.sandbox;
+impl LifecycleHook for Egress {
+    async fn on_connect(
+        self: Arc<Self>,
+        handle: SandboxHandle,
+        link: Arc<Link>,
+    ) -> Result<(), Error> {
+        let sandbox = &handle.sandbox;
         let span = tracing::error_span!(parent: None, "sandbox", sandbox = %sandbox.name, id = %sandbox.id);
         let doors = self
             .config
@@ -263,10 +268,10 @@ impl Services for Egress {
             let listener = door
                 .clone()
                 .map_or(Listener::Proxy, |path| Listener::Door { path });
-            match (link.listen(listener).await.map_err(Failure::from), &door) {
+            match (link.listen(listener).await.map_err(Error::from), &door) {
                 (Ok(listening), _) => drop(tokio::spawn(
                     self.clone()
-                        .attend(tenant.clone(), link.clone(), listening, door)
+                        .accept_loop(handle.clone(), link.clone(), listening, door)
                         .instrument(span.clone()),
                 )),
                 // The sandbox may have put a file there, and its owner must still get in to remove it.
@@ -276,19 +281,20 @@ impl Services for Egress {
                 (Err(why), None) => return Err(why),
             }
         }
-        let site = self.site(&sandbox.id);
-        *site.running.lock() = Some((tenant, link.clone()));
+        let egress_state = self.egress_state(&sandbox.id);
+        *egress_state.running.lock() = Some((handle, link.clone()));
         tokio::spawn(async move {
             link.closed().await;
-            site.running
+            egress_state
+                .running
                 .lock()
                 .take_if(|(_, current)| Arc::ptr_eq(current, &link));
         });
         Ok(())
     }
 
-    fn forget(&self, sandbox: &SandboxId) {
-        self.grants.forget(&Holder::Sandbox(sandbox.clone()));
-        self.sites.lock().remove(sandbox);
+    fn on_remove(&self, sandbox: &SandboxId) {
+        self.grants.forget(&GrantScope::Sandbox(sandbox.clone()));
+        self.egress_states.lock().remove(sandbox);
     }
 }

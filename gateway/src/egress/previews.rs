@@ -11,14 +11,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::http::{self, Denial, Request, Response};
+use super::egress_state::FlowKind;
+use super::http::{self, ProxyError, Request, Response};
 use super::scope::Scope;
-use super::site::Purpose;
-use super::{Egress, Holder};
-use crate::engine::Sandbox;
-use crate::failure::{Failure, failure};
-use crate::link::Link;
-use crate::names::SandboxId;
+use super::{Egress, GrantScope};
+use crate::engine::SandboxMeta;
+use crate::guest::Link;
+use crate::model::error::{Error, failure};
+use crate::model::names::SandboxId;
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_PREVIEWS: usize = 16;
@@ -26,9 +26,9 @@ const MAX_PREVIEWS: usize = 16;
 const RELINKING: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(100);
 
-async fn reach(link: &Link, port: u16) -> Result<Duplex, Failure> {
+async fn reach(link: &Link, port: u16) -> Result<Duplex, Error> {
     Ok(Duplex::new(
-        link.ask(&Call::Connect(Address::Tcp {
+        link.request(&Call::Connect(Address::Tcp {
             host: "localhost".into(),
             port,
         }))
@@ -40,11 +40,11 @@ impl Egress {
     /// Waits until `port` listens inside the sandbox, and returns the URL for it.
     pub async fn open_preview(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         port: u16,
         wait: Duration,
-    ) -> Result<String, Failure> {
-        let (name, site) = (&sandbox.name, self.site(&sandbox.id));
+    ) -> Result<String, Error> {
+        let (name, egress_state) = (&sandbox.name, self.egress_state(&sandbox.id));
         let listener = self.preview_address().ok_or_else(|| {
             failure!("previews are off; ask the operator to set `preview_listen` to a free port")
         })?;
@@ -55,7 +55,7 @@ impl Egress {
         }
         let listens = async {
             loop {
-                if let Ok(mut probe) = reach(&site.linked().await.1, port).await {
+                if let Ok(mut probe) = reach(&egress_state.linked().await.1, port).await {
                     return tokio::io::AsyncWriteExt::shutdown(&mut probe).await;
                 }
                 sleep(RETRY).await;
@@ -64,7 +64,7 @@ impl Egress {
         let _ = timeout(wait, listens).await.map_err(|_| failure!("nothing listens on port {port} in {name}; start the server, or allow more time with --wait"))?;
         let token = self
             .grants
-            .change(&Holder::Sandbox(sandbox.id.clone()), |record| {
+            .change(&GrantScope::Sandbox(sandbox.id.clone()), |record| {
                 if record.previews.len() >= MAX_PREVIEWS && !record.previews.contains_key(&port) {
                     return Err(failure!(
                         "{name} has {MAX_PREVIEWS} previews; end one with --close"
@@ -82,21 +82,21 @@ impl Egress {
         })
     }
 
-    pub fn close_preview(&self, sandbox: &SandboxId, port: u16) -> Result<(), Failure> {
+    pub fn close_preview(&self, sandbox: &SandboxId, port: u16) -> Result<(), Error> {
         self.grants
-            .change(&Holder::Sandbox(sandbox.clone()), |record| {
+            .change(&GrantScope::Sandbox(sandbox.clone()), |record| {
                 record
                     .previews
                     .remove(&port)
                     .ok_or_else(|| failure!("port {port} has no preview"))
             })?;
-        self.site(sandbox)
-            .cut(|purpose| *purpose == Purpose::Preview(port));
+        self.egress_state(sandbox)
+            .cancel(|kind| *kind == FlowKind::Preview(port));
         Ok(())
     }
 
     /// Connects to the preview listener, if `address` names it.
-    pub async fn connect_to_previews(&self, address: &Address) -> Result<TcpStream, Failure> {
+    pub async fn connect_to_previews(&self, address: &Address) -> Result<TcpStream, Error> {
         let names = |listener: &SocketAddr| match address {
             Address::Tcp { host, port } => {
                 *port == listener.port()
@@ -110,11 +110,11 @@ impl Egress {
                 "the login arq reaches only the preview listener; `preview` prints the command"
             )
         })?;
-        let socket = TcpStream::connect(listener).await.map_err(Failure::new)?;
+        let socket = TcpStream::connect(listener).await.map_err(Error::new)?;
         socket
             .set_nodelay(true)
             .map(|()| socket)
-            .map_err(Failure::new)
+            .map_err(Error::new)
     }
 
     pub async fn serve_previews(self: Arc<Self>, listener: TcpListener) {
@@ -122,15 +122,15 @@ impl Egress {
             tracing::info!(%address, "serving previews");
             let _ = self.previews_at.set(address);
         }
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((socket, _)) = listener.accept().await else {
                 sleep(RETRY).await;
                 continue;
             };
             let this = self.clone();
             tokio::spawn(async move {
-                let (_place, _, scope) = (place, socket.set_nodelay(true), Scope::new());
+                let (_permit, _, scope) = (permit, socket.set_nodelay(true), Scope::new());
                 let serving = http::serve(
                     scope.watch(socket),
                     this.limits.egress_header_timeout.0,
@@ -141,7 +141,7 @@ impl Egress {
         }
     }
 
-    async fn preview(&self, scope: &Scope, mut request: Request) -> Result<Response, Denial> {
+    async fn preview(&self, scope: &Scope, mut request: Request) -> Result<Response, ProxyError> {
         let host = request
             .headers()
             .get(HOST)
@@ -152,36 +152,36 @@ impl Egress {
             .grants
             .preview(host.split('.').next().unwrap_or_default())
             .filter(|_| request.method() != Method::CONNECT);
-        let (sandbox, port) =
-            found.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, "there is no such preview"))?;
-        let site = self.site(&sandbox);
-        let running = timeout(RELINKING, site.linked()).await.ok();
-        let (tenant, link) = running.ok_or_else(|| {
-            Denial::new(
+        let (sandbox, port) = found
+            .ok_or_else(|| ProxyError::new(StatusCode::NOT_FOUND, "there is no such preview"))?;
+        let egress_state = self.egress_state(&sandbox);
+        let running = timeout(RELINKING, egress_state.linked()).await.ok();
+        let (handle, link) = running.ok_or_else(|| {
+            ProxyError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the sandbox is not running; log in to start it",
             )
         })?;
-        if super::profile_of(&self.config.get(), &tenant).is_none() {
-            return Err(Denial::forbidden(
+        if super::profile_of(&self.config.get(), &handle).is_none() {
+            return Err(ProxyError::forbidden(
                 "the sandbox's owner may no longer use it",
             ));
         }
-        let place = timeout(
+        let permit = timeout(
             self.limits.egress_header_timeout.0,
-            site.inward.clone().acquire_owned(),
+            egress_state.inward.clone().acquire_owned(),
         )
         .await;
-        let place = place.map_err(|_| {
-            Denial::new(
+        let permit = permit.map_err(|_| {
+            ProxyError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the sandbox has too many open requests",
             )
         })?;
-        let passage = site.open(&tenant, Purpose::Preview(port), &scope.cut);
+        let flow = egress_state.open(&handle, FlowKind::Preview(port), &scope.cancel);
         let server = reach(&link, port)
             .await
-            .map_err(|why| Denial::unreachable(format!("port {port} in the sandbox"), why))?;
+            .map_err(|why| ProxyError::unreachable(format!("port {port} in the sandbox"), why))?;
 
         // Development servers refuse other hosts and origins than their own.
         let (own, path) = (
@@ -191,7 +191,7 @@ impl Egress {
                 .path_and_query()
                 .map_or("/".into(), ToString::to_string),
         );
-        http::readdress(&mut request, &own, &path)?;
+        http::rewrite_target(&mut request, &own, &path)?;
         request.headers_mut().remove(REFERER);
         if let (Some(origin), Ok(own)) = (
             request.headers_mut().get_mut(ORIGIN),
@@ -203,7 +203,7 @@ impl Egress {
         }) {
             *origin = own;
         }
-        let mut response = http::pass_on(scope, request, server, (place, passage)).await?;
+        let mut response = http::forward(scope, request, server, (permit, flow)).await?;
         let headers = response.headers_mut();
         headers.insert(REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
         let path_of = |location: &HeaderValue| {

@@ -10,13 +10,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::http::{self, Denial, Request, Response, Socket};
+use super::egress_state::{EgressState, Flow, FlowKind};
+use super::http::{self, ProxyError, Request, Response, Socket};
 use super::scope::Scope;
-use super::site::{Passage, Purpose, Site};
 use super::{Egress, addresses, dial};
-use crate::audit::Subject;
-use crate::hosts::{HTTPS, HostName, Target};
-use crate::sandboxes::Tenant;
+use crate::audit::SandboxRef;
+use crate::model::hosts::{HTTPS, HostName, Target};
+use crate::sandbox::SandboxHandle;
 use serde_json::{Value, json};
 
 const HTTP: u16 = 80;
@@ -24,15 +24,15 @@ const MAX_HELLO: usize = 64 << 10;
 
 /// One connection from a sandbox. Which sandbox is known from the link that it came on.
 #[derive(Clone)]
-pub(super) struct Caller {
+pub(super) struct ProxyConnection {
     pub egress: Arc<Egress>,
-    pub site: Arc<Site>,
-    pub tenant: Tenant,
+    pub egress_state: Arc<EgressState>,
+    pub handle: SandboxHandle,
     pub scope: Scope,
 }
 
-impl Caller {
-    pub async fn answer(&self, request: Request) -> Result<Response, Denial> {
+impl ProxyConnection {
+    pub async fn answer(&self, request: Request) -> Result<Response, ProxyError> {
         let own = |authority: &str| {
             ["127.0.0.1", "localhost"]
                 .iter()
@@ -45,7 +45,7 @@ impl Caller {
             _ if request.method() == Method::CONNECT => self.connect(&authority, request).await,
             Some("http") if own(&authority) => self.credential(request).await,
             Some("http") => self.plain(&authority, request).await,
-            _ => Err(Denial::new(
+            _ => Err(ProxyError::new(
                 StatusCode::BAD_REQUEST,
                 "only http:// can be proxied; use CONNECT for the rest",
             )),
@@ -54,15 +54,15 @@ impl Caller {
 
     pub fn record(&self, event: &'static str, fields: Value) {
         let subject = self
-            .tenant
+            .handle
             .owner()
-            .map(|owner| Subject::new(&self.tenant.sandbox, owner));
+            .map(|owner| SandboxRef::new(&self.handle.sandbox, owner));
         self.egress.audit.record(event, subject.as_ref(), fields);
     }
 
     /// Whether this sandbox may have another line in the log and the timeline.
     pub fn may_log(&self) -> bool {
-        self.site.may_log(|| {
+        self.egress_state.may_log(|| {
             tracing::warn!("too many egress requests to log; some are left out");
             self.record("skipped", json!({ "reason": "too many egress requests" }));
         })
@@ -70,7 +70,7 @@ impl Caller {
 
     /// Counts and logs a decision.
     fn note(&self, host: &str, port: u16, refusal: Option<&str>) {
-        self.site.count(host, port, refusal.is_none());
+        self.egress_state.count(host, port, refusal.is_none());
         if self.may_log() {
             let host = format!("{host:.253}");
             self.record("egress", json!({ "host": host, "port": port, "allowed": refusal.is_none(), "reason": refusal }));
@@ -81,18 +81,18 @@ impl Caller {
         }
     }
 
-    fn refuse(&self, host: &str, port: u16, why: String) -> Denial {
-        let denial = Denial::forbidden(why);
-        self.note(host, port, Some(&denial.why));
-        denial
+    fn refuse(&self, host: &str, port: u16, why: String) -> ProxyError {
+        let error = ProxyError::forbidden(why);
+        self.note(host, port, Some(&error.why));
+        error
     }
 
-    fn unreachable(&self, target: &Target, error: &std::io::Error) -> Denial {
+    fn unreachable(&self, target: &Target, error: &std::io::Error) -> ProxyError {
         if self.may_log() {
             self.record("egress", json!({ "host": target.host, "port": target.port, "allowed": true, "error": error.to_string() }));
             tracing::info!(host = &*target.host, port = target.port, %error, "egress failed");
         }
-        Denial::unreachable(target, error)
+        ProxyError::unreachable(target, error)
     }
 
     /// The target of `request`, which its `Host` must name too.
@@ -101,7 +101,7 @@ impl Caller {
         authority: &str,
         default_port: u16,
         request: &Request,
-    ) -> Result<Target, Denial> {
+    ) -> Result<Target, ProxyError> {
         let port = request.uri().port_u16().unwrap_or(default_port);
         let target = Target::parse(authority, default_port)
             .map_err(|why| self.refuse(request.uri().host().unwrap_or_default(), port, why))?;
@@ -125,17 +125,19 @@ impl Caller {
     }
 
     /// Connects to `target` if it is allowed. A name that is not is never looked up.
-    async fn reach(&self, target: &Target) -> Result<(TcpStream, Passage), Denial> {
-        let (config, name) = (self.egress.config.get(), &self.tenant.sandbox.name);
+    async fn reach(&self, target: &Target) -> Result<(TcpStream, Flow), ProxyError> {
+        let (config, name) = (self.egress.config.get(), &self.handle.sandbox.name);
         // Opened before the check, so that a revocation between the two still finds it.
-        let passage = self
-            .site
-            .open(&self.tenant, Purpose::Host(target.clone()), &self.scope.cut);
+        let flow = self.egress_state.open(
+            &self.handle,
+            FlowKind::Host(target.clone()),
+            &self.scope.cancel,
+        );
         let Some(settings) = config
             .profiles
             .get(&name.profile)
             .map(|profile| &profile.egress)
-            .filter(|_| self.egress.allows(&self.tenant, target))
+            .filter(|_| self.egress.allows(&self.handle, target))
         else {
             let approvals = config
                 .profiles
@@ -155,7 +157,7 @@ impl Caller {
         let found = match settings.hosts.get(&target.host) {
             Some(pinned) => vec![*pinned],
             None => {
-                let mut found = dial::resolve(&self.site, &target.host)
+                let mut found = dial::resolve(&self.egress_state, &target.host)
                     .await
                     .map_err(|why| self.unreachable(target, &why))?;
                 found.retain(|&address| addresses::is_public(address));
@@ -172,13 +174,13 @@ impl Caller {
             dial::connect(&found, target.port)
                 .await
                 .map_err(|why| self.unreachable(target, &why))?,
-            passage,
+            flow,
         ))
     }
 
-    async fn plain(&self, authority: &str, mut request: Request) -> Result<Response, Denial> {
+    async fn plain(&self, authority: &str, mut request: Request) -> Result<Response, ProxyError> {
         let target = self.target(authority, HTTP, &request)?;
-        let (server, passage) = self.reach(&target).await?;
+        let (server, flow) = self.reach(&target).await?;
         self.note(&target.host, target.port, None);
         let host = if target.port == HTTP {
             target.host.to_string()
@@ -191,16 +193,16 @@ impl Caller {
             .map_or(request.uri().path().to_owned(), |query| {
                 format!("{}?{query}", request.uri().path())
             });
-        http::readdress(&mut request, &host, &path)?;
-        http::pass_on(&self.scope, request, server, passage).await
+        http::rewrite_target(&mut request, &host, &path)?;
+        http::forward(&self.scope, request, server, flow).await
     }
 
-    async fn connect(&self, authority: &str, request: Request) -> Result<Response, Denial> {
+    async fn connect(&self, authority: &str, request: Request) -> Result<Response, ProxyError> {
         let target = self.target(authority, HTTPS, &request)?;
-        let (mut server, passage) = self.reach(&target).await?;
+        let (mut server, flow) = self.reach(&target).await?;
         let this = self.clone();
         self.scope.spawn(async move {
-            let _passage = passage;
+            let _flow = flow;
             let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
             if target.port == HTTPS {
                 let hello = tokio::time::timeout(

@@ -12,28 +12,28 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use crate::lock::Lock;
+use parking_lot::Mutex;
 
 #[derive(Clone)]
 pub struct Scope {
-    pub cut: CancellationToken,
+    pub cancel: CancellationToken,
     tasks: TaskTracker,
-    last_byte: Arc<Lock<Instant>>,
+    last_byte: Arc<Mutex<Instant>>,
 }
 
 impl Scope {
     pub fn new() -> Self {
         Self {
-            cut: CancellationToken::new(),
+            cancel: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            last_byte: Arc::new(Lock::new(Instant::now())),
+            last_byte: Arc::new(Mutex::new(Instant::now())),
         }
     }
 
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        let cut = self.cut.clone();
+        let cancel = self.cancel.clone();
         self.tasks
-            .spawn(async move { drop(cut.run_until_cancelled(task).await) }.in_current_span());
+            .spawn(async move { drop(cancel.run_until_cancelled(task).await) }.in_current_span());
     }
 
     pub fn watch<T>(&self, socket: T) -> Watched<T> {
@@ -45,7 +45,7 @@ impl Scope {
 
     /// Runs `work` and all that it spawns, until they end or the watched socket is silent for `idle`.
     pub async fn run(&self, idle: Duration, work: impl Future) {
-        let _cut_the_rest = self.cut.clone().drop_guard();
+        let _cut_the_rest = self.cancel.clone().drop_guard();
         let working = async {
             work.await;
             self.tasks.close();
@@ -60,14 +60,14 @@ impl Scope {
         tokio::select! {
             () = working => {}
             () = silence => {}
-            () = self.cut.cancelled() => {}
+            () = self.cancel.cancelled() => {}
         }
     }
 }
 
 pub struct Watched<T> {
     socket: T,
-    last_byte: Arc<Lock<Instant>>,
+    last_byte: Arc<Mutex<Instant>>,
 }
 
 impl<T> Watched<T> {
@@ -117,17 +117,18 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn ten_silent_minutes_pass_and_the_default_limit_ends_it() {
-        let (scope, (mut far, near), start) = (Scope::new(), tokio::io::duplex(8), Instant::now());
+        let (scope, (mut upstream, downstream), start) =
+            (Scope::new(), tokio::io::duplex(8), Instant::now());
         let speaking = async {
             tokio::time::sleep(Duration::from_secs(600)).await;
-            far.write_all(b"x").await.unwrap();
+            upstream.write_all(b"x").await.unwrap();
         };
-        let (mut near, mut heard) = (scope.watch(near), Vec::new());
+        let (mut downstream, mut heard) = (scope.watch(downstream), Vec::new());
         tokio::join!(
             speaking,
             scope.run(
                 crate::config::Limits::default().egress_idle_timeout.0,
-                near.read_to_end(&mut heard)
+                downstream.read_to_end(&mut heard)
             )
         );
         assert_eq!(

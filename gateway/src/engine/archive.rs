@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::Bytes;
 use tar::{EntryType, Header};
 
-use super::{Content, EngineError, Entry};
+use super::{Content, EngineError, FileEntry};
 
 pub struct Archive(tar::Builder<Vec<u8>>);
 
@@ -21,8 +21,8 @@ impl Archive {
         Self(tar::Builder::new(Vec::new()))
     }
 
-    pub fn add(&mut self, folder: &str, entry: &Entry, (uid, gid): (u32, u32)) -> io::Result<()> {
-        let path = Path::new(folder.trim_start_matches('/')).join(&entry.path);
+    pub fn add(&mut self, dir: &str, entry: &FileEntry, (uid, gid): (u32, u32)) -> io::Result<()> {
+        let path = Path::new(dir.trim_start_matches('/')).join(&entry.path);
         let mut header = Header::new_gnu();
         header.set_mode(entry.mode);
         header.set_uid(uid.into());

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::Sandbox;
-use crate::digest;
-use crate::names::{Instance, ProfileName, SandboxId, UserName};
+use super::SandboxMeta;
+use crate::model::digest;
+use crate::model::names::{Instance, ProfileName, SandboxId, UserName};
 
 pub type Labels = HashMap<String, String>;
 
 const FORMAT: &str = "1";
 pub const ROLE: &str = "arq.role";
 pub const ID: &str = "arq.id";
-pub const SHAPE: &str = "arq.shape";
+pub const SPEC_HASH: &str = "arq.shape";
 /// On a nested volume, the role of the volume that it lies in, and its path from there.
 pub const BASE: &str = "arq.base";
 pub const PATH: &str = "arq.path";
@@ -24,7 +24,7 @@ pub mod role {
     pub const HOME: &str = "home";
     pub const SHARED_HOME: &str = "shared-home";
     /// The volume with the guest and the amended user files.
-    pub const KIT: &str = "kit";
+    pub const RUNTIME: &str = "kit";
     /// The volume at an image's `VOLUME` inside the workspace or home.
     pub const NESTED: &str = "nested";
     /// An empty volume which says that a nested one is not whole yet.
@@ -40,9 +40,9 @@ pub fn is_too_new(labels: &Labels) -> bool {
 }
 
 /// The inverse of [`Naming::labels`].
-pub fn sandbox_of(labels: &Labels) -> Option<Sandbox> {
+pub fn sandbox_of(labels: &Labels) -> Option<SandboxMeta> {
     let get = |key| label(labels, key);
-    Some(Sandbox {
+    Some(SandboxMeta {
         id: get(ID).parse().ok()?,
         owner: get("arq.owner").parse().ok(),
         name: get("arq.name").parse().ok()?,
@@ -72,7 +72,7 @@ pub trait Naming {
     }
 
     /// Every key is set, even if empty, as a container would otherwise inherit it from its image.
-    fn labels(&self, sandbox: &Sandbox, role: &str) -> Labels {
+    fn labels(&self, sandbox: &SandboxMeta, role: &str) -> Labels {
         let shown = |value: Option<String>| value.unwrap_or_default();
         let shared = role == role::SHARED_HOME;
         let pairs = [

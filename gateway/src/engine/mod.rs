@@ -16,8 +16,8 @@ use tokio::io::AsyncWrite;
 
 pub use sandbox::*;
 
-use crate::failure::{Failure, failure};
-use crate::names::{ContainerName, RunAs, SandboxId, SandboxName};
+use crate::model::error::{Error, failure};
+use crate::model::names::{ResourceName, RunAs, SandboxId, SandboxName};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EngineError {
@@ -26,11 +26,11 @@ pub enum EngineError {
     )]
     Unreachable { host: String, cause: String },
     #[error("the container {0} does not exist; create it, or correct the profile's `container`")]
-    Missing(ContainerName),
+    Missing(ResourceName),
     #[error("the container {0} is stopped; start it with `docker start {0}`")]
-    Stopped(ContainerName),
+    Stopped(ResourceName),
     #[error("the container {0} is paused; resume it with `docker unpause {0}`")]
-    Paused(ContainerName),
+    Paused(ResourceName),
     #[error(
         "the container engine refused: {0}; ask the gateway's operator to run `arq-gateway check`"
     )]
@@ -40,7 +40,7 @@ pub enum EngineError {
     Failed(String),
 }
 
-impl From<EngineError> for Failure {
+impl From<EngineError> for Error {
     fn from(error: EngineError) -> Self {
         Self::new(error)
     }
@@ -55,8 +55,8 @@ pub enum Stream {
 /// A container that was running when it was looked up. No `Debug`: `variables` may hold secrets.
 #[derive(Clone)]
 pub struct Container {
-    pub id: ContainerName,
-    pub name: ContainerName,
+    pub id: ResourceName,
+    pub name: ResourceName,
     /// Set if the gateway made it. Users know it by this name.
     pub sandbox: Option<SandboxName>,
     pub sandbox_id: Option<SandboxId>,
@@ -67,7 +67,7 @@ pub struct Container {
 
 impl Container {
     /// Recognises, in what an exec printed, that the container does not know `user`.
-    pub fn unknown_user(&self, user: &RunAs, printed: &str) -> Option<Failure> {
+    pub fn unknown_user(&self, user: &RunAs, printed: &str) -> Option<Error> {
         printed.contains("unable to find").then(|| {
             failure!("the container {self} has no such user or group as {user}; correct the profile's `run_as`, or give a UID")
         })
@@ -108,11 +108,11 @@ pub trait Engine: SandboxEngine {
     async fn describe(&self) -> Result<String, EngineError>;
 
     /// A protection that sandboxes lack on this engine, with the remedy.
-    async fn caveat(&self) -> Option<String>;
+    async fn warning(&self) -> Option<String>;
 
-    async fn running(&self, name: &ContainerName) -> Result<Container, EngineError>;
+    async fn running(&self, name: &ResourceName) -> Result<Container, EngineError>;
 
-    async fn exec(&self, container: &ContainerName, spec: ExecSpec) -> Result<Exec, EngineError>;
+    async fn exec(&self, container: &ResourceName, spec: ExecSpec) -> Result<Exec, EngineError>;
 
     async fn resize(&self, exec: &str, columns: u16, rows: u16) -> Result<(), EngineError>;
 }

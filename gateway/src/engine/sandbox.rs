@@ -5,16 +5,16 @@ use serde::Serialize;
 
 use super::EngineError;
 use crate::config::{Cpus, Mode, Size};
-use crate::digest;
-use crate::names::{
-    ContainerName, ImageName, ProfileName, RunAs, SandboxId, SandboxName, UserName,
+use crate::model::digest;
+use crate::model::names::{
+    ImageName, ProfileName, ResourceName, RunAs, SandboxId, SandboxName, UserName,
 };
 
 pub const WORKSPACE: &str = "/workspace";
 
 /// What a sandbox is for its whole life, as kept in labels.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Sandbox {
+pub struct SandboxMeta {
     pub id: SandboxId,
     /// `None` for one that was made as a spare.
     pub owner: Option<UserName>,
@@ -46,16 +46,16 @@ impl State {
 }
 
 #[derive(Debug, Clone)]
-pub struct Found {
-    pub sandbox: Sandbox,
+pub struct ObservedSandbox {
+    pub sandbox: SandboxMeta,
     pub state: State,
-    /// The [`Shape::digest`] that its container was made with.
-    pub shape: Option<String>,
+    /// The [`ContainerSpec::digest`] that its container was made with.
+    pub spec_hash: Option<String>,
 }
 
 /// All about a sandbox that can change only with a new container.
 #[derive(Debug, Clone, Serialize)]
-pub struct Shape {
+pub struct ContainerSpec {
     /// The image's id.
     pub image: ImageName,
     pub guest: &'static str,
@@ -64,15 +64,15 @@ pub struct Shape {
     pub memory: Size,
     pub pids: Option<u32>,
     pub read_only: bool,
-    pub network: ContainerName,
-    pub runtime: Option<ContainerName>,
+    pub network: ResourceName,
+    pub runtime: Option<ResourceName>,
     pub shared_home: bool,
     pub mounts: Vec<HostMount>,
     /// The engine has no part in these. They are here so that a change shows as pending.
     pub doors: Vec<String>,
 }
 
-impl Shape {
+impl ContainerSpec {
     pub fn digest(&self) -> String {
         digest::short(serde_json::to_vec(self))
     }
@@ -87,7 +87,7 @@ pub struct HostMount {
 
 /// A file or folder to put somewhere, by its relative path.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Entry {
+pub struct FileEntry {
     pub path: std::path::PathBuf,
     pub mode: u32,
     pub content: Content,
@@ -100,12 +100,12 @@ pub enum Content {
     Link(std::path::PathBuf),
 }
 
-pub struct Blueprint<'a> {
-    pub sandbox: &'a Sandbox,
-    pub shape: &'a Shape,
+pub struct CreateRequest<'a> {
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
     pub guest: &'static [u8],
     /// For a home that does not exist yet.
-    pub skeleton: Vec<Entry>,
+    pub skeleton: Vec<FileEntry>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -136,21 +136,26 @@ pub trait SandboxEngine: Send + Sync {
         &self,
         tag: &ImageName,
         dockerfile: &str,
-        context: Vec<Entry>,
+        context: Vec<FileEntry>,
         progress: Progress<'_>,
     ) -> Result<(), EngineError>;
 
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError>;
 
-    async fn find(&self, filter: Filter<'_>) -> Result<Vec<Found>, EngineError>;
+    async fn find(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError>;
 
-    fn container_of(&self, sandbox: &SandboxId) -> Result<ContainerName, EngineError>;
+    fn container_of(&self, sandbox: &SandboxId) -> Result<ResourceName, EngineError>;
 
     /// Makes its container, in the place of any that it has, and whichever volumes it lacks.
-    async fn create(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError>;
+    async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError>;
 
     /// Gives `to`, which does not exist yet, a copy of the workspace and own home of `from`.
-    async fn copy(&self, from: &Sandbox, to: &Sandbox, shape: &Shape) -> Result<(), EngineError>;
+    async fn copy(
+        &self,
+        from: &SandboxMeta,
+        to: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<(), EngineError>;
 
     async fn start(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
 
@@ -169,5 +174,5 @@ pub trait SandboxEngine: Send + Sync {
     async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError>;
 
     /// Removes what an interrupted call left behind, none of which holds anyone's files.
-    async fn sweep(&self) -> Result<(), EngineError>;
+    async fn gc_orphans(&self) -> Result<(), EngineError>;
 }

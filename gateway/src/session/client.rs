@@ -8,21 +8,21 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::engine::Stream;
-use crate::failure::Failure;
+use crate::model::error::Error;
 pub use arq_wire::{Terminal, WindowSize};
 
-pub struct Client {
+pub struct ChannelIo {
     pub input: Box<dyn Input>,
     pub output: Arc<dyn Output>,
     pub requests: Requests,
     /// Cancelled when the channel closes or the connection is lost.
-    pub gone: CancellationToken,
+    pub closed: CancellationToken,
 }
 
 #[async_trait]
 pub trait Input: Send + Sync {
     /// `None` is the client's EOF; a client that leaves without one is an error. Cancelling the call loses nothing.
-    async fn read(&mut self) -> Result<Option<Bytes>, Failure>;
+    async fn read(&mut self) -> Result<Option<Bytes>, Error>;
 }
 
 #[async_trait]

@@ -4,21 +4,21 @@ use std::convert::Infallible;
 
 use arq_wire::{Event, Frame, Receiver, Refusal, Reply, Request as Call};
 
-use super::client::{Client, Exit, Output, Request, Requests, Stream};
-use super::launch::Launch;
+use super::client::{ChannelIo, Exit, Output, Request, Requests, Stream};
+use super::launch::ProcessSpec;
 use super::tunnel;
 use crate::engine::Container;
-use crate::failure::{Failure, failure};
-use crate::link::{CallError, Link, unasked};
+use crate::guest::{CallError, Link, unexpected_message};
+use crate::model::error::{Error, failure};
 
-const LONGEST_SIGNAL_NAME: usize = 32;
+const MAX_SIGNAL_NAME: usize = 32;
 
-pub async fn run(link: &Link, launch: Launch, client: Client) -> Result<Exit, Failure> {
-    let Client {
+pub async fn run(link: &Link, launch: ProcessSpec, client: ChannelIo) -> Result<Exit, Error> {
+    let ChannelIo {
         mut input,
         output,
         mut requests,
-        gone,
+        closed,
     } = client;
     let (
         process,
@@ -29,20 +29,20 @@ pub async fn run(link: &Link, launch: Launch, client: Client) -> Result<Exit, Fa
     ) = start(link, &launch).await?;
     let lingers = launch.terminal.is_none();
     let showing = async {
-        match show(&mut receiver, &*output, if lingers { "\n" } else { "\r\n" }).await {
+        match copy_output(&mut receiver, &*output, if lingers { "\n" } else { "\r\n" }).await {
             Ok(exit) => Ok(exit),
-            Err(error) => Err(link.explain(&error).await),
+            Err(error) => Err(link.map_error(&error).await),
         }
     };
     drop(launch);
     tokio::select! {
         exit = showing => exit,
-        left = tunnel::feed(&mut *input, &mut sender, &gone, lingers) => left.map(|()| Exit::Abandoned),
-        never = obey(link, process, &mut requests) => match never {},
+        left = tunnel::copy_input(&mut *input, &mut sender, &closed, lingers) => left.map(|()| Exit::Abandoned),
+        never = handle_requests(link, process, &mut requests) => match never {},
     }
 }
 
-async fn start(link: &Link, launch: &Launch) -> Result<(u64, arq_wire::Stream), Failure> {
+async fn start(link: &Link, launch: &ProcessSpec) -> Result<(u64, arq_wire::Stream), Error> {
     let started = |reply| match reply {
         Reply::Started { process } => Some(process),
         _ => None,
@@ -52,7 +52,7 @@ async fn start(link: &Link, launch: &Launch) -> Result<(u64, arq_wire::Stream), 
         .map_err(|error| refusal(error, launch, link.container()))
 }
 
-pub(super) fn refusal(error: CallError, launch: &Launch, place: &Container) -> Failure {
+pub(super) fn refusal(error: CallError, launch: &ProcessSpec, place: &Container) -> Error {
     match error {
         CallError::Refused(Refusal::Workdir) => launch.bad_workdir(place),
         CallError::Refused(Refusal::NoProgram) => launch.no_program(place),
@@ -65,7 +65,7 @@ pub(super) fn refusal(error: CallError, launch: &Launch, place: &Container) -> F
     }
 }
 
-pub(super) async fn show(
+pub(super) async fn copy_output(
     receiver: &mut Receiver,
     output: &dyn Output,
     line_end: &str,
@@ -78,7 +78,7 @@ pub(super) async fn show(
                 return Ok(Exit::Status(status.into()));
             }
             Some(Frame::Message(Event::Exited(arq_wire::Exit::Signal { name, core_dumped })))
-                if name.len() <= LONGEST_SIGNAL_NAME
+                if name.len() <= MAX_SIGNAL_NAME
                     && name.bytes().all(|byte| byte.is_ascii_graphic()) =>
             {
                 return Ok(Exit::Signal { name, core_dumped });
@@ -89,14 +89,14 @@ pub(super) async fn show(
                     .write(Stream::Stderr, format!("arq: {words}{line_end}").into())
                     .await;
             }
-            Some(Frame::Message(_)) => return Err(unasked()),
+            Some(Frame::Message(_)) => return Err(unexpected_message()),
             None => return Err(std::io::ErrorKind::UnexpectedEof.into()),
         }
     }
 }
 
 /// Each request has a stream of its own, so it never waits behind unread input.
-async fn obey(link: &Link, process: u64, requests: &mut Requests) -> Infallible {
+async fn handle_requests(link: &Link, process: u64, requests: &mut Requests) -> Infallible {
     loop {
         let call = match requests.next().await {
             Request::Resize(size) => Call::Resize { process, size },
@@ -105,6 +105,6 @@ async fn obey(link: &Link, process: u64, requests: &mut Requests) -> Infallible 
                 name: name.into(),
             },
         };
-        let _ = link.ask(&call).await;
+        let _ = link.request(&call).await;
     }
 }

@@ -5,25 +5,25 @@ use std::net::SocketAddr;
 
 use arq_wire::{GUEST_PATH, PROXY_PORT, Process, Program, Terminal};
 
-use crate::access::{Destination, Permit};
+use crate::auth::{Principal, Target};
 use crate::engine::{Container, WORKSPACE};
-use crate::failure::{Failure, failure};
-use crate::names::{RunAs, VariableName};
+use crate::model::error::{Error, failure};
+use crate::model::names::{RunAs, VariableName};
 
 /// As with sshd, this forced command means the built-in SFTP server.
 const INTERNAL_SFTP: &str = "internal-sftp";
 
 /// What the client asked a channel to start.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Wanted {
+pub enum SessionKind {
     Shell,
     Exec(Vec<u8>),
     Sftp,
 }
 
 /// No `Debug`: `env` may hold secrets.
-pub struct Start {
-    pub wanted: Wanted,
+pub struct SessionRequest {
+    pub wanted: SessionKind,
     pub terminal: Option<Terminal>,
     /// Already filtered by the profile's `accept_env`.
     pub env: BTreeMap<String, String>,
@@ -32,7 +32,7 @@ pub struct Start {
 }
 
 /// No `Debug`: `env` may hold secrets.
-pub struct Launch {
+pub struct ProcessSpec {
     pub program: Program,
     pub terminal: Option<Terminal>,
     pub env: BTreeMap<String, String>,
@@ -40,15 +40,15 @@ pub struct Launch {
     pub run_as: Option<RunAs>,
 }
 
-impl Launch {
+impl ProcessSpec {
     /// `inherited` is what the container sets itself.
     pub fn plan(
-        start: Start,
-        permit: &Permit,
-        to: &Destination,
+        start: SessionRequest,
+        principal: &Principal,
+        to: &Target,
         inherited: &BTreeMap<String, String>,
-    ) -> Result<Self, Failure> {
-        let Start {
+    ) -> Result<Self, Error> {
+        let SessionRequest {
             wanted,
             terminal,
             mut env,
@@ -56,7 +56,7 @@ impl Launch {
             local,
         } = start;
         let profile = &to.profile;
-        if matches!(&wanted, Wanted::Exec(command) if command.contains(&0)) {
+        if matches!(&wanted, SessionKind::Exec(command) if command.contains(&0)) {
             return Err(failure!(
                 "a command cannot hold a NUL byte; send such data on stdin"
             ));
@@ -94,12 +94,14 @@ impl Launch {
             env.insert("TERM".into(), terminal.term.clone());
         }
 
-        let program = match (&permit.restrictions().command, wanted, &profile.command) {
+        let program = match (&principal.restrictions().command, wanted, &profile.command) {
             (Some(forced), wanted, _) => {
                 let original = match wanted {
-                    Wanted::Shell => None,
-                    Wanted::Exec(command) => Some(String::from_utf8_lossy(&command).into_owned()),
-                    Wanted::Sftp => Some(INTERNAL_SFTP.into()),
+                    SessionKind::Shell => None,
+                    SessionKind::Exec(command) => {
+                        Some(String::from_utf8_lossy(&command).into_owned())
+                    }
+                    SessionKind::Sftp => Some(INTERNAL_SFTP.into()),
                 };
                 env.extend(original.map(|command| ("SSH_ORIGINAL_COMMAND".into(), command)));
                 if forced == INTERNAL_SFTP {
@@ -108,12 +110,12 @@ impl Launch {
                     Program::ShellCommand(forced.clone().into_bytes())
                 }
             }
-            (None, Wanted::Exec(command), _) => Program::ShellCommand(command),
-            (None, Wanted::Sftp, _) => Program::Sftp,
-            (None, Wanted::Shell, Some(command)) if terminal.is_some() => {
+            (None, SessionKind::Exec(command), _) => Program::ShellCommand(command),
+            (None, SessionKind::Sftp, _) => Program::Sftp,
+            (None, SessionKind::Shell, Some(command)) if terminal.is_some() => {
                 Program::Argv([&command[..], &profile.bypass_args].concat())
             }
-            (None, Wanted::Shell, _) => Program::LoginShell,
+            (None, SessionKind::Shell, _) => Program::LoginShell,
         };
         Ok(Self {
             program,
@@ -139,9 +141,9 @@ impl Launch {
     /// `require_env` concerns only the profile's `command`.
     pub fn check_required(
         &self,
-        to: &Destination,
+        to: &Target,
         inherited: &BTreeMap<String, String>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         if matches!(self.program, Program::Argv(_)) {
             check_required(to, &self.env, inherited)
         } else {
@@ -149,7 +151,7 @@ impl Launch {
         }
     }
 
-    pub fn no_program(&self, place: &Container) -> Failure {
+    pub fn no_program(&self, place: &Container) -> Error {
         match &self.program {
             Program::Argv(argv) => failure!(
                 "the program {} is not in {place}; install it, or correct the profile's `command`",
@@ -159,7 +161,7 @@ impl Launch {
         }
     }
 
-    pub fn bad_workdir(&self, place: &Container) -> Failure {
+    pub fn bad_workdir(&self, place: &Container) -> Error {
         let workdir = self.workdir.as_deref().unwrap_or_default();
         failure!(
             "cannot enter the workdir {workdir} in {place}; create it, or correct the profile's `workdir`"
@@ -196,10 +198,10 @@ fn proxy_variables() -> impl Iterator<Item = (String, String)> {
 }
 
 fn check_required(
-    to: &Destination,
+    to: &Target,
     env: &BTreeMap<String, String>,
     inherited: &BTreeMap<String, String>,
-) -> Result<(), Failure> {
+) -> Result<(), Error> {
     let names: Vec<&str> = to.profile.require_env.iter().map(|name| &**name).collect();
     let is_set = |name: &&str| {
         env.get(*name)

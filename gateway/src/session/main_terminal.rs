@@ -3,19 +3,19 @@
 use arq_wire::{AGENT_SOCKET, Program, RESET_MODES, Refusal, Reply, Request as Call, View};
 use serde_json::json;
 
-use super::client::{Client, Exit, Input, Request, Stream};
-use super::launch::Launch;
+use super::client::{ChannelIo, Exit, Input, Request, Stream};
+use super::launch::ProcessSpec;
 use super::notices::{notice, with_progress};
 use super::{Sessions, guest, tunnel};
-use crate::access::Destination;
-use crate::audit::Subject;
-use crate::failure::{Failure, failure};
-use crate::link::{CallError, Link};
-use crate::names::UserName;
+use crate::audit::SandboxRef;
+use crate::auth::Target;
+use crate::guest::{CallError, Link};
+use crate::model::error::{Error, failure};
+use crate::model::names::UserName;
 
 /// How `start` departs from what a login runs.
 #[derive(Default)]
-pub struct Wishes {
+pub struct LaunchOptions {
     pub no_bypass: bool,
     pub fresh: bool,
     pub args: Vec<String>,
@@ -29,7 +29,7 @@ struct Opened {
 
 async fn open(
     link: &Link,
-    start: Option<&Launch>,
+    start: Option<&ProcessSpec>,
     view: Option<View>,
 ) -> Result<Opened, CallError> {
     let fitting = |reply| match reply {
@@ -39,7 +39,7 @@ async fn open(
     let ((started, viewer), stream) = link
         .call(
             &Call::Terminal {
-                start: start.map(Launch::process),
+                start: start.map(ProcessSpec::process),
                 view,
             },
             fitting,
@@ -56,7 +56,7 @@ pub fn describe(exit: &arq_wire::Exit) -> String {
     match exit {
         arq_wire::Exit::Status(status) => format!("exited with status {status}"),
         arq_wire::Exit::Signal { name, .. } => {
-            crate::text::printable(&format!("was killed by signal {name:.32}"))
+            crate::model::text::sanitize(&format!("was killed by signal {name:.32}"))
         }
     }
 }
@@ -66,11 +66,11 @@ impl Sessions {
     pub(super) async fn attach(
         &self,
         link: &Link,
-        subject: &Subject,
-        to: &Destination,
-        mut launch: Launch,
-        client: &mut Client,
-    ) -> Result<Exit, Failure> {
+        subject: &SandboxRef,
+        to: &Target,
+        mut launch: ProcessSpec,
+        client: &mut ChannelIo,
+    ) -> Result<Exit, Error> {
         let size = launch
             .terminal
             .as_ref()
@@ -101,8 +101,15 @@ impl Sessions {
                     )
                     .await;
                 }
-                self.launch(link, subject, to, launch, Wishes::default(), Some(view))
-                    .await?
+                self.launch(
+                    link,
+                    subject,
+                    to,
+                    launch,
+                    LaunchOptions::default(),
+                    Some(view),
+                )
+                .await?
             }
             opened => opened?,
         };
@@ -112,25 +119,26 @@ impl Sessions {
     async fn launch(
         &self,
         link: &Link,
-        subject: &Subject,
-        to: &Destination,
-        mut launch: Launch,
-        wishes: Wishes,
+        subject: &SandboxRef,
+        to: &Target,
+        mut launch: ProcessSpec,
+        launch_options: LaunchOptions,
         view: Option<View>,
-    ) -> Result<Opened, Failure> {
+    ) -> Result<Opened, Error> {
         let profile = &to.profile;
         if let Some(command) = &profile.command {
-            let bypass = if wishes.no_bypass {
+            let bypass = if launch_options.no_bypass {
                 &[][..]
             } else {
                 &profile.bypass_args
             };
-            let resume = if wishes.fresh || !self.sandboxes.has_run(&subject.id) {
+            let resume = if launch_options.fresh || !self.sandboxes.has_run(&subject.id) {
                 &[][..]
             } else {
                 &profile.resume_args
             };
-            launch.program = Program::Argv([&command[..], bypass, resume, &wishes.args].concat());
+            launch.program =
+                Program::Argv([&command[..], bypass, resume, &launch_options.args].concat());
         }
         if profile.agent_forwarding {
             launch
@@ -148,12 +156,12 @@ impl Sessions {
     pub async fn start_main(
         &self,
         owner: &UserName,
-        to: &Destination,
-        launch: Launch,
-        wishes: Wishes,
-        client: &mut Client,
+        to: &Target,
+        launch: ProcessSpec,
+        launch_options: LaunchOptions,
+        client: &mut ChannelIo,
         mode: StartMode<'_>,
-    ) -> Result<Exit, Failure> {
+    ) -> Result<Exit, Error> {
         let name = &to.name;
         if !to.profile.detachable {
             return Err(failure!(
@@ -161,7 +169,7 @@ impl Sessions {
                 name.profile
             ));
         }
-        if to.profile.command.is_none() && !wishes.args.is_empty() {
+        if to.profile.command.is_none() && !launch_options.args.is_empty() {
             return Err(failure!(
                 "the profile {} has no `command` to give arguments to; use `send`",
                 name.profile
@@ -193,13 +201,13 @@ impl Sessions {
                 "a program is running in {name} already; steer it with `send`, or attach with `ssh {name}@HOST`"
             )
         };
-        let may_join = mode.attach && wishes.args.is_empty();
+        let may_join = mode.attach && launch_options.args.is_empty();
         let opened = match link.terminal_status().await? {
             Some(status) if status.exit.is_none() && !may_join => return Err(running()),
             Some(status) if status.exit.is_none() => open(&link, None, view).await?,
             _ => {
                 ready?;
-                self.launch(&link, &subject, to, launch, wishes, view)
+                self.launch(&link, &subject, to, launch, launch_options, view)
                     .await?
             }
         };
@@ -218,7 +226,7 @@ impl Sessions {
         }
     }
 
-    pub async fn watch(&self, link: &Link, client: &mut Client) -> Result<Exit, CallError> {
+    pub async fn watch(&self, link: &Link, client: &mut ChannelIo) -> Result<Exit, CallError> {
         let opened = open(link, None, Some(View::Watcher)).await?;
         self.view(link, opened, client, true)
             .await
@@ -229,9 +237,9 @@ impl Sessions {
         &self,
         link: &Link,
         opened: Opened,
-        client: &mut Client,
+        client: &mut ChannelIo,
         read_only: bool,
-    ) -> Result<Exit, Failure> {
+    ) -> Result<Exit, Error> {
         let Opened {
             viewer,
             stream:
@@ -241,35 +249,35 @@ impl Sessions {
                 },
             ..
         } = opened;
-        let Client {
+        let ChannelIo {
             input,
             output,
             requests,
-            gone,
+            closed,
         } = client;
         let typing = async {
             if read_only {
-                return Ok(gone
+                return Ok(closed
                     .run_until_cancelled(until_quit(&mut **input))
                     .await
                     .map_or(Exit::Abandoned, |()| Exit::Status(0)));
             }
-            tunnel::feed(&mut **input, &mut sender, gone, false)
+            tunnel::copy_input(&mut **input, &mut sender, closed, false)
                 .await
                 .map(|()| Exit::Abandoned)
         };
         let resizing = async {
             loop {
                 if let (Request::Resize(size), false) = (requests.next().await, read_only) {
-                    let _ = link.ask(&Call::ResizeView { viewer, size }).await;
+                    let _ = link.request(&Call::ResizeView { viewer, size }).await;
                 }
             }
         };
         let ended = tokio::select! {
-            shown = guest::show(&mut receiver, &**output, "\r\n") => match shown {
+            shown = guest::copy_output(&mut receiver, &**output, "\r\n") => match shown {
                 // The guest has reset whatever the program left set.
                 Ok(exit) => return Ok(exit),
-                Err(error) => Err(link.explain(&error).await),
+                Err(error) => Err(link.map_error(&error).await),
             },
             left = typing => left,
             never = resizing => never,
@@ -286,7 +294,7 @@ pub struct StartMode<'a> {
     pub attach: bool,
     pub has_terminal: bool,
     /// Told which sandbox it is, before anything starts there.
-    pub found: &'a (dyn Fn(&Subject) -> Result<(), Failure> + Sync),
+    pub found: &'a (dyn Fn(&SandboxRef) -> Result<(), Error> + Sync),
 }
 
 /// Returns at `q` or Ctrl-C, in each spelling that the program's keyboard modes can give them.

@@ -17,22 +17,22 @@ use arq_wire::{Address, Program};
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
-pub use client::{Client, Exit, Input, Output, Requests, Stream, Terminal, WindowSize};
+pub use client::{ChannelIo, Exit, Input, Output, Requests, Stream, Terminal, WindowSize};
 use direct::Direct;
-pub use launch::{Launch, Start, Wanted};
-pub use main_terminal::{StartMode, Wishes, describe as describe_exit};
+pub use launch::{ProcessSpec, SessionKind, SessionRequest};
+pub use main_terminal::{LaunchOptions, StartMode, describe as describe_exit};
 pub use notices::with_progress;
 pub use tunnel::{relay, relay_socket};
 
-use crate::access::{Destination, Permit};
-use crate::audit::{Audit, Subject};
-use crate::config::{LiveConfig, Profile, Transport};
+use crate::audit::{Audit, SandboxRef};
+use crate::auth::{Principal, Target};
+use crate::config::{LiveConfig, Profile, Transport as TransportSetting};
 use crate::engine::{Container, Engine};
-use crate::failure::{Failure, failure};
-use crate::link::{Installer, Link, Links, Reach};
-use crate::names::{ContainerName, SandboxName, UserName};
-use crate::sandboxes::{Hold, Sandboxes, Visit};
-use crate::secrets::Secrets;
+use crate::guest::{GuestConnection, Installer, Link, Links};
+use crate::model::error::{Error, failure};
+use crate::model::names::{ResourceName, SandboxName, UserName};
+use crate::sandbox::{EphemeralLease, Sandboxes, SessionGuard};
+use crate::store::secrets::Secrets;
 
 pub struct Sessions {
     engine: Arc<dyn Engine>,
@@ -44,32 +44,35 @@ pub struct Sessions {
     direct: Direct,
 }
 
-enum Way {
+enum Transport {
     Guest(Arc<Link>),
     /// With the reason why not the guest.
     Direct(Container, String),
 }
 
 /// One connection, as sessions see it.
-pub struct Visitor {
-    pub permit: Permit,
+pub struct ConnectionContext {
+    pub principal: Principal,
     pub login: String,
     /// The fingerprint of the key that it logged in with.
     key: String,
     peer: SocketAddr,
-    pub visit: Visit,
+    pub ephemeral: EphemeralLease,
 }
 
-impl Visitor {
+impl ConnectionContext {
     /// The fields of an event, with who caused it.
     pub fn with(&self, mut fields: Value) -> Value {
-        (fields["user"], fields["key"], fields["address"]) =
-            (json!(self.permit.user()), json!(self.key), json!(self.peer));
+        (fields["user"], fields["key"], fields["address"]) = (
+            json!(self.principal.user()),
+            json!(self.key),
+            json!(self.peer),
+        );
         fields
     }
 }
 
-impl Way {
+impl Transport {
     fn container(&self) -> &Container {
         match self {
             Self::Guest(link) => link.container(),
@@ -78,18 +81,18 @@ impl Way {
     }
 }
 
-fn subject_of(container: &Container, owner: &UserName, name: &SandboxName) -> Subject {
+fn subject_of(container: &Container, owner: &UserName, name: &SandboxName) -> SandboxRef {
     match (&container.sandbox_id, &container.sandbox) {
-        (Some(id), Some(name)) => Subject {
+        (Some(id), Some(name)) => SandboxRef {
             id: id.clone(),
             owner: owner.clone(),
             name: name.clone(),
         },
-        _ => Subject::shared(owner, name),
+        _ => SandboxRef::shared(owner, name),
     }
 }
 
-fn outcome_fields(outcome: &Result<Exit, Failure>, mut fields: Value) -> Value {
+fn outcome_fields(outcome: &Result<Exit, Error>, mut fields: Value) -> Value {
     match outcome {
         Ok(Exit::Status(status)) => fields["status"] = json!(status),
         Ok(Exit::Signal { name, .. }) => fields["signal"] = json!(name),
@@ -126,86 +129,99 @@ impl Sessions {
         }
     }
 
-    pub fn welcome(&self, permit: Permit, login: String, key: String, peer: SocketAddr) -> Visitor {
-        Visitor {
-            permit,
+    pub fn new_connection(
+        &self,
+        principal: Principal,
+        login: String,
+        key: String,
+        peer: SocketAddr,
+    ) -> ConnectionContext {
+        ConnectionContext {
+            principal,
             login,
             key,
             peer,
-            visit: Visit::new(self.sandboxes.clone()),
+            ephemeral: EphemeralLease::new(self.sandboxes.clone()),
         }
     }
 
-    async fn way(&self, name: &ContainerName, profile: &Profile) -> Result<Way, Failure> {
-        if profile.transport == Transport::Direct {
+    async fn transport(&self, name: &ResourceName, profile: &Profile) -> Result<Transport, Error> {
+        if profile.transport == TransportSetting::Direct {
             let container = self.engine.running(name).await?;
-            return Ok(Way::Direct(
+            return Ok(Transport::Direct(
                 container,
                 "the profile's transport is \"direct\"".into(),
             ));
         }
         match self.links.reach(name, profile.run_as.as_ref()).await? {
-            Reach::Guest(link) => Ok(Way::Guest(link)),
-            Reach::NoGuest {
+            GuestConnection::Guest(link) => Ok(Transport::Guest(link)),
+            GuestConnection::NoGuest {
                 container, reason, ..
-            } if profile.transport == Transport::Auto => Ok(Way::Direct(container, reason)),
-            Reach::NoGuest { reason, .. } => Err(failure!(
+            } if profile.transport == TransportSetting::Auto => {
+                Ok(Transport::Direct(container, reason))
+            }
+            GuestConnection::NoGuest { reason, .. } => Err(failure!(
                 "{reason}; mend that, or set the profile's `transport` to \"auto\""
             )),
         }
     }
 
-    async fn enter(
+    async fn acquire(
         &self,
-        visitor: &Visitor,
-        to: &Destination,
-    ) -> Result<(Arc<Link>, Hold), Failure> {
+        connection: &ConnectionContext,
+        to: &Target,
+    ) -> Result<(Arc<Link>, SessionGuard), Error> {
         self.sandboxes
-            .enter(&visitor.visit, visitor.permit.user(), &to.name, &to.profile)
+            .acquire(
+                &connection.ephemeral,
+                connection.principal.user(),
+                &to.name,
+                &to.profile,
+            )
             .await
     }
 
     /// The link for a forward of this `kind`, and what keeps a sandbox in use meanwhile.
     pub async fn link(
         &self,
-        visitor: &Visitor,
-        to: &Destination,
+        connection: &ConnectionContext,
+        to: &Target,
         kind: &str,
         address: &Address,
-    ) -> Result<(Arc<Link>, Option<Hold>), Failure> {
+    ) -> Result<(Arc<Link>, Option<SessionGuard>), Error> {
         let (link, hold) = match &to.profile.container {
             None => self
-                .enter(visitor, to)
+                .acquire(connection, to)
                 .await
                 .map(|(link, hold)| (link, Some(hold)))?,
-            Some(container) => match self.way(container, &to.profile).await? {
-                Way::Guest(link) => (link, None),
-                Way::Direct(_, reason) => {
+            Some(container) => match self.transport(container, &to.profile).await? {
+                Transport::Guest(link) => (link, None),
+                Transport::Direct(_, reason) => {
                     return Err(failure!("forwarding needs the guest, and {reason}"));
                 }
             },
         };
-        let subject = subject_of(link.container(), visitor.permit.user(), &to.name);
-        self.audit.admit(
+        let subject = subject_of(link.container(), connection.principal.user(), &to.name);
+        self.audit.try_record(
             "forward",
             Some(&subject),
-            visitor.with(json!({ "kind": kind, "to": address.to_string(), "allowed": true })),
+            connection.with(json!({ "kind": kind, "to": address.to_string(), "allowed": true })),
         )?;
         Ok((link, hold))
     }
 
     /// Starts as a session of `profile` would, and runs nothing. Gives the reason, if there is
     /// one, why sessions do not use the guest.
-    pub async fn rehearse(
+    pub async fn preflight(
         &self,
-        container: &ContainerName,
+        container: &ResourceName,
         profile: &Profile,
-    ) -> Result<Option<String>, Failure> {
-        let (container, reason) = match self.way(container, profile).await? {
-            Way::Guest(link) => (link.container().clone(), None),
-            Way::Direct(container, reason) => (container, Some(reason)),
+    ) -> Result<Option<String>, Error> {
+        let (container, reason) = match self.transport(container, profile).await? {
+            Transport::Guest(link) => (link.container().clone(), None),
+            Transport::Direct(container, reason) => (container, Some(reason)),
         };
-        let launch = Launch {
+        let launch = ProcessSpec {
             program: profile
                 .command
                 .clone()
@@ -220,7 +236,7 @@ impl Sessions {
             run_as: profile.run_as.clone(),
         };
         self.direct
-            .rehearse(&container, launch)
+            .preflight(&container, launch)
             .await
             .map(|()| reason)
     }

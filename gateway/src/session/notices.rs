@@ -1,8 +1,8 @@
 //! What the gateway tells a user on stderr, only when there is a terminal.
 
 use super::client::{Output, Stream};
-use crate::names::SandboxName;
-use crate::sandboxes::ImageProgress;
+use crate::model::names::SandboxName;
+use crate::sandbox::ImageProgress;
 
 pub async fn notice(terminal: &dyn Output, line: &str) {
     terminal

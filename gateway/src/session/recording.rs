@@ -5,13 +5,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::client::{Client, Output, Stream};
-use crate::audit::Cast;
-use crate::lock::Lock;
+use super::client::{ChannelIo, Output, Stream};
+use crate::audit::AsciicastWriter;
+use parking_lot::Mutex;
 
 struct Recorded {
     client: Arc<dyn Output>,
-    cast: Arc<Lock<Cast>>,
+    cast: Arc<Mutex<AsciicastWriter>>,
 }
 
 #[async_trait]
@@ -28,8 +28,8 @@ impl Output for Recorded {
     }
 }
 
-pub fn tap(client: &mut Client, cast: Cast) {
-    let cast = Arc::new(Lock::new(cast));
+pub fn tap(client: &mut ChannelIo, cast: AsciicastWriter) {
+    let cast = Arc::new(Mutex::new(cast));
     client.output = Arc::new(Recorded {
         client: client.output.clone(),
         cast: cast.clone(),

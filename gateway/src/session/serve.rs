@@ -5,43 +5,45 @@ use std::sync::Arc;
 use arq_wire::{Address, Program};
 use serde_json::json;
 
-use super::client::{Client, Exit};
-use super::launch::{Launch, Start, Wanted};
+use super::client::{ChannelIo, Exit};
+use super::launch::{ProcessSpec, SessionKind, SessionRequest};
 use super::notices::{self, with_progress};
-use super::{Sessions, Visitor, Way, guest, outcome_fields, recording, subject_of};
-use crate::access::Destination;
+use super::{ConnectionContext, Sessions, Transport, guest, outcome_fields, recording, subject_of};
+use crate::auth::Target;
 use crate::engine::Container;
-use crate::failure::{Failure, failure};
-use crate::link::Link;
-use crate::names::UserName;
-use crate::sandboxes::Hold;
+use crate::guest::Link;
+use crate::model::error::{Error, failure};
+use crate::model::names::UserName;
+use crate::sandbox::SessionGuard;
 
-const LONGEST_COMMAND: usize = 4096;
+const MAX_COMMAND: usize = 4096;
 
 impl Sessions {
     /// `agent` gives the socket of the client's forwarded agent, if it has one.
     pub async fn run<A: Future<Output = Option<Address>>>(
         &self,
-        visitor: &Visitor,
-        to: &Destination,
-        start: Start,
-        mut client: Client,
+        connection: &ConnectionContext,
+        to: &Target,
+        start: SessionRequest,
+        mut client: ChannelIo,
         agent: impl FnOnce(Arc<Link>) -> A,
-    ) -> Result<Exit, Failure> {
+    ) -> Result<Exit, Error> {
         let output = client.output.clone();
         let size = start.terminal.as_ref().map(|terminal| terminal.size);
         let is_login = size.is_some()
-            && start.wanted == Wanted::Shell
-            && visitor.permit.restrictions().command.is_none();
+            && start.wanted == SessionKind::Shell
+            && connection.principal.restrictions().command.is_none();
         let is_main = is_login && to.profile.detachable;
-        let placed = self.place(visitor, to, start, &client, is_main).await;
-        let Some((way, mut launch, _hold)) =
-            placed.inspect_err(|why| self.refused(visitor, why))?
+        let placed = self
+            .resolve_target(connection, to, start, &client, is_main)
+            .await;
+        let Some((transport, mut launch, _hold)) =
+            placed.inspect_err(|why| self.refused(connection, why))?
         else {
             return Ok(Exit::Abandoned);
         };
 
-        let subject = subject_of(way.container(), visitor.permit.user(), &to.name);
+        let subject = subject_of(transport.container(), connection.principal.user(), &to.name);
         let (kind, command) = match &launch.program {
             _ if is_main => ("terminal", None),
             Program::LoginShell => ("shell", None),
@@ -49,7 +51,7 @@ impl Sessions {
             Program::ShellCommand(command) => (
                 "exec",
                 Some(format!(
-                    "{:.LONGEST_COMMAND$}",
+                    "{:.MAX_COMMAND$}",
                     String::from_utf8_lossy(command)
                 )),
             ),
@@ -57,10 +59,10 @@ impl Sessions {
         };
         // Pairs an exit with its start, among sessions that overlap.
         let session = format!("{:08x}", rand::random::<u32>());
-        self.audit.admit(
+        self.audit.try_record(
             "session",
             Some(&subject),
-            visitor.with(json!({ "session": session, "kind": kind, "command": command })),
+            connection.with(json!({ "session": session, "kind": kind, "command": command })),
         )?;
         let running = async {
             if let Some(size) = size.filter(|_| to.profile.record && !is_main)
@@ -68,12 +70,12 @@ impl Sessions {
             {
                 recording::tap(&mut client, cast);
             }
-            let link = match &way {
-                Way::Guest(link) => link,
-                Way::Direct(_, reason) if launch.program == Program::Sftp => {
+            let link = match &transport {
+                Transport::Guest(link) => link,
+                Transport::Direct(_, reason) if launch.program == Program::Sftp => {
                     return Err(failure!("SFTP needs the guest, and {reason}; use rsync"));
                 }
-                Way::Direct(container, _) => {
+                Transport::Direct(container, _) => {
                     return self.direct.run(container, launch, client).await;
                 }
             };
@@ -81,7 +83,7 @@ impl Sessions {
                 self.audit.record(
                     "forward",
                     Some(&subject),
-                    visitor.with(json!({ "kind": "agent", "allowed": true })),
+                    connection.with(json!({ "kind": "agent", "allowed": true })),
                 );
                 launch.env.insert("SSH_AUTH_SOCK".into(), path);
             }
@@ -97,7 +99,7 @@ impl Sessions {
             Some(&subject),
             outcome_fields(
                 &outcome,
-                json!({ "session": session, "user": visitor.permit.user() }),
+                json!({ "session": session, "user": connection.principal.user() }),
             ),
         );
         if outcome.is_ok() && is_login && to.profile.is_persistent() {
@@ -106,33 +108,33 @@ impl Sessions {
         outcome
     }
 
-    pub fn refused(&self, visitor: &Visitor, why: &Failure) {
+    pub fn refused(&self, connection: &ConnectionContext, why: &Error) {
         self.audit.record(
             "session_refused",
             None,
-            visitor.with(json!({ "login": visitor.login, "reason": why.to_string() })),
+            connection.with(json!({ "login": connection.login, "reason": why.to_string() })),
         );
     }
 
     /// `None` if the client leaves first.
-    async fn place(
+    async fn resolve_target(
         &self,
-        visitor: &Visitor,
-        to: &Destination,
-        start: Start,
-        client: &Client,
+        connection: &ConnectionContext,
+        to: &Target,
+        start: SessionRequest,
+        client: &ChannelIo,
         is_main: bool,
-    ) -> Result<Option<(Way, Launch, Option<Hold>)>, Failure> {
-        let (permit, user) = (&visitor.permit, visitor.permit.user());
+    ) -> Result<Option<(Transport, ProcessSpec, Option<SessionGuard>)>, Error> {
+        let (principal, user) = (&connection.principal, connection.principal.user());
         if let Some(container) = &to.profile.container {
-            let way = self.way(container, &to.profile).await?;
-            let launch = Launch::plan(start, permit, to, &way.container().variables)?;
-            self.check_command(user, to, &launch, way.container())?;
-            return Ok(Some((way, launch, None)));
+            let transport = self.transport(container, &to.profile).await?;
+            let launch = ProcessSpec::plan(start, principal, to, &transport.container().variables)?;
+            self.check_command(user, to, &launch, transport.container())?;
+            return Ok(Some((transport, launch, None)));
         }
         // Checked first, so that nothing is created for a session that cannot start. A program
         // that may be running already needs nothing more.
-        let launch = Launch::plan(start, permit, to, &Default::default())?;
+        let launch = ProcessSpec::plan(start, principal, to, &Default::default())?;
         if !(is_main && self.sandboxes.is_running(user, &to.name)) {
             self.check_sandbox_command(user, to, &launch)?;
         }
@@ -140,24 +142,24 @@ impl Sessions {
         let entering = with_progress(
             self.sandboxes.watch_image(&to.profile),
             terminal,
-            self.enter(visitor, to),
+            self.acquire(connection, to),
         );
         let entered = client
-            .gone
+            .closed
             .run_until_cancelled(entering)
             .await
             .transpose()?;
-        Ok(entered.map(|(link, hold)| (Way::Guest(link), launch, Some(hold))))
+        Ok(entered.map(|(link, hold)| (Transport::Guest(link), launch, Some(hold))))
     }
 
     /// Whether the profile's `command`, if that is what would run, has its variables and secrets.
     pub(super) fn check_command(
         &self,
         user: &UserName,
-        to: &Destination,
-        launch: &Launch,
+        to: &Target,
+        launch: &ProcessSpec,
         container: &Container,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         match container.sandbox {
             Some(_) => self.check_sandbox_command(user, to, launch),
             None => launch.check_required(to, &container.variables),
@@ -167,9 +169,9 @@ impl Sessions {
     pub(super) fn check_sandbox_command(
         &self,
         user: &UserName,
-        to: &Destination,
-        launch: &Launch,
-    ) -> Result<(), Failure> {
+        to: &Target,
+        launch: &ProcessSpec,
+    ) -> Result<(), Error> {
         launch.check_required(to, &Default::default())?;
         let mut needed = to
             .profile

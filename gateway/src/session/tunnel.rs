@@ -7,8 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::client::{Client, Input, Stream};
-use crate::failure::Failure;
+use super::client::{ChannelIo, Input, Stream};
+use crate::model::error::Error;
 
 /// How long input is still delivered after its client has ended it and closed the channel.
 const DRAIN: Duration = Duration::from_secs(30);
@@ -17,25 +17,25 @@ const END_IN_FLIGHT: Duration = Duration::from_millis(250);
 
 /// Passes input on, and its end. Returns when the client is gone: at once, or with `linger` once
 /// the input that it sent whole has been delivered, as sshd does.
-pub(super) async fn feed(
+pub(super) async fn copy_input(
     input: &mut dyn Input,
     sender: &mut Sender,
-    gone: &CancellationToken,
+    closed: &CancellationToken,
     linger: bool,
-) -> Result<(), Failure> {
+) -> Result<(), Error> {
     let feeding = async {
         let whole = pass(input, sender).await;
-        if whole.is_err() && !gone.is_cancelled() {
+        if whole.is_err() && !closed.is_cancelled() {
             return whole;
         }
-        gone.cancelled().await;
+        closed.cancelled().await;
         if whole.is_ok() {
             tokio::time::sleep(END_IN_FLIGHT).await;
         }
         Ok(())
     };
     let leaving = async {
-        gone.cancelled().await;
+        closed.cancelled().await;
         if linger {
             tokio::time::sleep(DRAIN).await;
         }
@@ -47,7 +47,7 @@ pub(super) async fn feed(
 }
 
 /// What the other side will no longer take is dropped.
-async fn pass(input: &mut dyn Input, sender: &mut Sender) -> Result<(), Failure> {
+async fn pass(input: &mut dyn Input, sender: &mut Sender) -> Result<(), Error> {
     let mut open = true;
     while let Some(data) = input.read().await? {
         open = open && sender.send(data).await.is_ok();
@@ -62,11 +62,11 @@ async fn end(sender: &mut Sender) {
 }
 
 /// Carries a forwarded connection until both directions have ended or one breaks.
-pub async fn relay(client: Client, stream: arq_wire::Stream) {
-    let Client {
+pub async fn relay(client: ChannelIo, stream: arq_wire::Stream) {
+    let ChannelIo {
         mut input,
         output,
-        gone,
+        closed,
         ..
     } = client;
     let arq_wire::Stream {
@@ -99,7 +99,7 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
         Ok(())
     };
     let leaving = async {
-        gone.cancelled().await;
+        closed.cancelled().await;
         if let Ok(Ok(())) = tokio::time::timeout(DRAIN, upward_done).await {
             tokio::time::sleep(END_IN_FLIGHT).await;
         }
@@ -111,11 +111,11 @@ pub async fn relay(client: Client, stream: arq_wire::Stream) {
 }
 
 /// Carries a channel to a socket of the gateway's own, with half-close.
-pub async fn relay_socket(client: Client, mut socket: TcpStream) {
-    let Client {
+pub async fn relay_socket(client: ChannelIo, mut socket: TcpStream) {
+    let ChannelIo {
         mut input,
         output,
-        gone,
+        closed,
         ..
     } = client;
     let (mut reader, mut writer) = socket.split();
@@ -135,6 +135,7 @@ pub async fn relay_socket(client: Client, mut socket: TcpStream) {
         output.end().await;
         Ok(())
     };
-    gone.run_until_cancelled(async { tokio::try_join!(upward, downward) })
+    closed
+        .run_until_cancelled(async { tokio::try_join!(upward, downward) })
         .await;
 }

@@ -5,11 +5,11 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
 use crate::config::Limits;
-use crate::lock::Lock;
+use parking_lot::Mutex;
 
 pub struct Admission {
     limits: Limits,
-    counts: Lock<Counts>,
+    counts: Mutex<Counts>,
 }
 
 #[derive(Default)]
@@ -20,16 +20,16 @@ struct Counts {
 }
 
 /// A place among the connections, given back on drop.
-pub struct Seat(Arc<Admission>);
+pub struct ConnectionPermit(Arc<Admission>);
 
 /// A place among the logins in progress, given back on drop.
-pub struct LoginSeat(Arc<Admission>, IpAddr);
+pub struct PreAuthPermit(Arc<Admission>, IpAddr);
 
 impl Admission {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            counts: Lock::default(),
+            counts: Mutex::default(),
         }
     }
 
@@ -40,7 +40,10 @@ impl Admission {
     }
 
     /// The error is the name of the limit that was reached.
-    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Result<(Seat, LoginSeat), &'static str> {
+    pub fn admit(
+        self: &Arc<Self>,
+        address: IpAddr,
+    ) -> Result<(ConnectionPermit, PreAuthPermit), &'static str> {
         // One IPv6 host has a whole /64 to choose from.
         let origin = match address.to_canonical() {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -60,17 +63,20 @@ impl Admission {
         *from_there += 1;
         counts.logins += 1;
         counts.connections += 1;
-        Ok((Seat(self.clone()), LoginSeat(self.clone(), origin)))
+        Ok((
+            ConnectionPermit(self.clone()),
+            PreAuthPermit(self.clone(), origin),
+        ))
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.0.counts.lock().connections -= 1;
     }
 }
 
-impl Drop for LoginSeat {
+impl Drop for PreAuthPermit {
     fn drop(&mut self) {
         let mut counts = self.0.counts.lock();
         counts.logins -= 1;
@@ -93,7 +99,7 @@ mod tests {
         };
         let admission = Arc::new(Admission::new(limits));
         let admit = |address: &str| admission.admit(address.parse().unwrap());
-        let (_seat, login) = admit("2001:db8::1").unwrap();
+        let (_connection, login) = admit("2001:db8::1").unwrap();
         assert_eq!(admit("2001:db8::2").err(), Some("max_logins_per_address"));
         assert!(admit("2001:db8:0:1::1").is_ok());
         drop(login);

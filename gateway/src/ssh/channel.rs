@@ -10,25 +10,25 @@ use russh::{Channel, ChannelWriteHalf, Sig};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::inbox::{Feed, Inbox};
-use super::leftovers::Leftovers;
-use crate::failure::{self, Failure};
-use crate::session::{Client, Exit, Output, Requests, Stream, WindowSize};
+use super::input::{InputReceiver, InputSender};
+use super::leaked::LeakedChannels;
+use crate::model::error::{self, Error};
+use crate::session::{ChannelIo, Exit, Output, Requests, Stream, WindowSize};
 
 const STDERR: u32 = 1;
 const WAITING_SIGNALS: usize = 16;
 
 /// The handler's end. Dropping it tells the task that the client is gone.
-pub struct Route {
+pub struct ChannelHandle {
     /// First, so that a task that finds its input cut off already knows why.
-    gone: DropGuard,
-    pub feed: Feed,
+    closed: DropGuard,
+    pub feed: InputSender,
     input_ended: Arc<AtomicBool>,
     pub sizes: watch::Sender<WindowSize>,
     pub signals: mpsc::Sender<&'static str>,
 }
 
-impl Route {
+impl ChannelHandle {
     pub fn end_input(&self) {
         self.input_ended.store(true, Ordering::Relaxed);
         self.feed.end();
@@ -36,7 +36,7 @@ impl Route {
 
     /// russh does not report the close of a channel that we closed first.
     pub fn is_closed(&self) -> bool {
-        self.gone.token().is_cancelled()
+        self.closed.token().is_cancelled()
     }
 }
 
@@ -46,26 +46,29 @@ pub struct Writer {
     handle: Handle,
     ended: AtomicBool,
     input_ended: Arc<AtomicBool>,
-    leftovers: Arc<Leftovers>,
-    gone: CancellationToken,
+    leaked: Arc<LeakedChannels>,
+    closed: CancellationToken,
 }
 
 /// The task's end, before it has the channel to write to.
-pub struct TaskEnd {
-    inbox: Inbox,
+pub struct PendingChannel {
+    input: InputReceiver,
     requests: Requests,
     input_ended: Arc<AtomicBool>,
-    leftovers: Arc<Leftovers>,
-    gone: CancellationToken,
+    leaked: Arc<LeakedChannels>,
+    closed: CancellationToken,
 }
 
-pub fn ends((feed, inbox): (Feed, Inbox), leftovers: Arc<Leftovers>) -> (Route, TaskEnd) {
+pub fn ends(
+    (feed, input): (InputSender, InputReceiver),
+    leaked: Arc<LeakedChannels>,
+) -> (ChannelHandle, PendingChannel) {
     let input_ended = Arc::new(AtomicBool::new(false));
-    let gone = CancellationToken::new();
+    let closed = CancellationToken::new();
     let (sizes, size_changes) = watch::channel(WindowSize::default());
     let (signals, waiting_signals) = mpsc::channel(WAITING_SIGNALS);
-    let route = Route {
-        gone: gone.clone().drop_guard(),
+    let route = ChannelHandle {
+        closed: closed.clone().drop_guard(),
         feed,
         input_ended: input_ended.clone(),
         sizes,
@@ -73,22 +76,22 @@ pub fn ends((feed, inbox): (Feed, Inbox), leftovers: Arc<Leftovers>) -> (Route, 
     };
     (
         route,
-        TaskEnd {
-            inbox,
+        PendingChannel {
+            input,
             requests: Requests {
                 sizes: size_changes,
                 signals: waiting_signals,
                 on_resize: None,
             },
             input_ended,
-            leftovers,
-            gone,
+            leaked,
+            closed,
         },
     )
 }
 
-impl TaskEnd {
-    pub fn attach(self, channel: Channel<Msg>, handle: Handle) -> (Client, Arc<Writer>) {
+impl PendingChannel {
+    pub fn attach(self, channel: Channel<Msg>, handle: Handle) -> (ChannelIo, Arc<Writer>) {
         // With its read half dropped, russh delivers through the handler alone.
         let (_, half) = channel.split();
         let writer = Arc::new(Writer {
@@ -96,15 +99,15 @@ impl TaskEnd {
             handle,
             ended: AtomicBool::new(false),
             input_ended: self.input_ended,
-            leftovers: self.leftovers,
-            gone: self.gone.clone(),
+            leaked: self.leaked,
+            closed: self.closed.clone(),
         });
         (
-            Client {
-                input: Box::new(self.inbox),
+            ChannelIo {
+                input: Box::new(self.input),
                 output: writer.clone(),
                 requests: self.requests,
-                gone: self.gone,
+                closed: self.closed,
             },
             writer,
         )
@@ -121,8 +124,8 @@ impl Output for Writer {
             }
         };
         // russh does not wake a writer that waits for window when the channel closes.
-        if let Some(Err(_)) = self.gone.run_until_cancelled(sending).await {
-            self.gone.cancel();
+        if let Some(Err(_)) = self.closed.run_until_cancelled(sending).await {
+            self.closed.cancel();
         }
     }
 
@@ -135,7 +138,7 @@ impl Output for Writer {
 
 impl Writer {
     /// Reports how a session ended, after its last byte, and closes the channel.
-    pub async fn finish(&self, outcome: Result<Exit, Failure>, terminal: bool) {
+    pub async fn finish(&self, outcome: Result<Exit, Error>, terminal: bool) {
         let status = match outcome {
             Ok(Exit::Status(status)) => Some(status),
             Ok(Exit::Abandoned) => None,
@@ -158,7 +161,7 @@ impl Writer {
                 let line_end = if terminal { "\r\n" } else { "\n" };
                 self.write(Stream::Stderr, format!("arq: {failure}{line_end}").into())
                     .await;
-                Some(failure::EXIT_STATUS)
+                Some(error::EXIT_STATUS)
             }
         };
         tracing::info!(status, "session ended");
@@ -172,9 +175,9 @@ impl Writer {
     pub async fn close(&self) {
         let both_ended =
             self.ended.load(Ordering::Relaxed) && self.input_ended.load(Ordering::Relaxed);
-        self.leftovers.before_close(both_ended, &self.gone).await;
+        self.leaked.before_close(both_ended, &self.closed).await;
         // First, so that a client that has seen the close finds its place under `max_channels` free.
-        self.gone.cancel();
+        self.closed.cancel();
         let _ = self.half.close().await;
     }
 }

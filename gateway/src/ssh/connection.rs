@@ -11,28 +11,28 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Server;
-use super::admission::{LoginSeat, Seat};
+use super::admission::{ConnectionPermit, PreAuthPermit};
 use super::handler::Handler;
 use super::login::Login;
 use super::socket::Socket;
-use crate::access::Permit;
+use crate::auth::Principal;
 
 /// How long a client has to read why it is being disconnected.
-const FAREWELL: Duration = Duration::from_secs(1);
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Time for an attached terminal to have its modes reset first.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const DISCONNECT_GRACE: Duration = Duration::from_millis(200);
 
 pub async fn serve(
     server: Arc<Server>,
     stream: TcpStream,
     peer: SocketAddr,
-    seats: (Seat, LoginSeat),
+    permits: (ConnectionPermit, PreAuthPermit),
 ) {
-    let (_seat, login_seat) = seats;
+    let (_connection, pre_auth) = permits;
     let logged_in = Arc::new(SetOnce::new());
-    let login = Login::new(server.clone(), peer, login_seat, logged_in.clone());
-    let reason = converse(&server, stream, peer, login, &logged_in)
+    let login = Login::new(server.clone(), peer, pre_auth, logged_in.clone());
+    let reason = run(&server, stream, peer, login, &logged_in)
         .await
         .unwrap_or_else(|error| error.to_string());
     if logged_in.initialized() {
@@ -43,12 +43,12 @@ pub async fn serve(
 }
 
 /// Returns why the connection ended.
-async fn converse(
+async fn run(
     server: &Arc<Server>,
     stream: TcpStream,
     peer: SocketAddr,
     login: Login,
-    logged_in: &SetOnce<Permit>,
+    logged_in: &SetOnce<Principal>,
 ) -> Result<String, russh::Error> {
     const TOO_SLOW: &str = "the login took too long";
     const STOPPING: &str = "the gateway is shutting down";
@@ -63,10 +63,10 @@ async fn converse(
     // Dropping this drops the handler, which tells every channel that its client is gone.
     let mut session = pin!(session);
     let unwelcome = async {
-        let Ok(permit) = timeout_at(deadline, logged_in.wait()).await else {
+        let Ok(principal) = timeout_at(deadline, logged_in.wait()).await else {
             return TOO_SLOW;
         };
-        server.withdrawn(permit).await;
+        server.revoked(principal).await;
         "your key or user has been removed from this gateway; ask its operator"
     };
     let reason = tokio::select! {
@@ -75,14 +75,17 @@ async fn converse(
         reason = unwelcome => reason,
         () = server.stopping.cancelled() => STOPPING,
     };
-    if reason == STOPPING && timeout(LAST_WORDS, &mut session).await.is_ok() {
+    if reason == STOPPING && timeout(DISCONNECT_GRACE, &mut session).await.is_ok() {
         return Ok(reason.into());
     }
-    let farewell = handle.disconnect(
+    let disconnecting = handle.disconnect(
         Disconnect::ByApplication,
         format!("arq: {reason}"),
         String::new(),
     );
-    let _ = timeout(FAREWELL, async { tokio::join!(farewell, session) }).await;
+    let _ = timeout(DISCONNECT_TIMEOUT, async {
+        tokio::join!(disconnecting, session)
+    })
+    .await;
     Ok(reason.into())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Server;
-use crate::access::{Keyring, Permit};
+use crate::auth::{Keyring, Principal};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
@@ -37,10 +37,11 @@ impl Server {
     }
 
     /// Returns once `permit` has been taken away, also if that was while its login was under way.
-    pub(super) async fn withdrawn(self: &Arc<Self>, permit: &Permit) {
+    pub(super) async fn revoked(self: &Arc<Self>, principal: &Principal) {
         let mut settled = self.settled_keys.subscribe();
         let lacks_it = |keys: &Option<Arc<Keyring>>| {
-            keys.as_ref().is_some_and(|keys| keys.has_withdrawn(permit))
+            keys.as_ref()
+                .is_some_and(|keys| keys.has_revoked(principal))
         };
         loop {
             // A key that has only just been added is not among the settled ones yet.

@@ -12,47 +12,47 @@ use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelId, ChannelOpenFailure, Disconnect};
 use serde_json::json;
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Server;
-use super::channel::TaskEnd;
-use crate::access::{self, Caller, Destination};
+use super::channel::PendingChannel;
+use crate::auth::{self, ControlPrincipal, Target};
 use crate::config::Transport;
-use crate::failure::{Failure, failure};
-use crate::link::{Incoming, Link, Listening};
-use crate::lock::Lock;
-use crate::sandboxes::Hold;
-use crate::session::Visitor;
-use crate::session::{self, Client};
+use crate::guest::{Incoming, Link, Listening};
+use crate::model::error::{Error, failure};
+use crate::sandbox::SessionGuard;
+use crate::session::ConnectionContext;
+use crate::session::{self, ChannelIo};
+use parking_lot::Mutex;
 
 const MAX_LISTENERS: usize = 100;
 /// Channels that the container has open to one client. Further callers wait.
 const MAX_INBOUND: usize = 256;
 /// Time for the connection's sessions to report the same loss.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const DISCONNECT_GRACE: Duration = Duration::from_secs(2);
 const PROHIBITED: u32 = 1;
 const CONNECT_FAILED: u32 = 2;
 
 pub struct Forwards {
     server: Arc<Server>,
-    visitor: Arc<Visitor>,
+    connection: Arc<ConnectionContext>,
     handle: Handle,
     /// Cancelled when the connection ends.
     closed: CancellationToken,
-    listeners: Lock<HashMap<Address, (CancellationToken, JoinHandle<()>)>>,
-    agent: Mutex<Option<(Address, JoinHandle<()>)>>,
+    listeners: Mutex<HashMap<Address, (CancellationToken, JoinHandle<()>)>>,
+    agent: tokio::sync::Mutex<Option<(Address, JoinHandle<()>)>>,
     inbound: Arc<Semaphore>,
     /// The handler routes a channel of ours from its confirmation on, before its task hears of it.
-    confirmed: Lock<HashMap<ChannelId, TaskEnd>>,
+    confirmed: Mutex<HashMap<ChannelId, PendingChannel>>,
     confirmation: Notify,
 }
 
-async fn refuse(client: &Client, reply: ChannelOpenHandle, code: u32, why: &Failure) {
+async fn refuse(client: &ChannelIo, reply: ChannelOpenHandle, code: u32, why: &Error) {
     tracing::info!(cause = why.to_string(), "forward refused");
-    client.gone.cancel();
+    client.closed.cancel();
     reply
         .reject(ChannelOpenFailure::Other {
             code,
@@ -64,7 +64,7 @@ async fn refuse(client: &Client, reply: ChannelOpenHandle, code: u32, why: &Fail
 impl Forwards {
     pub fn new(
         server: Arc<Server>,
-        visitor: Arc<Visitor>,
+        connection: Arc<ConnectionContext>,
         handle: Handle,
         closed: CancellationToken,
     ) -> Arc<Self> {
@@ -74,7 +74,7 @@ impl Forwards {
         let (listeners, agent, confirmed, confirmation) = Default::default();
         Arc::new(Self {
             server,
-            visitor,
+            connection,
             handle,
             closed,
             listeners,
@@ -90,18 +90,18 @@ impl Forwards {
         kind: &str,
         address: &Address,
         key_allows: bool,
-    ) -> Result<Destination, Failure> {
+    ) -> Result<Target, Error> {
         self.permitted(key_allows).inspect_err(|why| {
-            let fields = json!({ "kind": kind, "to": address.to_string(), "allowed": false, "login": self.visitor.login, "reason": why.to_string() });
-            self.server.audit.record("forward", None, self.visitor.with(fields));
+            let fields = json!({ "kind": kind, "to": address.to_string(), "allowed": false, "login": self.connection.login, "reason": why.to_string() });
+            self.server.audit.record("forward", None, self.connection.with(fields));
         })
     }
 
-    fn permitted(&self, key_allows: bool) -> Result<Destination, Failure> {
-        let to = access::destination(
+    fn permitted(&self, key_allows: bool) -> Result<Target, Error> {
+        let to = auth::destination(
             &self.server.config.get(),
-            &self.visitor.permit,
-            &self.visitor.login,
+            &self.connection.principal,
+            &self.connection.login,
         )?;
         if !key_allows {
             Err(failure!(
@@ -122,11 +122,11 @@ impl Forwards {
         self: Arc<Self>,
         address: Address,
         channel: Channel<Msg>,
-        end: TaskEnd,
+        end: PendingChannel,
         reply: ChannelOpenHandle,
     ) {
         let (client, writer) = end.attach(channel, self.handle.clone());
-        if access::is_control(&self.visitor.login) {
+        if auth::is_control(&self.connection.login) {
             return match self.to_previews(&address).await {
                 Ok(socket) => {
                     reply.accept().await;
@@ -141,19 +141,19 @@ impl Forwards {
                 .destination(
                     "local",
                     &address,
-                    self.visitor.permit.restrictions().may_open(&address),
+                    self.connection.principal.restrictions().may_open(&address),
                 )
                 .map_err(|why| (PROHIBITED, why))?;
             let (link, hold) = self
                 .server
                 .sessions
-                .link(&self.visitor, &to, "local", &address)
+                .link(&self.connection, &to, "local", &address)
                 .await
                 .map_err(|why| (CONNECT_FAILED, why))?;
             let asked = link
-                .ask(&Request::Connect(address.clone()))
+                .request(&Request::Connect(address.clone()))
                 .await
-                .map_err(Failure::from);
+                .map_err(Error::from);
             asked.map(|stream| (stream, hold)).map_err(|why| {
                 (
                     CONNECT_FAILED,
@@ -174,9 +174,9 @@ impl Forwards {
     }
 
     /// The one address on the gateway's side that a client can reach.
-    async fn to_previews(&self, address: &Address) -> Result<TcpStream, Failure> {
-        Caller::new(self.server.config.get(), &self.visitor.permit)?;
-        if !self.visitor.permit.restrictions().may_open(address) {
+    async fn to_previews(&self, address: &Address) -> Result<TcpStream, Error> {
+        ControlPrincipal::new(self.server.config.get(), &self.connection.principal)?;
+        if !self.connection.principal.restrictions().may_open(address) {
             return Err(failure!(
                 "your key or certificate does not allow this forward"
             ));
@@ -196,11 +196,14 @@ impl Forwards {
             .ok()
     }
 
-    async fn start_listening(self: &Arc<Self>, mut address: Address) -> Result<Address, Failure> {
+    async fn start_listening(self: &Arc<Self>, mut address: Address) -> Result<Address, Error> {
         let to = self.destination(
             "remote",
             &address,
-            self.visitor.permit.restrictions().may_listen(&address),
+            self.connection
+                .principal
+                .restrictions()
+                .may_listen(&address),
         )?;
         self.listeners
             .lock()
@@ -217,7 +220,7 @@ impl Forwards {
         let (link, hold) = self
             .server
             .sessions
-            .link(&self.visitor, &to, "remote", &address)
+            .link(&self.connection, &to, "remote", &address)
             .await?;
         let listening = link.listen(listener).await?;
         // The guest chooses a port only if the client left that to it.
@@ -231,7 +234,7 @@ impl Forwards {
             *asked = *bound;
         }
         let stop = self.closed.child_token();
-        let task = self.attend(listening, Some(address.clone()), stop.clone(), hold);
+        let task = self.accept_loop(listening, Some(address.clone()), stop.clone(), hold);
         if let Some((replaced, _)) = self.listeners.lock().insert(address.clone(), (stop, task)) {
             replaced.cancel();
         }
@@ -251,36 +254,36 @@ impl Forwards {
     pub async fn agent(self: Arc<Self>, link: Arc<Link>) -> Option<Address> {
         let mut agent = self.agent.lock().await;
         if agent.as_ref().is_none_or(|(_, task)| task.is_finished()) {
-            let listening = link.listen(Listener::Agent).await.map_err(Failure::from);
+            let listening = link.listen(Listener::Agent).await.map_err(Error::from);
             let listening = listening
                 .inspect_err(|why| tracing::warn!(cause = why.to_string(), "agent not forwarded"))
                 .ok()?;
             *agent = Some((
                 listening.address.clone(),
-                self.attend(listening, None, self.closed.clone(), None),
+                self.accept_loop(listening, None, self.closed.clone(), None),
             ));
         }
         agent.as_ref().map(|(address, _)| address.clone())
     }
 
     /// `forward` is the address as the client knows it, or `None` for its agent.
-    fn attend(
+    fn accept_loop(
         self: &Arc<Self>,
         mut listening: Listening,
         forward: Option<Address>,
         stop: CancellationToken,
-        hold: Option<Hold>,
+        hold: Option<SessionGuard>,
     ) -> JoinHandle<()> {
         let this = self.clone();
-        let attending = async move {
+        let accepting_task = async move {
             let accepting = async {
                 while let Some(incoming) = listening.next().await
-                    && let Ok(place) = this.inbound.clone().acquire_owned().await
+                    && let Ok(permit) = this.inbound.clone().acquire_owned().await
                 {
-                    let carrying = this.clone().carry(incoming, forward.clone());
+                    let forwarding = this.clone().forward(incoming, forward.clone());
                     this.server
                         .tasks
-                        .spawn(async move { (carrying.await, drop(place)) }.in_current_span());
+                        .spawn(async move { (forwarding.await, drop(permit)) }.in_current_span());
                 }
             };
             let lost = stop.run_until_cancelled(accepting).await.is_some();
@@ -290,14 +293,14 @@ impl Forwards {
                 this.closed.run_until_cancelled(this.give_up(address)).await;
             }
         };
-        self.server.tasks.spawn(attending.in_current_span())
+        self.server.tasks.spawn(accepting_task.in_current_span())
     }
 
     /// SSH cannot say that a forward has ended. A disconnect lets a supervised tunnel start again.
     async fn give_up(&self, address: Address) {
         let why = failure!("the remote forward from {address} ended with its guest; connect again");
         tracing::warn!(cause = why.to_string(), "forward lost");
-        tokio::time::sleep(LAST_WORDS).await;
+        tokio::time::sleep(DISCONNECT_GRACE).await;
         let _ = self
             .handle
             .disconnect(
@@ -308,7 +311,7 @@ impl Forwards {
             .await;
     }
 
-    async fn carry(self: Arc<Self>, incoming: Incoming, forward: Option<Address>) -> Option<()> {
+    async fn forward(self: Arc<Self>, incoming: Incoming, forward: Option<Address>) -> Option<()> {
         let opening = async {
             let from = incoming.port.into();
             let stream = incoming.accept().await.ok()?;
@@ -337,12 +340,12 @@ impl Forwards {
         Some(())
     }
 
-    pub fn confirmed(&self, id: ChannelId, end: TaskEnd) {
+    pub fn confirmed(&self, id: ChannelId, end: PendingChannel) {
         self.confirmed.lock().insert(id, end);
         self.confirmation.notify_waiters();
     }
 
-    async fn end_of(&self, id: ChannelId) -> TaskEnd {
+    async fn end_of(&self, id: ChannelId) -> PendingChannel {
         loop {
             let confirmation = self.confirmation.notified();
             if let Some(end) = self.confirmed.lock().remove(&id) {

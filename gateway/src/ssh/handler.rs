@@ -16,14 +16,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use super::Server;
-use super::channel::{self, Route, TaskEnd};
+use super::backpressure::Backpressure;
+use super::channel::{self, ChannelHandle, PendingChannel};
 use super::forwards::Forwards;
-use super::inbox::{self, Held};
-use super::leftovers::Leftovers;
+use super::input::{self, MemoryBudget};
+use super::leaked::LeakedChannels;
 use super::login::Login;
-use super::pacing::Pacing;
 use super::setup::Setup;
-use crate::session::{Terminal, Wanted, WindowSize};
+use crate::session::{SessionKind, Terminal, WindowSize};
 
 const SIGNALS: [&str; 13] = [
     "ABRT", "ALRM", "FPE", "HUP", "ILL", "INT", "KILL", "PIPE", "QUIT", "SEGV", "TERM", "USR1",
@@ -35,11 +35,11 @@ pub struct Handler {
     login: Login,
     peer: SocketAddr,
     local: SocketAddr,
-    routes: HashMap<ChannelId, Route>,
+    channels: HashMap<ChannelId, ChannelHandle>,
     setups: HashMap<ChannelId, Setup>,
-    held: Held,
-    pacing: Pacing,
-    leftovers: Arc<Leftovers>,
+    held: MemoryBudget,
+    backpressure: Backpressure,
+    leaked: Arc<LeakedChannels>,
     /// Set at login.
     forwards: Option<Arc<Forwards>>,
     _closing: Option<DropGuard>,
@@ -47,17 +47,17 @@ pub struct Handler {
 
 impl Handler {
     pub fn new(server: Arc<Server>, login: Login, peer: SocketAddr, local: SocketAddr) -> Self {
-        let (routes, setups, held, pacing, leftovers) = Default::default();
+        let (channels, setups, held, backpressure, leaked) = Default::default();
         Self {
             server,
             login,
             peer,
             local,
-            routes,
+            channels,
             setups,
             held,
-            pacing,
-            leftovers,
+            backpressure,
+            leaked,
             forwards: None,
             _closing: None,
         }
@@ -67,22 +67,22 @@ impl Handler {
         self.forwards.as_ref().ok_or(Error::NotAuthenticated)
     }
 
-    fn route(&mut self, id: ChannelId) -> TaskEnd {
-        let inbox = inbox::inbox(self.held.clone(), self.server.spool.clone());
-        let (route, end) = channel::ends(inbox, self.leftovers.clone());
-        self.routes.insert(id, route);
+    fn route(&mut self, id: ChannelId) -> PendingChannel {
+        let input = input::input(self.held.clone(), self.server.spool.clone());
+        let (route, end) = channel::ends(input, self.leaked.clone());
+        self.channels.insert(id, route);
         end
     }
 
-    fn is_spent(&self) -> bool {
-        self.leftovers.count() >= self.server.limits.max_spent_channels.get()
+    fn at_leak_limit(&self) -> bool {
+        self.leaked.count() >= self.server.limits.max_spent_channels.get()
     }
 
     fn is_full(&mut self) -> bool {
-        self.routes.retain(|_, route| !route.is_closed());
-        let limit = if self.routes.len() >= self.server.limits.max_channels.get() {
+        self.channels.retain(|_, route| !route.is_closed());
+        let limit = if self.channels.len() >= self.server.limits.max_channels.get() {
             "max_channels"
-        } else if self.is_spent() {
+        } else if self.at_leak_limit() {
             "max_spent_channels"
         } else {
             return false;
@@ -92,7 +92,7 @@ impl Handler {
     }
 
     /// False if the channel has started a program already.
-    fn start(&mut self, id: ChannelId, wanted: Wanted) -> bool {
+    fn start(&mut self, id: ChannelId, wanted: SessionKind) -> bool {
         let (Some(forwards), Some(setup)) = (self.forwards.clone(), self.setups.remove(&id)) else {
             return false;
         };
@@ -190,12 +190,12 @@ impl russh::server::Handler for Handler {
     }
 
     async fn auth_succeeded(&mut self, session: &mut Session) -> Result<(), Error> {
-        let visitor = self.login.visitor().ok_or(Error::NotAuthenticated)?;
-        self.leftovers.meet(session.remote_sshid());
+        let connection = self.login.connection().ok_or(Error::NotAuthenticated)?;
+        self.leaked.set_client_version(session.remote_sshid());
         let closed = CancellationToken::new();
         self.forwards = Some(Forwards::new(
             self.server.clone(),
-            visitor.clone(),
+            connection.clone(),
             session.handle(),
             closed.clone(),
         ));
@@ -209,7 +209,11 @@ impl russh::server::Handler for Handler {
         reply: ChannelOpenHandle,
         session: &mut Session,
     ) -> Result<(), Error> {
-        let visitor = self.login.visitor().ok_or(Error::NotAuthenticated)?.clone();
+        let connection = self
+            .login
+            .connection()
+            .ok_or(Error::NotAuthenticated)?
+            .clone();
         if self.is_full() {
             reply.reject(ChannelOpenFailure::ResourceShortage).await;
             return Ok(());
@@ -218,7 +222,7 @@ impl russh::server::Handler for Handler {
         let (client, writer) = self.route(id).attach(channel, session.handle());
         self.setups.insert(
             id,
-            Setup::new(&self.server.config.get(), visitor, client, writer),
+            Setup::new(&self.server.config.get(), connection, client, writer),
         );
         reply.accept().await;
         Ok(())
@@ -255,11 +259,11 @@ impl russh::server::Handler for Handler {
         session: &mut Session,
     ) -> Result<(), Error> {
         // The client is not asking, so it cannot be refused. A supervised tunnel starts again.
-        if self.is_spent() {
+        if self.at_leak_limit() {
             let why = "arq: this connection is at max_spent_channels; connect again";
             return session.disconnect(Disconnect::ByApplication, why, "");
         }
-        self.routes.retain(|_, route| !route.is_closed());
+        self.channels.retain(|_, route| !route.is_closed());
         let end = self.route(id);
         self.forwards()?.confirmed(id, end);
         Ok(())
@@ -356,7 +360,7 @@ impl russh::server::Handler for Handler {
     }
 
     async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Result<(), Error> {
-        answer(session, id, self.start(id, Wanted::Shell))
+        answer(session, id, self.start(id, SessionKind::Shell))
     }
 
     async fn exec_request(
@@ -365,7 +369,11 @@ impl russh::server::Handler for Handler {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Error> {
-        answer(session, id, self.start(id, Wanted::Exec(command.to_vec())))
+        answer(
+            session,
+            id,
+            self.start(id, SessionKind::Exec(command.to_vec())),
+        )
     }
 
     async fn subsystem_request(
@@ -375,7 +383,7 @@ impl russh::server::Handler for Handler {
         session: &mut Session,
     ) -> Result<(), Error> {
         let offered = name == "sftp" && self.setups.get(&id).is_some_and(Setup::offers_sftp);
-        answer(session, id, offered && self.start(id, Wanted::Sftp))
+        answer(session, id, offered && self.start(id, SessionKind::Sftp))
     }
 
     async fn x11_request(
@@ -402,7 +410,7 @@ impl russh::server::Handler for Handler {
         let size = window_size(columns, rows, width, height);
         if let Some(setup) = self.setups.get_mut(&id) {
             setup.resize(size);
-        } else if let Some(route) = self.routes.get(&id) {
+        } else if let Some(route) = self.channels.get(&id) {
             route.sizes.send_replace(size);
         }
         answer(session, id, true)
@@ -421,10 +429,10 @@ impl russh::server::Handler for Handler {
         // As with sshd, a forced command takes no signals.
         let free = self
             .login
-            .visitor()
-            .is_some_and(|visitor| visitor.permit.restrictions().command.is_none());
+            .connection()
+            .is_some_and(|connection| connection.principal.restrictions().command.is_none());
         let route = self
-            .routes
+            .channels
             .get(&id)
             .filter(|_| free && !self.setups.contains_key(&id));
         let known = SIGNALS.into_iter().find(|known| *known == name);
@@ -438,21 +446,23 @@ impl russh::server::Handler for Handler {
     }
 
     async fn data(&mut self, id: ChannelId, data: &[u8], _: &mut Session) -> Result<(), Error> {
-        if let Some(route) = self.routes.get(&id) {
-            self.pacing.deliver(id, &route.feed, data).await;
+        if let Some(route) = self.channels.get(&id) {
+            self.backpressure.deliver(id, &route.feed, data).await;
         }
         Ok(())
     }
 
     fn adjust_window(&mut self, id: ChannelId, _current: u32) -> u32 {
-        self.pacing.next_window(
+        self.backpressure.next_window(
             id,
-            self.routes.get(&id).map_or(0, |route| route.feed.backlog()),
+            self.channels
+                .get(&id)
+                .map_or(0, |route| route.feed.backlog()),
         )
     }
 
     async fn channel_eof(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Error> {
-        if let Some(route) = self.routes.get(&id) {
+        if let Some(route) = self.channels.get(&id) {
             route.end_input();
         }
         Ok(())
@@ -460,7 +470,7 @@ impl russh::server::Handler for Handler {
 
     async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Error> {
         // As with sshd, what came before a close is whole, with or without an EOF.
-        if let Some(route) = self.routes.remove(&id) {
+        if let Some(route) = self.channels.remove(&id) {
             route.feed.end();
         }
         self.setups.remove(&id);

@@ -55,12 +55,12 @@ impl Server {
                 }
             };
             match self.admission.admit(peer.ip()) {
-                Ok(seats) => {
+                Ok(permits) => {
                     let id = format!("{:012x}", rand::random::<u64>() >> 16);
                     // At the error level, so that the id is on every line whatever the log level.
                     let span = tracing::error_span!("ssh", conn = %id, %peer);
                     self.tasks.spawn(
-                        connection::serve(self.clone(), stream, peer, seats).instrument(span),
+                        connection::serve(self.clone(), stream, peer, permits).instrument(span),
                     );
                 }
                 Err(limit) => {

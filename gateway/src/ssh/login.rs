@@ -11,41 +11,41 @@ use serde_json::json;
 use tokio::sync::SetOnce;
 
 use super::Server;
-use super::admission::LoginSeat;
-use crate::access::{Keyring, Permit, Refusal, fingerprint};
-use crate::session::Visitor;
+use super::admission::PreAuthPermit;
+use crate::auth::{AuthError, Keyring, Principal, fingerprint};
+use crate::session::ConnectionContext;
 
 pub struct Login {
     server: Arc<Server>,
     peer: SocketAddr,
-    seat: Option<LoginSeat>,
-    succeeded: Arc<SetOnce<Permit>>,
+    pre_auth: Option<PreAuthPermit>,
+    succeeded: Arc<SetOnce<Principal>>,
     keyring: Option<Arc<Keyring>>,
-    visitor: Option<Arc<Visitor>>,
+    connection: Option<Arc<ConnectionContext>>,
 }
 
 impl Login {
     pub fn new(
         server: Arc<Server>,
         peer: SocketAddr,
-        seat: LoginSeat,
-        succeeded: Arc<SetOnce<Permit>>,
+        pre_auth: PreAuthPermit,
+        succeeded: Arc<SetOnce<Principal>>,
     ) -> Self {
         Self {
             server,
             peer,
-            seat: Some(seat),
+            pre_auth: Some(pre_auth),
             succeeded,
             keyring: None,
-            visitor: None,
+            connection: None,
         }
     }
 
-    pub fn visitor(&self) -> Option<&Arc<Visitor>> {
-        self.visitor.as_ref()
+    pub fn connection(&self) -> Option<&Arc<ConnectionContext>> {
+        self.connection.as_ref()
     }
 
-    async fn keyring(&mut self) -> Result<Arc<Keyring>, Refusal> {
+    async fn keyring(&mut self) -> Result<Arc<Keyring>, AuthError> {
         if let Some(keyring) = &self.keyring {
             return Ok(keyring.clone());
         }
@@ -65,7 +65,7 @@ impl Login {
         match self
             .keyring()
             .await
-            .and_then(|ring| ring.consider(key, algorithm, address, Timestamp::now()))
+            .and_then(|ring| ring.check_offer(key, algorithm, address, Timestamp::now()))
         {
             Ok(()) => Auth::Accept,
             Err(refusal) => self.refuse(login, key, &refusal),
@@ -77,45 +77,51 @@ impl Login {
         self.conclude(
             login,
             key,
-            ring.and_then(|ring| ring.admit_key(key, self.peer.ip(), Timestamp::now())),
+            ring.and_then(|ring| ring.authenticate_key(key, self.peer.ip(), Timestamp::now())),
         )
     }
 
     pub async fn proved_certificate(&mut self, login: &str, certificate: &Certificate) -> Auth {
         let ring = self.keyring().await;
-        let decision = ring
-            .and_then(|ring| ring.admit_certificate(certificate, self.peer.ip(), Timestamp::now()));
+        let decision = ring.and_then(|ring| {
+            ring.authenticate_certificate(certificate, self.peer.ip(), Timestamp::now())
+        });
         self.conclude(login, certificate.public_key(), decision)
     }
 
-    fn conclude(&mut self, login: &str, key: &KeyData, decision: Result<Permit, Refusal>) -> Auth {
-        let permit = match decision {
-            Ok(permit) => permit,
+    fn conclude(
+        &mut self,
+        login: &str,
+        key: &KeyData,
+        decision: Result<Principal, AuthError>,
+    ) -> Auth {
+        let principal = match decision {
+            Ok(principal) => principal,
             Err(refusal) => return self.refuse(login, key, &refusal),
         };
         let login = shortened(login);
-        let _ = self.succeeded.set(permit.clone());
+        let _ = self.succeeded.set(principal.clone());
         tracing::info!(
-            user = &**permit.user(),
+            user = &**principal.user(),
             login,
             key = fingerprint(key),
             "logged in"
         );
-        let visitor = self
-            .server
-            .sessions
-            .welcome(permit, login, fingerprint(key), self.peer);
+        let connection =
+            self.server
+                .sessions
+                .new_connection(principal, login, fingerprint(key), self.peer);
         self.server.audit.record(
             "login",
             None,
-            visitor.with(json!({ "login": visitor.login })),
+            connection.with(json!({ "login": connection.login })),
         );
-        self.visitor = Some(Arc::new(visitor));
-        (self.seat, self.keyring) = (None, None);
+        self.connection = Some(Arc::new(connection));
+        (self.pre_auth, self.keyring) = (None, None);
         Auth::Accept
     }
 
-    fn refuse(&self, login: &str, key: &KeyData, refusal: &Refusal) -> Auth {
+    fn refuse(&self, login: &str, key: &KeyData, refusal: &AuthError) -> Auth {
         tracing::info!(
             login = shortened(login),
             key = fingerprint(key),

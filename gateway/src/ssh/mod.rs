@@ -1,16 +1,16 @@
 //! The SSH server. All use of russh's protocol side is in here.
 
 mod admission;
+mod backpressure;
 mod channel;
 mod connection;
 mod eviction;
 mod forwards;
 mod handler;
-mod inbox;
-mod leftovers;
+mod input;
+mod leaked;
 mod listener;
 mod login;
-mod pacing;
 mod protocol;
 mod setup;
 mod socket;
@@ -24,12 +24,12 @@ use tokio_util::task::TaskTracker;
 
 pub use listener::bind;
 
-use crate::access::{KeyFiles, Keyring};
 use crate::audit::Audit;
+use crate::auth::{KeyFiles, Keyring};
 use crate::config::{Limits, LiveConfig};
 use crate::control::Control;
 use crate::session::Sessions;
-use crate::state::StateDir;
+use crate::store::state_dir::StateDir;
 use tokio::sync::watch;
 
 /// What every connection shares.
@@ -40,7 +40,7 @@ pub struct Server {
     keys: KeyFiles,
     settled_keys: watch::Sender<Option<Arc<Keyring>>>,
     admission: Arc<admission::Admission>,
-    spool: Arc<spool::Space>,
+    spool: Arc<spool::DiskBudget>,
     sessions: Arc<Sessions>,
     audit: Arc<Audit>,
     control: Control,
@@ -69,7 +69,10 @@ impl Server {
         Arc::new(Self {
             protocol: Arc::new(protocol::settings(host_key, &limits)),
             admission: Arc::new(admission::Admission::new(limits.clone())),
-            spool: Arc::new(spool::Space::new(state.path(), limits.max_spooled_input.0)),
+            spool: Arc::new(spool::DiskBudget::new(
+                state.path(),
+                limits.max_spooled_input.0,
+            )),
             config,
             limits,
             keys,

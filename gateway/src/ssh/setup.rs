@@ -7,23 +7,23 @@ use std::sync::Arc;
 use super::Server;
 use super::channel::Writer;
 use super::forwards::Forwards;
-use crate::access::{self, Caller, Destination};
+use crate::auth::{self, ControlPrincipal, Target};
 use crate::config::{Config, Transport};
-use crate::failure::Failure;
-use crate::names::VariableName;
-use crate::session::Visitor;
-use crate::session::{Client, Start, Terminal, Wanted, WindowSize};
+use crate::model::error::Error;
+use crate::model::names::VariableName;
+use crate::session::ConnectionContext;
+use crate::session::{ChannelIo, SessionKind, SessionRequest, Terminal, WindowSize};
 
 const MAX_VARIABLES: usize = 128;
 const MAX_VARIABLE_BYTES: usize = 64 << 10;
 const MAX_TERM: usize = 128;
 
 pub struct Setup {
-    visitor: Arc<Visitor>,
-    client: Client,
+    connection: Arc<ConnectionContext>,
+    client: ChannelIo,
     writer: Arc<Writer>,
     /// A failure is kept until there is a session to tell it in.
-    destination: Result<Destination, Failure>,
+    destination: Result<Target, Error>,
     terminal: Option<Terminal>,
     env: BTreeMap<String, String>,
     agent: bool,
@@ -33,13 +33,13 @@ pub struct Setup {
 impl Setup {
     pub fn new(
         config: &Config,
-        visitor: Arc<Visitor>,
-        client: Client,
+        connection: Arc<ConnectionContext>,
+        client: ChannelIo,
         writer: Arc<Writer>,
     ) -> Self {
-        let destination = access::destination(config, &visitor.permit, &visitor.login);
+        let destination = auth::destination(config, &connection.principal, &connection.login);
         Self {
-            visitor,
+            connection,
             client,
             writer,
             destination,
@@ -51,7 +51,8 @@ impl Setup {
 
     pub fn set_terminal(&mut self, terminal: Terminal) -> bool {
         let valid = terminal.term.len() <= MAX_TERM && !terminal.term.contains('\0');
-        let granted = valid && self.visitor.permit.restrictions().pty && self.terminal.is_none();
+        let granted =
+            valid && self.connection.principal.restrictions().pty && self.terminal.is_none();
         if granted {
             self.terminal = Some(terminal);
         }
@@ -68,7 +69,7 @@ impl Setup {
         let bytes: usize = self.env.values().map(String::len).sum();
         let granted = name.parse::<VariableName>().is_ok()
             && // `start` filters them once it knows the profile.
-(access::is_control(&self.visitor.login) || self.destination.as_ref().is_ok_and(|to| to.profile.accepts(name)))
+(auth::is_control(&self.connection.login) || self.destination.as_ref().is_ok_and(|to| to.profile.accepts(name)))
             && !value.contains('\0')
             && self.env.len() < MAX_VARIABLES
             && bytes + value.len() <= MAX_VARIABLE_BYTES;
@@ -85,7 +86,7 @@ impl Setup {
     }
 
     pub fn forward_agent(&mut self) -> bool {
-        self.agent = self.visitor.permit.restrictions().agent_forwarding
+        self.agent = self.connection.principal.restrictions().agent_forwarding
             && self
                 .destination
                 .as_ref()
@@ -96,7 +97,7 @@ impl Setup {
 
     /// As with sshd, a forced command runs in the place of a subsystem too.
     pub fn offers_sftp(&self) -> bool {
-        !self.is_direct() || self.visitor.permit.restrictions().command.is_some()
+        !self.is_direct() || self.connection.principal.restrictions().command.is_some()
     }
 
     /// Owns the channel from here to its close.
@@ -104,12 +105,12 @@ impl Setup {
         self,
         server: Arc<Server>,
         forwards: Arc<Forwards>,
-        wanted: Wanted,
+        wanted: SessionKind,
         peer: SocketAddr,
         local: SocketAddr,
     ) {
         let Self {
-            visitor,
+            connection,
             client,
             writer,
             destination,
@@ -119,13 +120,13 @@ impl Setup {
         } = self;
         let has_terminal = terminal.is_some();
         let request = match wanted {
-            Wanted::Shell => "shell",
-            Wanted::Exec(_) => "exec",
-            Wanted::Sftp => "sftp",
+            SessionKind::Shell => "shell",
+            SessionKind::Exec(_) => "exec",
+            SessionKind::Sftp => "sftp",
         };
         // Never the command, which may hold a secret.
         tracing::info!(request, terminal = has_terminal, "session started");
-        let start = Start {
+        let start = SessionRequest {
             wanted,
             terminal,
             env,
@@ -139,14 +140,15 @@ impl Setup {
                 None
             }
         };
-        let refused = |why: &Failure| server.sessions.refused(&visitor, why);
+        let refused = |why: &Error| server.sessions.refused(&connection, why);
         let outcome = async {
-            if access::is_control(&visitor.login) {
+            if auth::is_control(&connection.login) {
                 return server
                     .control
                     .run(
-                        &visitor,
-                        Caller::new(server.config.get(), &visitor.permit).inspect_err(refused)?,
+                        &connection,
+                        ControlPrincipal::new(server.config.get(), &connection.principal)
+                            .inspect_err(refused)?,
                         start,
                         client,
                     )
@@ -155,7 +157,7 @@ impl Setup {
             server
                 .sessions
                 .run(
-                    &visitor,
+                    &connection,
                     &destination.inspect_err(refused)?,
                     start,
                     client,

@@ -13,22 +13,22 @@ use rustix::fs::{FallocateFlags, fallocate};
 const READ_SIZE: u64 = 64 << 10;
 
 /// The disk space that all spools share.
-pub struct Space {
-    folder: PathBuf,
+pub struct DiskBudget {
+    dir: PathBuf,
     free: AtomicU64,
 }
 
-impl Space {
-    pub fn new(folder: &Path, size: u64) -> Self {
+impl DiskBudget {
+    pub fn new(dir: &Path, size: u64) -> Self {
         Self {
-            folder: folder.to_owned(),
+            dir: dir.to_owned(),
             free: AtomicU64::new(size),
         }
     }
 }
 
 pub struct Spool {
-    space: Arc<Space>,
+    space: Arc<DiskBudget>,
     file: Option<File>,
     written: u64,
     read: u64,
@@ -37,7 +37,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn new(space: Arc<Space>) -> Self {
+    pub fn new(space: Arc<DiskBudget>) -> Self {
         Self {
             space,
             file: None,
@@ -63,7 +63,7 @@ impl Spool {
             return false;
         }
         if self.file.is_none() {
-            self.file = tempfile::tempfile_in(&self.space.folder).ok();
+            self.file = tempfile::tempfile_in(&self.space.dir).ok();
         }
         let stored = self
             .file
@@ -125,8 +125,8 @@ mod tests {
 
     #[test]
     fn a_reader_that_stays_behind_is_charged_only_for_its_backlog() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::new(Arc::new(Space::new(folder.path(), 2 * READ_SIZE)));
+        let dir = tempfile::tempdir().unwrap();
+        let mut spool = Spool::new(Arc::new(DiskBudget::new(dir.path(), 2 * READ_SIZE)));
         let piece = |n: u8| vec![n; READ_SIZE as usize];
         assert!(spool.push(&piece(0)));
         for n in 1..10 {

@@ -41,9 +41,9 @@ impl Children {
 
     /// Takes `command`, so that the child's ends of its pipes are closed here.
     pub fn spawn(&self, mut command: Command, terminal: bool) -> io::Result<Child> {
-        sys::start_afresh(
+        sys::configure_child(
             &mut command,
-            sys::Birth {
+            sys::SpawnOptions {
                 terminal,
                 open_files: self.open_files,
             },

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::handover::{self, SOCKET};
 use crate::sys;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 5;
 
 pub fn run(folder: &Path) -> io::Result<()> {
@@ -22,14 +22,14 @@ pub fn run(folder: &Path) -> io::Result<()> {
 
 /// `arq-guest connect`, in a sandbox whose PID 1 is the daemon and may only just have started.
 pub fn run_to_init() -> io::Result<()> {
-    let (address, deadline) = (handover::init_address()?, Instant::now() + PATIENCE);
+    let (address, deadline) = (handover::init_address()?, Instant::now() + DAEMON_TIMEOUT);
     let daemon = loop {
         match UnixStream::connect_addr(&address) {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
             connected => break connected?,
         }
     };
-    daemon.set_read_timeout(Some(PATIENCE))?;
+    daemon.set_read_timeout(Some(DAEMON_TIMEOUT))?;
     handover::give(&daemon)?;
     stay(daemon)
 }
@@ -60,7 +60,7 @@ fn join(folder: &Path) -> io::Result<UnixStream> {
     let mut failure = io::Error::from(ErrorKind::TimedOut);
     for _ in 0..ATTEMPTS {
         let daemon = UnixStream::connect(&socket).or_else(|_| start(&socket, &pid_file))?;
-        daemon.set_read_timeout(Some(PATIENCE))?;
+        daemon.set_read_timeout(Some(DAEMON_TIMEOUT))?;
         // Its socket is open, so the id is still the daemon's.
         signal(Signal::CONT);
         match handover::give(&daemon) {

@@ -12,10 +12,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::{TcpStream, UnixStream};
 
 use crate::children::Children;
-use crate::link::Ending;
+use crate::link::StreamOutcome;
 use crate::pipe;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ANSWER: u64 = 4096;
 
 pub enum Socket {
@@ -24,9 +24,9 @@ pub enum Socket {
 }
 
 impl Socket {
-    pub async fn relay(self, stream: &mut Stream) -> Ending {
+    pub async fn relay(self, stream: &mut Stream) -> StreamOutcome {
         if stream.sender.message(&Reply::Done).await.is_err() {
-            return Ending::Reset;
+            return StreamOutcome::Reset;
         }
         match self {
             Self::Unix(socket) => stream.relay(socket).await.into(),
@@ -59,7 +59,7 @@ pub async fn connect(children: &Children, address: &Address) -> io::Result<Socke
             }
         }
     };
-    tokio::time::timeout(PATIENCE, connecting)
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting)
         .await
         .unwrap_or(Err(ErrorKind::TimedOut.into()))
 }

@@ -51,7 +51,7 @@ pub fn run() -> ExitCode {
         ["init"] => daemon::init(),
         ["connect"] => connect::run_to_init(),
         ["usage", ref folders @ ..] => usage::print_disk_use(folders),
-        ["furnish", run_as, expected] => match pod::furnish(run_as, expected) {
+        ["furnish", run_as, expected] => match pod::init_volumes(run_as, expected) {
             Ok(code) => return code,
             Err(error) => Err(error),
         },

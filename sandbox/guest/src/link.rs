@@ -54,11 +54,11 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         Ok(Request::Resize { process, size }) => link
             .processes
             .resize(process, size)
-            .map(|()| Ending::With(Reply::Done)),
+            .map(|()| StreamOutcome::With(Reply::Done)),
         Ok(Request::Signal { process, name }) => link
             .processes
             .signal(&link.guest.children, process, &name)
-            .map(|()| Ending::With(Reply::Done)),
+            .map(|()| StreamOutcome::With(Reply::Done)),
         Ok(Request::Connect(address)) => {
             match dial::connect(&link.guest.children, &address).await {
                 Ok(socket) => Ok(socket.relay(&mut stream).await),
@@ -77,24 +77,26 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         }
         Ok(Request::ResizeView { viewer, size }) => {
             terminal.resize_view(viewer, size);
-            Ok(Ending::With(Reply::Done))
+            Ok(StreamOutcome::With(Reply::Done))
         }
         Ok(Request::Follow) => Ok(terminal.follow(&mut stream).await),
         Ok(Request::Peek) => terminal.peek(&mut stream.sender).await,
         Ok(Request::Type { text }) => terminal
             .type_line(&text)
             .await
-            .map(|()| Ending::With(Reply::Done)),
-        Ok(Request::TerminalStatus) => Ok(Ending::With(Reply::TerminalStatus(terminal.status()))),
-        Ok(Request::Status) => Ok(Ending::With(Reply::Status {
+            .map(|()| StreamOutcome::With(Reply::Done)),
+        Ok(Request::TerminalStatus) => Ok(StreamOutcome::With(Reply::TerminalStatus(
+            terminal.status(),
+        ))),
+        Ok(Request::Status) => Ok(StreamOutcome::With(Reply::Status {
             cpu_ms: usage::cpu_ms(),
         })),
         Err(_) => Err(Refusal::Unsupported),
     };
     let reply = match served {
-        Ok(Ending::Reset) => return stream.sender.abort(),
-        Ok(Ending::Clean) => return stream.sender.finish(),
-        Ok(Ending::With(reply)) => reply,
+        Ok(StreamOutcome::Reset) => return stream.sender.abort(),
+        Ok(StreamOutcome::Clean) => return stream.sender.finish(),
+        Ok(StreamOutcome::With(reply)) => reply,
         Err(refusal) => Reply::Refused(refusal),
     };
     if stream.sender.message(&reply).await.is_ok() {
@@ -103,14 +105,14 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
 }
 
 /// How a stream that was not refused ends.
-pub enum Ending {
+pub enum StreamOutcome {
     /// With a reply that is its only message.
     With(Reply),
     Clean,
     Reset,
 }
 
-impl From<io::Result<()>> for Ending {
+impl From<io::Result<()>> for StreamOutcome {
     fn from(outcome: io::Result<()>) -> Self {
         if outcome.is_ok() {
             Self::Clean

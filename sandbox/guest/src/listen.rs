@@ -18,8 +18,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::daemon::Guest;
 use crate::dial::Socket;
-use crate::link::{Ending, Link};
-use crate::proxy::Attended;
+use crate::link::{Link, StreamOutcome};
+use crate::proxy::ProxyLease;
 
 /// Connections of one listener that the gateway has not taken yet. The rest wait in the kernel.
 const MAX_WAITING: usize = 64;
@@ -53,7 +53,7 @@ impl Waiting {
 }
 
 enum Bound {
-    Proxy(Attended),
+    Proxy(ProxyLease),
     Loopback(TcpListener, Option<TcpListener>),
     /// With the folder that was made for it, if any.
     Unix(UnixListener, String, Option<PathBuf>),
@@ -148,7 +148,11 @@ impl Drop for Bound {
     }
 }
 
-pub async fn run(link: &Link, wanted: &Listener, stream: &mut Stream) -> Result<Ending, Refusal> {
+pub async fn run(
+    link: &Link,
+    wanted: &Listener,
+    stream: &mut Stream,
+) -> Result<StreamOutcome, Refusal> {
     let Stream { sender, receiver } = stream;
     let bound = Bound::new(wanted, &link.guest).await?;
     let (address, places) = (bound.address()?, Arc::new(Semaphore::new(MAX_WAITING)));

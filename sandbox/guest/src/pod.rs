@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use arq_wire::account::ImageUsers;
 use arq_wire::pod::{
-    CUT_OFF, EXIT_OTHER_IDENTITY, FILES, IDENTITY_REPORT, Identity, KIT, OTHER_IDENTITY, REACHED,
-    SOURCES, VOLUMES,
+    CUT_OFF, EXIT_OTHER_IDENTITY, FILES, IDENTITY_REPORT, Identity, OTHER_IDENTITY, REACHED,
+    RUNTIME_DIR, SOURCES, VOLUMES,
 };
 
 use crate::copy;
@@ -31,7 +31,7 @@ const ATTEMPT: Duration = Duration::from_millis(250);
 /// `arq-guest furnish RUN_AS IDENTITY`: writes the user files, and fills each volume that is new.
 ///
 /// If the image makes another identity of `RUN_AS`, it reports that one and touches no volume.
-pub fn furnish(run_as: &str, expected: &str) -> io::Result<ExitCode> {
+pub fn init_volumes(run_as: &str, expected: &str) -> io::Result<ExitCode> {
     let text = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
     let users = ImageUsers {
         passwd: text("/etc/passwd"),
@@ -46,7 +46,7 @@ pub fn furnish(run_as: &str, expected: &str) -> io::Result<ExitCode> {
         eprintln!("arq-guest: {OTHER_IDENTITY}{identity}");
         return Ok(ExitCode::from(EXIT_OTHER_IDENTITY));
     }
-    let kit = Path::new(KIT);
+    let kit = Path::new(RUNTIME_DIR);
     fs::write(kit.join("passwd"), account.passwd.unwrap_or(users.passwd))?;
     fs::write(kit.join("group"), account.group.unwrap_or(users.group))?;
     let volumes = [

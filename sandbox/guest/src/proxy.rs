@@ -25,7 +25,7 @@ pub struct Proxy {
 }
 
 /// A gateway's turn at the port.
-pub struct Attended(Rc<Proxy>);
+pub struct ProxyLease(Rc<Proxy>);
 
 impl Proxy {
     pub async fn open() -> io::Result<Rc<Self>> {
@@ -40,10 +40,10 @@ impl Proxy {
         Ok(proxy)
     }
 
-    pub fn attend(self: &Rc<Self>) -> Attended {
+    pub fn attend(self: &Rc<Self>) -> ProxyLease {
         self.gateways.set(self.gateways.get() + 1);
         self.changed.notify_one();
-        Attended(self.clone())
+        ProxyLease(self.clone())
     }
 
     async fn hold_callers(self: Rc<Self>) {
@@ -56,7 +56,7 @@ impl Proxy {
             tokio::select! {
                 biased;
                 () = self.changed.notified() => {}
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if alone && due.is_some() => self.turn_away(),
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if alone && due.is_some() => self.reject(),
                 accepted = self.listener.accept(), if alone && count < MAX_HELD => match accepted {
                     Ok((caller, _)) => self.held.borrow_mut().push_back((caller, Instant::now() + HOLD)),
                     Err(_) => sleep(Duration::from_millis(50)).await,
@@ -65,7 +65,7 @@ impl Proxy {
         }
     }
 
-    fn turn_away(&self) {
+    fn reject(&self) {
         if let Some(mut caller) = self
             .held
             .borrow_mut()
@@ -78,7 +78,7 @@ impl Proxy {
     }
 }
 
-impl Attended {
+impl ProxyLease {
     pub async fn accept(&self) -> io::Result<TcpStream> {
         let held = self.0.held.borrow_mut().pop_front();
         match held {
@@ -88,7 +88,7 @@ impl Attended {
     }
 }
 
-impl Drop for Attended {
+impl Drop for ProxyLease {
     fn drop(&mut self) {
         self.0.gateways.set(self.0.gateways.get() - 1);
         self.0.changed.notify_one();

@@ -14,7 +14,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, kill_process_group};
 
 use crate::children::Children;
-use crate::link::{Ending, Link};
+use crate::link::{Link, StreamOutcome};
 use crate::pty::Pty;
 use crate::{pipe, program, signals, usage};
 
@@ -73,7 +73,11 @@ impl Processes {
     }
 }
 
-pub async fn run(link: &Link, process: Process, stream: &mut Stream) -> Result<Ending, Refusal> {
+pub async fn run(
+    link: &Link,
+    process: Process,
+    stream: &mut Stream,
+) -> Result<StreamOutcome, Refusal> {
     let command = program::command(&process)?;
     let oom_kills = usage::oom_kills();
     let exit = match &process.terminal {

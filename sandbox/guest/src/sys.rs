@@ -14,14 +14,14 @@ const LAST_SIGNAL: i32 = 64;
 
 /// What a child gets in the place of the daemon's own settings.
 #[derive(Clone, Copy)]
-pub struct Birth {
+pub struct SpawnOptions {
     /// Whether its stdin is to be its controlling terminal.
     pub terminal: bool,
     pub open_files: Rlimit,
 }
 
 /// Makes `command` start as under sshd: in its own session, with default signals and umask 022.
-pub fn start_afresh(command: &mut Command, birth: Birth) {
+pub fn configure_child(command: &mut Command, birth: SpawnOptions) {
     let prepare = move || -> io::Result<()> {
         rustix::process::setsid()?;
         if birth.terminal {

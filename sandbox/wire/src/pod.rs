@@ -6,7 +6,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// Where `furnish` writes `passwd` and `group`.
-pub const KIT: &str = "/.arq";
+pub const RUNTIME_DIR: &str = "/.arq";
+/// The released name of [`RUNTIME_DIR`].
+pub const KIT: &str = RUNTIME_DIR;
 /// `furnish` finds each volume under this folder, by its name.
 pub const VOLUMES: &str = "/.arq-volumes";
 /// And under this one, those that it is to copy.

@@ -50,7 +50,7 @@ impl Docker {
             }
             Ok(archive)
         };
-        let archive = match self.in_time(reading).await {
+        let archive = match self.with_timeout(reading).await {
             Err(error) if status(&error) == Some(404) => return Ok(String::new()),
             Ok(archive) if archive.len() > MAX_TEXT_FILE => {
                 return Err(EngineError::Failed(format!(

@@ -14,15 +14,17 @@ use bollard::query_parameters::{ContainerArchiveInfoOptions, CreateContainerOpti
 use bytes::Bytes;
 
 use super::helper::{no_health_check, volume};
-use super::nested::{Destination, Nested};
+use super::nested::{Nested, Target};
 use super::volume_paths::Base;
 use super::{Docker, KnownImage, status};
 use crate::config::{Cpus, Mode};
 use crate::engine::archive::Archive;
-use crate::engine::labels::{Naming, SHAPE, role};
-use crate::engine::{Blueprint, Content, EngineError, Entry, Sandbox, Shape, WORKSPACE};
+use crate::engine::labels::{Naming, SPEC_HASH, role};
+use crate::engine::{
+    ContainerSpec, Content, CreateRequest, EngineError, FileEntry, SandboxMeta, WORKSPACE,
+};
 
-const KIT: &str = "/.arq";
+const RUNTIME_DIR: &str = "/.arq";
 /// The options of the empty tmpfs that hides a folder.
 const HIDDEN: &str = "ro,mode=0555,size=4k";
 const MAX_KNOWN_IMAGES: usize = 64;
@@ -46,8 +48,8 @@ fn bind(source: String, target: String, read_only: bool) -> Mount {
 
 /// Older engines switch `::1` off, and some servers listen on nothing else. A kernel without IPv6
 /// would refuse the setting.
-fn ipv6_loopback(shape: &Shape) -> Option<HashMap<String, String>> {
-    let wanted = &*shape.network == "none" && Path::new("/proc/sys/net/ipv6").exists();
+fn ipv6_loopback(spec: &ContainerSpec) -> Option<HashMap<String, String>> {
+    let wanted = &*spec.network == "none" && Path::new("/proc/sys/net/ipv6").exists();
     wanted.then(|| HashMap::from([("net.ipv6.conf.all.disable_ipv6".into(), "0".into())]))
 }
 
@@ -58,24 +60,27 @@ fn amended(account: &Account) -> impl Iterator<Item = (&'static str, &String)> {
 }
 
 impl Docker {
-    pub(super) async fn create_sandbox(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
-        let Blueprint { sandbox, shape, .. } = blueprint;
-        let account = &self.account(sandbox, shape).await?;
-        let declared = self.known_image(sandbox, shape).await?.volumes;
+    pub(super) async fn create_sandbox(
+        &self,
+        request: CreateRequest<'_>,
+    ) -> Result<(), EngineError> {
+        let CreateRequest { sandbox, spec, .. } = request;
+        let account = &self.account(sandbox, spec).await?;
+        let declared = self.known_image(sandbox, spec).await?.volumes;
         let name = self.container_name(&sandbox.id);
         let _replacing = self.locks.lock(name.clone()).await;
         // So that only one of the sandboxes that share a home finds it, or a volume in it, new.
         let shared_home = self.base_name(sandbox, Base::SharedHome);
-        let alone = if shape.shared_home {
+        let alone = if spec.shared_home {
             Some(self.locks.lock(shared_home).await)
         } else {
             None
         };
 
         let mut survey = self.survey(sandbox).await?;
-        let to = Destination {
+        let to = Target {
             sandbox,
-            shape,
+            spec,
             account,
         };
         if survey.container.is_some() {
@@ -83,7 +88,7 @@ impl Docker {
             self.remove_container(&name).await?;
         }
         let nested = self.nest(&to, &declared, &mut survey).await?;
-        let helper = self.furnish(&blueprint, account, &nested).await?;
+        let helper = self.init_volumes(&request, account, &nested).await?;
         drop(alone);
         let (removed, created) = tokio::join!(
             self.remove_container(&helper),
@@ -92,15 +97,11 @@ impl Docker {
         removed.and(created)
     }
 
-    async fn create_container(
-        &self,
-        to: &Destination<'_>,
-        nested: Nested,
-    ) -> Result<(), EngineError> {
+    async fn create_container(&self, to: &Target<'_>, nested: Nested) -> Result<(), EngineError> {
         let sandbox = to.sandbox;
         let (client, name) = (self.client()?, self.container_name(&sandbox.id));
-        let kit = self
-            .call(client.inspect_volume(&self.volume_name(&sandbox.id, role::KIT)))
+        let runtime_volume = self
+            .call(client.inspect_volume(&self.volume_name(&sandbox.id, role::RUNTIME)))
             .await?
             .mountpoint;
         let options = CreateContainerOptions {
@@ -108,9 +109,9 @@ impl Docker {
             ..Default::default()
         };
         match self
-            .in_time(client.create_container(
+            .with_timeout(client.create_container(
                 Some(options),
-                self.container(to, nested, &kit, self.abilities().await?.cpus),
+                self.container(to, nested, &runtime_volume, self.capabilities().await?.cpus),
             ))
             .await
         {
@@ -137,21 +138,21 @@ impl Docker {
 
     pub(super) async fn account(
         &self,
-        sandbox: &Sandbox,
-        shape: &Shape,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
     ) -> Result<Account, EngineError> {
-        let users = self.known_image(sandbox, shape).await?.users;
+        let users = self.known_image(sandbox, spec).await?.users;
         users
-            .account(shape.run_as.as_deref())
+            .account(spec.run_as.as_deref())
             .map_err(EngineError::Failed)
     }
 
     async fn known_image(
         &self,
-        sandbox: &Sandbox,
-        shape: &Shape,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
     ) -> Result<KnownImage, EngineError> {
-        if let Some(known) = self.known_images.lock().get(&shape.image) {
+        if let Some(known) = self.known_images.lock().get(&spec.image) {
             return Ok(known.clone());
         }
         let reading = |helper: String| async move {
@@ -165,15 +166,15 @@ impl Docker {
                 passwd: self.read_text(&helper, "/etc/passwd").await?,
                 group: self.read_text(&helper, "/etc/group").await?,
                 has_bash: self
-                    .call_if_there(client.get_container_archive_info(&helper, Some(bash)))
+                    .call_optional(client.get_container_archive_info(&helper, Some(bash)))
                     .await?
                     .is_some(),
             })
         };
         let client = self.client()?;
         let (users, inspected) = tokio::join!(
-            self.with_helper(sandbox, &shape.image, Vec::new(), reading),
-            self.call(client.inspect_image(&shape.image))
+            self.with_helper(sandbox, &spec.image, Vec::new(), reading),
+            self.call(client.inspect_image(&spec.image))
         );
         let image = KnownImage {
             users: users?,
@@ -186,19 +187,19 @@ impl Docker {
         if known.len() >= MAX_KNOWN_IMAGES {
             known.clear();
         }
-        known.insert(shape.image.clone(), image.clone());
+        known.insert(spec.image.clone(), image.clone());
         Ok(image)
     }
 
     /// The kit, the workspace and the home. An image whose user lives in /workspace has no home apart.
     fn volumes(
         &self,
-        sandbox: &Sandbox,
-        shape: &Shape,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
         account: &Account,
         seed: bool,
     ) -> Vec<Mount> {
-        let home = match sandbox.owner.as_ref().filter(|_| shape.shared_home) {
+        let home = match sandbox.owner.as_ref().filter(|_| spec.shared_home) {
             Some(owner) => volume(
                 self.shared_home_name(owner, &sandbox.name.profile),
                 &account.home,
@@ -208,7 +209,7 @@ impl Docker {
             None => self.own_volume(sandbox, role::HOME, &account.home, seed),
         };
         let mut volumes = vec![
-            self.own_volume(sandbox, role::KIT, KIT, false),
+            self.own_volume(sandbox, role::RUNTIME, RUNTIME_DIR, false),
             self.own_volume(sandbox, role::WORKSPACE, WORKSPACE, seed),
         ];
         volumes.extend(Some(home).filter(|_| account.home != WORKSPACE));
@@ -216,49 +217,49 @@ impl Docker {
     }
 
     /// Returns the helper that it used, for the caller to remove.
-    async fn furnish(
+    async fn init_volumes(
         &self,
-        blueprint: &Blueprint<'_>,
+        request: &CreateRequest<'_>,
         account: &Account,
         nested: &Nested,
     ) -> Result<String, EngineError> {
-        let Blueprint {
+        let CreateRequest {
             sandbox,
-            shape,
+            spec,
             guest,
             skeleton,
-        } = blueprint;
-        let mut volumes = self.volumes(sandbox, shape, account, true);
+        } = request;
+        let mut volumes = self.volumes(sandbox, spec, account, true);
         let home = volumes
             .last()
             .and_then(|home| home.source.clone())
             .unwrap_or_default();
         let home_is_new = self
-            .call_if_there(self.client()?.inspect_volume(&home))
+            .call_optional(self.client()?.inspect_volume(&home))
             .await?
             .is_none();
         volumes.extend(nested.mounts.iter().cloned());
 
         let (mut archive, user) = (Archive::new(), (account.uid, account.gid));
-        let entry = |path: &str, mode, content| Entry {
+        let entry = |path: &str, mode, content| FileEntry {
             path: path.trim_start_matches('/').into(),
             mode,
             content,
         };
         archive.add(
-            KIT,
+            RUNTIME_DIR,
             &entry("guest", 0o555, Content::File(Bytes::from_static(guest))),
             (0, 0),
         )?;
         for (name, text) in amended(account) {
             archive.add(
-                KIT,
+                RUNTIME_DIR,
                 &entry(name, 0o444, Content::File(text.clone().into())),
                 (0, 0),
             )?;
         }
-        for folder in [WORKSPACE, &account.home] {
-            archive.add("", &entry(folder, 0o755, Content::Folder), user)?;
+        for dir in [WORKSPACE, &account.home] {
+            archive.add("", &entry(dir, 0o755, Content::Folder), user)?;
         }
         // The engine would make the folders above a mount's target root's.
         let nested_targets = || {
@@ -267,69 +268,72 @@ impl Docker {
                 .iter()
                 .filter_map(|mount| mount.target.as_ref())
         };
-        let above = (shape.mounts.iter().map(|mount| &mount.target))
+        let above = (spec.mounts.iter().map(|mount| &mount.target))
             .chain(nested_targets())
             .flat_map(|target| Path::new(target).ancestors().skip(1))
-            .filter(|folder| nested_targets().all(|target| Path::new(target) != *folder));
-        let is_inside = |folder: &&Path| {
+            .filter(|dir| nested_targets().all(|target| Path::new(target) != *dir));
+        let is_inside = |dir: &&Path| {
             [WORKSPACE, &account.home]
                 .iter()
-                .any(|own| folder.parent().is_some_and(|up| up.starts_with(own)))
+                .any(|own| dir.parent().is_some_and(|up| up.starts_with(own)))
         };
-        for folder in above.filter(is_inside).collect::<BTreeSet<_>>() {
+        for dir in above.filter(is_inside).collect::<BTreeSet<_>>() {
             archive.add(
                 "",
-                &entry(&folder.to_string_lossy(), 0o755, Content::Folder),
+                &entry(&dir.to_string_lossy(), 0o755, Content::Folder),
                 user,
             )?;
         }
         for file in skeleton.iter().filter(|_| home_is_new) {
             archive.add(&account.home, file, user)?;
         }
-        let furnishing = async {
-            let helper = self.make_helper(sandbox, &shape.image, volumes).await?;
+        let initializing = async {
+            let helper = self.make_helper(sandbox, &spec.image, volumes).await?;
             if let Err(error) = self.upload(&helper, archive).await {
                 let _ = self.remove_container(&helper).await;
                 return Err(error);
             }
             Ok(helper)
         };
-        let furnished = furnishing.await;
-        if furnished.is_err() && home_is_new {
+        let initialized = initializing.await;
+        if initialized.is_err() && home_is_new {
             let _ = self.remove_volume(&home).await;
         }
-        furnished
+        initialized
     }
 
     /// `kit` is the kit volume's path on the engine's host.
     fn container(
         &self,
-        to: &Destination<'_>,
+        to: &Target<'_>,
         nested: Nested,
-        kit: &str,
+        runtime_volume: &str,
         host_cpus: Cpus,
     ) -> ContainerCreateBody {
-        let Destination {
+        let Target {
             sandbox,
-            shape,
+            spec,
             account,
         } = to;
         let Account { uid, gid, home, .. } = account;
-        let mut mounts = self.volumes(sandbox, shape, account, false);
+        let mut mounts = self.volumes(sandbox, spec, account, false);
         mounts[0].read_only = Some(true);
         mounts.extend(nested.mounts);
-        mounts.extend(
-            amended(account)
-                .map(|(name, _)| bind(format!("{kit}/{name}"), format!("/etc/{name}"), true)),
-        );
+        mounts.extend(amended(account).map(|(name, _)| {
+            bind(
+                format!("{runtime_volume}/{name}"),
+                format!("/etc/{name}"),
+                true,
+            )
+        }));
         // Files in /tmp count as memory, so they may take only half of it.
         let tmp = format!(
             "rw,exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={}",
-            shape.memory.0 / 2
+            spec.memory.0 / 2
         );
         let mut tmpfs = HashMap::from([("/tmp".to_owned(), tmp)]);
         tmpfs.extend(nested.hidden.into_iter().map(|path| (path, HIDDEN.into())));
-        for wanted in &shape.mounts {
+        for wanted in &spec.mounts {
             mounts.retain(|mount| mount.target.as_ref() != Some(&wanted.target));
             tmpfs.remove(&wanted.target);
             match &wanted.source {
@@ -342,10 +346,10 @@ impl Docker {
             }
         }
         let mut labels = self.labels(sandbox, role::SANDBOX);
-        labels.insert(SHAPE.into(), shape.digest());
-        let memory = i64::try_from(shape.memory.0).ok();
+        labels.insert(SPEC_HASH.into(), spec.digest());
+        let memory = i64::try_from(spec.memory.0).ok();
         ContainerCreateBody {
-            image: Some(shape.image.to_string()),
+            image: Some(spec.image.to_string()),
             entrypoint: Some(vec![arq_wire::GUEST_PATH.into()]),
             cmd: Some(vec!["init".into()]),
             hostname: Some(sandbox.name.to_string().replace('.', "-")),
@@ -358,20 +362,20 @@ impl Docker {
             host_config: Some(HostConfig {
                 mounts: Some(mounts),
                 tmpfs: Some(tmpfs),
-                network_mode: Some(shape.network.to_string()),
-                readonly_rootfs: Some(shape.read_only),
+                network_mode: Some(spec.network.to_string()),
+                readonly_rootfs: Some(spec.read_only),
                 cap_drop: Some(vec!["ALL".into()]),
-                cap_add: (*uid == 0 && !shape.read_only)
+                cap_add: (*uid == 0 && !spec.read_only)
                     .then(|| INSTALLING.map(String::from).into()),
                 security_opt: Some(vec!["no-new-privileges".into()]),
                 ipc_mode: Some("private".into()),
-                nano_cpus: Some(i64::from(shape.cpus.min(host_cpus).thousandths()) * 1_000_000),
-                sysctls: ipv6_loopback(shape),
+                nano_cpus: Some(i64::from(spec.cpus.min(host_cpus).thousandths()) * 1_000_000),
+                sysctls: ipv6_loopback(spec),
                 memory,
                 memory_swap: memory,
-                pids_limit: shape.pids.map(i64::from),
+                pids_limit: spec.pids.map(i64::from),
                 init: Some(false),
-                runtime: shape.runtime.as_ref().map(ToString::to_string),
+                runtime: spec.runtime.as_ref().map(ToString::to_string),
                 log_config: Some(HostConfigLogConfig {
                     typ: Some("none".into()),
                     config: None,

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 
 use super::{Docker, explain};
 use crate::engine::{EngineError, Exec, ExecSpec, Stream};
-use crate::names::ContainerName;
+use crate::model::names::ResourceName;
 
 /// With a tty the engine always watches for a detach sequence, and holds its first key back until
 /// the next one comes. The default starts with Ctrl-P. This starts with the rarest key there is.
@@ -21,11 +21,11 @@ fn read_buffer(tty: bool) -> usize {
 impl Docker {
     pub(super) async fn start_exec(
         &self,
-        container: &ContainerName,
+        container: &ResourceName,
         spec: ExecSpec,
     ) -> Result<Exec, EngineError> {
         // Podman never frames a terminal's output, which bollard would then misread.
-        if spec.tty && self.abilities().await?.is_podman {
+        if spec.tty && self.capabilities().await?.is_podman {
             return Err(EngineError::Failed(
                 "on Podman a terminal needs the guest transport; use `ssh -T`, or correct the profile's `transport`".into(),
             ));
@@ -47,7 +47,9 @@ impl Docker {
             user: spec.user.map(|user| user.to_string()),
             ..ExecConfig::default()
         };
-        let created = self.in_time(client.create_exec(container, config)).await;
+        let created = self
+            .with_timeout(client.create_exec(container, config))
+            .await;
         let id = created
             .map_err(|error| self.explain_for(container, error))?
             .id;
@@ -58,7 +60,9 @@ impl Docker {
             tty: false,
             output_capacity: Some(read_buffer(spec.tty)),
         };
-        let started = self.in_time(client.start_exec(&id, Some(options))).await;
+        let started = self
+            .with_timeout(client.start_exec(&id, Some(options)))
+            .await;
         let StartExecResults::Attached { output, input } =
             started.map_err(|error| self.explain_for(container, error))?
         else {

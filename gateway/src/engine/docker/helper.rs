@@ -14,11 +14,11 @@ use futures_util::{StreamExt, TryStreamExt};
 use super::Docker;
 use super::volume_paths::Base;
 use crate::engine::labels::{self, Labels, Naming, role};
-use crate::engine::{DiskUse, EngineError, Sandbox, Shape};
-use crate::lock::Lock;
-use crate::names::SandboxId;
+use crate::engine::{ContainerSpec, DiskUse, EngineError, SandboxMeta};
+use crate::model::names::SandboxId;
+use parking_lot::Mutex;
 
-const LONGEST_COPY: Duration = Duration::from_secs(3600);
+const COPY_TIMEOUT: Duration = Duration::from_secs(3600);
 const COPY_ATTEMPTS: usize = 3;
 /// A whole tar archive ends with two blocks of zeros.
 const TAR_END: usize = 1024;
@@ -49,7 +49,7 @@ pub fn volume(name: String, target: &str, labels: Labels, seed: bool) -> Mount {
 impl Docker {
     pub(super) fn own_volume(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         role: &str,
         target: &str,
         seed: bool,
@@ -65,7 +65,7 @@ impl Docker {
     /// Calls `work` with a helper's name, and removes the helper whatever comes of it.
     pub(super) async fn with_helper<T, F: Future<Output = Result<T, EngineError>>>(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         image: &str,
         mounts: Vec<Mount>,
         work: impl FnOnce(String) -> F,
@@ -77,7 +77,7 @@ impl Docker {
 
     pub(super) async fn make_helper(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         image: &str,
         mounts: Vec<Mount>,
     ) -> Result<String, EngineError> {
@@ -125,33 +125,33 @@ impl Docker {
 
     pub(super) async fn copy_volumes(
         &self,
-        from: &Sandbox,
-        to: &Sandbox,
-        shape: &Shape,
+        from: &SandboxMeta,
+        to: &SandboxMeta,
+        spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
         let has_home = self
-            .call_if_there(
+            .call_optional(
                 self.client()?
                     .inspect_volume(&self.volume_name(&from.id, role::HOME)),
             )
             .await?
             .is_some();
         let roles =
-            &[role::WORKSPACE, role::HOME][..if has_home && !shape.shared_home { 2 } else { 1 }];
-        let side = |sandbox, folder: &'static str| {
+            &[role::WORKSPACE, role::HOME][..if has_home && !spec.shared_home { 2 } else { 1 }];
+        let side = |sandbox, dir: &'static str| {
             roles
                 .iter()
-                .map(move |role| self.own_volume(sandbox, role, &format!("{folder}/{role}"), false))
+                .map(move |role| self.own_volume(sandbox, role, &format!("{dir}/{role}"), false))
         };
         // Two containers, because the engine holds a container's lock while it reads from it.
         self.with_helper(
             to,
-            &shape.image,
+            &spec.image,
             side(from, "/.arq").collect(),
             |source| async move {
                 self.with_helper(
                     to,
-                    &shape.image,
+                    &spec.image,
                     side(to, "/.arq").collect(),
                     |target| async move {
                         for role in roles {
@@ -165,7 +165,7 @@ impl Docker {
             },
         )
         .await?;
-        self.copy_nested(from, to, shape).await
+        self.copy_nested(from, to, spec).await
     }
 
     /// Copies the folder at `path` in one helper to the folder of the same name in another's `/.arq`.
@@ -191,9 +191,9 @@ impl Docker {
         target: &str,
         path: &str,
     ) -> Result<(), EngineError> {
-        let folder = path.rsplit('/').next().unwrap_or(path);
-        let client = self.client()?.with_timeout(LONGEST_COPY);
-        let zeros_at_end = Arc::new(Lock::new(0));
+        let dir = path.rsplit('/').next().unwrap_or(path);
+        let client = self.client()?.with_timeout(COPY_TIMEOUT);
+        let zeros_at_end = Arc::new(Mutex::new(0));
         let zeros = zeros_at_end.clone();
         let archive = client
             .download_from_container(
@@ -218,7 +218,7 @@ impl Docker {
         match copied {
             Ok(()) if *zeros_at_end.lock() >= TAR_END => Ok(()),
             Ok(()) => Err(EngineError::Failed(format!(
-                "the {folder} kept changing while it was copied; stop the sandbox and try again"
+                "the {dir} kept changing while it was copied; stop the sandbox and try again"
             ))),
             Err(error) => Err(self.explain(error)),
         }
@@ -228,7 +228,7 @@ impl Docker {
     pub(super) async fn measure(&self, id: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
         let client = self.client()?;
         let Some(container) = self
-            .call_if_there(client.inspect_container(&self.container_name(id), None))
+            .call_optional(client.inspect_container(&self.container_name(id), None))
             .await?
         else {
             return Ok(None);
@@ -251,7 +251,7 @@ impl Docker {
         let nested = self.nested_names(&sandbox, &self.survey(&sandbox).await?);
         let nested = nested.into_iter().map(|(place, name)| (place.base, name));
         measured.extend(nested.filter(|(base, _)| bases.contains(base)));
-        let mut mounts = vec![self.own_volume(&sandbox, role::KIT, "/.arq", false)];
+        let mut mounts = vec![self.own_volume(&sandbox, role::RUNTIME, "/.arq", false)];
         for (index, (base, name)) in measured.iter().enumerate() {
             let role = if index < bases.len() {
                 base.role()
@@ -288,7 +288,7 @@ impl Docker {
                     .take(16 + measured.len())
                     .map_ok(|frame| frame.to_string())
                     .try_collect::<String>();
-                let Ok(printed) = self.in_time(printed).await else {
+                let Ok(printed) = self.with_timeout(printed).await else {
                     return Ok(None);
                 };
                 let figures: Vec<Option<u64>> = printed

@@ -10,10 +10,10 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use super::Docker;
 use crate::engine::archive::Archive;
 use crate::engine::labels::Naming;
-use crate::engine::{EngineError, Entry, Progress};
-use crate::names::ImageName;
+use crate::engine::{EngineError, FileEntry, Progress};
+use crate::model::names::ImageName;
 
-const LONGEST_FETCH: Duration = Duration::from_secs(3600);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Docker {
     pub(super) async fn image_id(
@@ -22,14 +22,14 @@ impl Docker {
     ) -> Result<Option<ImageName>, EngineError> {
         // Each sandbox, and `check`, starts here. Podman does not put a helper's files into its
         // volumes, and makes a missing mount source instead of refusing it.
-        if self.abilities().await?.is_podman {
+        if self.capabilities().await?.is_podman {
             return Err(EngineError::Failed(
                 "sandboxes cannot be made on Podman; use Docker, or a profile with `container`"
                     .into(),
             ));
         }
         let found = self
-            .call_if_there(self.client()?.inspect_image(name))
+            .call_optional(self.client()?.inspect_image(name))
             .await?;
         Ok(found.and_then(|image| image.id?.parse().ok()))
     }
@@ -67,7 +67,7 @@ impl Docker {
         &self,
         tag: &ImageName,
         dockerfile: &str,
-        context: Vec<Entry>,
+        context: Vec<FileEntry>,
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
         let mut archive = Archive::new();
@@ -108,7 +108,7 @@ impl Docker {
             }
             Ok(())
         };
-        match tokio::time::timeout(LONGEST_FETCH, following).await {
+        match tokio::time::timeout(FETCH_TIMEOUT, following).await {
             Ok(Ok(())) => Ok(()),
             Err(_) | Ok(Err(Error::RequestTimeoutError)) => {
                 Err(EngineError::Failed(words("it took too long")))

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::OwnedMutexGuard;
 
-use crate::lock::Lock;
+use parking_lot::Mutex;
 
 #[derive(Default)]
-pub struct Locks(Lock<HashMap<String, Weak<Mutex<()>>>>);
+pub struct Locks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
 impl Locks {
     pub async fn lock(&self, name: String) -> OwnedMutexGuard<()> {

@@ -1,7 +1,7 @@
 //! The Docker engine, through bollard.
 
-mod abilities;
 mod archive;
+mod capabilities;
 mod create;
 mod exec;
 mod helper;
@@ -23,8 +23,8 @@ use bollard::exec::ResizeExecOptions;
 
 use super::labels::Naming;
 use super::{Container, Engine, EngineError, Exec, ExecSpec};
-use crate::lock::Lock;
-use crate::names::{ContainerName, ImageName, Instance};
+use crate::model::names::{ImageName, Instance, ResourceName};
+use parking_lot::Mutex;
 
 const SHORT_ID: usize = 12;
 
@@ -41,10 +41,10 @@ pub struct Docker {
     timeout: Duration,
     instance: Instance,
     /// By image id.
-    known_images: Lock<HashMap<ImageName, KnownImage>>,
+    known_images: Mutex<HashMap<ImageName, KnownImage>>,
     /// By the name of a container or a shared home. Whoever needs both takes the container's first.
     locks: locks::Locks,
-    abilities: tokio::sync::OnceCell<abilities::Abilities>,
+    capabilities: tokio::sync::OnceCell<capabilities::Capabilities>,
 }
 
 impl Docker {
@@ -61,9 +61,9 @@ impl Docker {
             host,
             timeout,
             instance,
-            known_images: Lock::default(),
+            known_images: Mutex::default(),
             locks: Default::default(),
-            abilities: Default::default(),
+            capabilities: Default::default(),
         }
     }
 
@@ -71,9 +71,8 @@ impl Docker {
     fn host(&self) -> String {
         self.host.clone().unwrap_or_else(|| {
             let usual = Path::new("/var/run/docker.sock");
-            let under = |variable, rest| {
-                env::var_os(variable).map(|folder| PathBuf::from(folder).join(rest))
-            };
+            let under =
+                |variable, rest| env::var_os(variable).map(|dir| PathBuf::from(dir).join(rest));
             let sockets = [
                 Some(usual.to_owned()),
                 under("XDG_RUNTIME_DIR", "docker.sock"),
@@ -93,7 +92,10 @@ impl Docker {
     }
 
     /// bollard's own timeout does not cover reading the body.
-    async fn in_time<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    async fn with_timeout<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         tokio::time::timeout(self.timeout, call)
             .await
             .unwrap_or(Err(Error::RequestTimeoutError))
@@ -103,17 +105,17 @@ impl Docker {
         &self,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, EngineError> {
-        self.in_time(call)
+        self.with_timeout(call)
             .await
             .map_err(|error| self.explain(error))
     }
 
     /// `None` if the engine has no such object.
-    async fn call_if_there<T>(
+    async fn call_optional<T>(
         &self,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<Option<T>, EngineError> {
-        match self.in_time(call).await {
+        match self.with_timeout(call).await {
             Err(error) if status(&error) == Some(404) => Ok(None),
             done => done.map(Some).map_err(|error| self.explain(error)),
         }
@@ -123,7 +125,7 @@ impl Docker {
         explain(self.host(), error)
     }
 
-    fn explain_for(&self, container: &ContainerName, error: Error) -> EngineError {
+    fn explain_for(&self, container: &ResourceName, error: Error) -> EngineError {
         match status(&error) {
             Some(404) => EngineError::Missing(container.clone()),
             Some(409) => EngineError::Stopped(container.clone()),
@@ -159,10 +161,10 @@ fn explain(host: String, error: Error) -> EngineError {
 impl Engine for Docker {
     async fn describe(&self) -> Result<String, EngineError> {
         let version = self.call(self.client()?.version()).await?;
-        let abilities = self.abilities().await?;
+        let capabilities = self.capabilities().await?;
         Ok(format!(
             "{} {} at {}",
-            if abilities.is_podman {
+            if capabilities.is_podman {
                 "Podman"
             } else {
                 "Docker"
@@ -172,16 +174,16 @@ impl Engine for Docker {
         ))
     }
 
-    async fn caveat(&self) -> Option<String> {
-        let keys = self.abilities().await.ok()?.ignored_limits.join(", ");
+    async fn warning(&self) -> Option<String> {
+        let keys = self.capabilities().await.ok()?.ignored_limits.join(", ");
         (!keys.is_empty()).then(|| {
             format!("the engine does not enforce a sandbox's {keys}; give it cgroup v2 with those controllers")
         })
     }
 
-    async fn running(&self, name: &ContainerName) -> Result<Container, EngineError> {
+    async fn running(&self, name: &ResourceName) -> Result<Container, EngineError> {
         let found = self
-            .in_time(self.client()?.inspect_container(name, None))
+            .with_timeout(self.client()?.inspect_container(name, None))
             .await;
         let found = found.map_err(|error| self.explain_for(name, error))?;
         // The engine also takes any start of an id, so a missing `db` could be someone else's container.
@@ -223,7 +225,7 @@ impl Engine for Docker {
         })
     }
 
-    async fn exec(&self, container: &ContainerName, spec: ExecSpec) -> Result<Exec, EngineError> {
+    async fn exec(&self, container: &ResourceName, spec: ExecSpec) -> Result<Exec, EngineError> {
         self.start_exec(container, spec).await
     }
 

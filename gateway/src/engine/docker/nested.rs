@@ -15,10 +15,10 @@ use bollard::query_parameters::ContainerArchiveInfoOptions;
 use super::Docker;
 use super::helper::volume;
 use super::volume_paths::{Base, Cover, Layout, Place};
-use crate::digest;
 use crate::engine::archive::Archive;
 use crate::engine::labels::{BASE, Labels, Naming, PATH, ROLE, label, role};
-use crate::engine::{Content, EngineError, Entry, Filter, Sandbox, Shape};
+use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, Filter, SandboxMeta};
+use crate::model::digest;
 
 /// Where a helper has the volume that it works on.
 const VOLUME: &str = "/.arq/volume";
@@ -27,7 +27,7 @@ const IS_FOLDER: u32 = 1 << 31;
 
 /// Whose a nested volume is, and so whether `rm` or `rm --home` removes it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Holder {
+enum VolumeOwner {
     Sandbox,
     SharedHome,
 }
@@ -51,7 +51,7 @@ pub struct Survey {
     /// The names of its volumes, among others.
     volumes: HashSet<String>,
     /// Its nested volumes that are whole.
-    nested: BTreeMap<Place, Holder>,
+    nested: BTreeMap<Place, VolumeOwner>,
     /// The anonymous volumes in which a container made by an older gateway has files.
     anonymous: BTreeMap<Place, String>,
 }
@@ -65,15 +65,15 @@ pub struct Nested {
 }
 
 /// The sandbox whose nested volumes are filled, as its next container will be.
-pub struct Destination<'a> {
-    pub sandbox: &'a Sandbox,
-    pub shape: &'a Shape,
+pub struct Target<'a> {
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
     pub account: &'a Account,
 }
 
-impl Destination<'_> {
+impl Target<'_> {
     fn layout(&self) -> Layout {
-        let home = if self.shape.shared_home && self.sandbox.owner.is_some() {
+        let home = if self.spec.shared_home && self.sandbox.owner.is_some() {
             Base::SharedHome
         } else {
             Base::Home
@@ -95,7 +95,7 @@ fn place_in(labels: &Labels) -> Option<Place> {
 }
 
 impl Docker {
-    pub(super) async fn survey(&self, sandbox: &Sandbox) -> Result<Survey, EngineError> {
+    pub(super) async fn survey(&self, sandbox: &SandboxMeta) -> Result<Survey, EngineError> {
         let client = self.client()?;
         let name = self.container_name(&sandbox.id);
         let filter = match &sandbox.owner {
@@ -103,13 +103,13 @@ impl Docker {
             None => Filter::Id(&sandbox.id),
         };
         let (container, listed) = tokio::try_join!(
-            self.call_if_there(client.inspect_container(&name, None)),
+            self.call_optional(client.inspect_container(&name, None)),
             self.list_volumes(&filter)
         )?;
         let volumes: HashSet<String> = listed.iter().map(|it| it.name.clone()).collect();
         let mut nested = BTreeMap::new();
         for place in listed.iter().filter_map(|it| place_in(&it.labels)) {
-            let holder = [Holder::Sandbox, Holder::SharedHome]
+            let holder = [VolumeOwner::Sandbox, VolumeOwner::SharedHome]
                 .into_iter()
                 .find(|holder| {
                     let name = self.nested_name(sandbox, &place, *holder);
@@ -130,7 +130,7 @@ impl Docker {
 
     fn anonymous(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         container: &ContainerInspectResponse,
         volumes: &HashSet<String>,
     ) -> BTreeMap<Place, String> {
@@ -170,7 +170,7 @@ impl Docker {
     /// The volumes that hold the sandbox's files apart from its bases, by name.
     pub(super) fn nested_names(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         survey: &Survey,
     ) -> BTreeMap<Place, String> {
         (survey.nested.iter())
@@ -183,16 +183,16 @@ impl Docker {
     /// stay the truth, and another call copies them afresh.
     pub(super) async fn migrate_anonymous(
         &self,
-        to: &Destination<'_>,
+        to: &Target<'_>,
         survey: &mut Survey,
     ) -> Result<(), EngineError> {
         for (place, name) in std::mem::take(&mut survey.anonymous) {
             // Sandboxes that share a home had one each. The first becomes the home's and the others
             // stay private, as a merge would overwrite files.
             let holder = if place.base == Base::SharedHome && !survey.nested.contains_key(&place) {
-                Holder::SharedHome
+                VolumeOwner::SharedHome
             } else {
-                Holder::Sandbox
+                VolumeOwner::Sandbox
             };
             self.fill(to, &place, holder, Some(Source::whole(name)))
                 .await?;
@@ -204,7 +204,7 @@ impl Docker {
     /// Makes the nested volumes that the image's `declared` paths lack, and says which to mount.
     pub(super) async fn nest(
         &self,
-        to: &Destination<'_>,
+        to: &Target<'_>,
         declared: &[String],
         survey: &mut Survey,
     ) -> Result<Nested, EngineError> {
@@ -223,7 +223,7 @@ impl Docker {
             let Some(target) = layout.target(&place) else {
                 continue;
             };
-            let source = match layout.cover(&place, &to.shape.mounts) {
+            let source = match layout.cover(&place, &to.spec.mounts) {
                 Cover::None => self.enclosing(to.sandbox, &place, survey),
                 // The host's own folder is never bound here: the sandbox could make it a link.
                 Cover::Bound if declared.contains(&place) => None,
@@ -235,8 +235,8 @@ impl Docker {
             };
             if !survey.nested.contains_key(&place) {
                 let holder = match place.base {
-                    Base::SharedHome => Holder::SharedHome,
-                    Base::Workspace | Base::Home => Holder::Sandbox,
+                    Base::SharedHome => VolumeOwner::SharedHome,
+                    Base::Workspace | Base::Home => VolumeOwner::Sandbox,
                 };
                 self.fill(to, &place, holder, source).await?;
                 survey.nested.insert(place.clone(), holder);
@@ -252,23 +252,25 @@ impl Docker {
     /// Gives a fork a copy of each nested or anonymous volume that is the source's own.
     pub(super) async fn copy_nested(
         &self,
-        from: &Sandbox,
-        sandbox: &Sandbox,
-        shape: &Shape,
+        from: &SandboxMeta,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
         // A new container for the source would remove its anonymous volumes.
         let _unchanged = self.locks.lock(self.container_name(&from.id)).await;
         let mut survey = self.survey(from).await?;
-        survey.nested.retain(|_, holder| *holder == Holder::Sandbox);
-        let account = &self.account(sandbox, shape).await?;
-        let to = Destination {
+        survey
+            .nested
+            .retain(|_, holder| *holder == VolumeOwner::Sandbox);
+        let account = &self.account(sandbox, spec).await?;
+        let to = Target {
             sandbox,
-            shape,
+            spec,
             account,
         };
         for (place, name) in self.nested_names(from, &survey) {
             if to.layout().target(&place).is_some() {
-                self.fill(&to, &place, Holder::Sandbox, Some(Source::whole(name)))
+                self.fill(&to, &place, VolumeOwner::Sandbox, Some(Source::whole(name)))
                     .await?;
             }
         }
@@ -276,7 +278,7 @@ impl Docker {
     }
 
     /// Where a place's files are while it has no volume of its own.
-    fn enclosing(&self, sandbox: &Sandbox, place: &Place, survey: &Survey) -> Option<Source> {
+    fn enclosing(&self, sandbox: &SandboxMeta, place: &Place, survey: &Survey) -> Option<Source> {
         let nearest = survey.nested.iter().rev().find_map(|(outer, holder)| {
             let path = place.path.strip_prefix(&outer.path).ok()?;
             (outer.base == place.base).then(|| Source {
@@ -297,14 +299,14 @@ impl Docker {
     /// Makes a nested volume anew, with the files of `source` or, if it has none, the image's.
     async fn fill(
         &self,
-        to: &Destination<'_>,
+        to: &Target<'_>,
         place: &Place,
-        holder: Holder,
+        holder: VolumeOwner,
         source: Option<Source>,
     ) -> Result<(), EngineError> {
-        let Destination {
+        let Target {
             sandbox,
-            shape,
+            spec,
             account,
         } = to;
         let name = self.nested_name(sandbox, place, holder);
@@ -325,16 +327,16 @@ impl Docker {
         mounts.extend(to.layout().target(place).map(|target| mount(&target, true)));
         let give_to_user = |helper: String| async move {
             let mode = self.mode_of(&helper, Path::new(VOLUME)).await?;
-            let folder = Entry {
+            let dir = FileEntry {
                 path: VOLUME.trim_start_matches('/').into(),
                 mode: mode.unwrap_or_default() & 0o777 | 0o700,
                 content: Content::Folder,
             };
             let mut archive = Archive::new();
-            archive.add("", &folder, (account.uid, account.gid))?;
+            archive.add("", &dir, (account.uid, account.gid))?;
             self.upload(&helper, archive).await
         };
-        self.with_helper(sandbox, &shape.image, mounts, give_to_user)
+        self.with_helper(sandbox, &spec.image, mounts, give_to_user)
             .await?;
         self.remove_volume(&marker_of(&name)).await?;
         Ok(())
@@ -343,19 +345,19 @@ impl Docker {
     /// Copies a folder, if it exists, into the volume of `target`. A link on the way is refused.
     async fn copy_source(
         &self,
-        to: &Destination<'_>,
+        to: &Target<'_>,
         source: &Source,
         mut target: Mount,
     ) -> Result<(), EngineError> {
-        let Destination { sandbox, shape, .. } = to;
+        let Target { sandbox, spec, .. } = to;
         // A mount would make an empty volume in the place of one that is gone.
         self.call(self.client()?.inspect_volume(&source.volume))
             .await?;
         let copying = |reader: String| async move {
-            let mut folder = PathBuf::from(VOLUME);
+            let mut dir = PathBuf::from(VOLUME);
             for step in &source.path {
-                folder.push(step);
-                match self.mode_of(&reader, &folder).await? {
+                dir.push(step);
+                match self.mode_of(&reader, &dir).await? {
                     None => return Ok(()),
                     Some(mode) if mode & IS_FOLDER != 0 => {}
                     Some(_) => {
@@ -367,17 +369,17 @@ impl Docker {
                     }
                 }
             }
-            let landing = Path::new("/.arq").join(folder.file_name().unwrap_or_default());
+            let landing = Path::new("/.arq").join(dir.file_name().unwrap_or_default());
             target.target = Some(landing.to_string_lossy().into_owned());
-            self.with_helper(sandbox, &shape.image, vec![target], |writer| async move {
-                self.copy_folder(&reader, &writer, &folder.to_string_lossy())
+            self.with_helper(sandbox, &spec.image, vec![target], |writer| async move {
+                self.copy_folder(&reader, &writer, &dir.to_string_lossy())
                     .await
             })
             .await
         };
         let labels = self.labels(sandbox, role::NESTED);
         let mount = volume(source.volume.clone(), VOLUME, labels, false);
-        self.with_helper(sandbox, &shape.image, vec![mount], copying)
+        self.with_helper(sandbox, &spec.image, vec![mount], copying)
             .await
     }
 
@@ -387,21 +389,21 @@ impl Docker {
             path: path.to_string_lossy().into_owned(),
         };
         let client = self.client()?;
-        let found = self.call_if_there(client.get_container_archive_info(container, Some(options)));
+        let found = self.call_optional(client.get_container_archive_info(container, Some(options)));
         Ok(found.await?.map(|stat| stat.file_mode))
     }
 
-    pub(super) fn base_name(&self, sandbox: &Sandbox, base: Base) -> String {
+    pub(super) fn base_name(&self, sandbox: &SandboxMeta, base: Base) -> String {
         match (base, &sandbox.owner) {
             (Base::SharedHome, Some(owner)) => self.shared_home_name(owner, &sandbox.name.profile),
             _ => self.volume_name(&sandbox.id, base.role()),
         }
     }
 
-    fn nested_name(&self, sandbox: &Sandbox, place: &Place, holder: Holder) -> String {
+    fn nested_name(&self, sandbox: &SandboxMeta, place: &Place, holder: VolumeOwner) -> String {
         let prefix = match holder {
-            Holder::Sandbox => self.volume_name(&sandbox.id, place.base.role()),
-            Holder::SharedHome => self.base_name(sandbox, place.base),
+            VolumeOwner::Sandbox => self.volume_name(&sandbox.id, place.base.role()),
+            VolumeOwner::SharedHome => self.base_name(sandbox, place.base),
         };
         format!(
             "{prefix}-{}",
@@ -411,14 +413,14 @@ impl Docker {
 
     fn nested_labels(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &SandboxMeta,
         place: &Place,
-        holder: Holder,
+        holder: VolumeOwner,
         role: &str,
     ) -> Labels {
         let mut labels = match holder {
-            Holder::Sandbox => self.labels(sandbox, role),
-            Holder::SharedHome => self.labels(sandbox, role::SHARED_HOME),
+            VolumeOwner::Sandbox => self.labels(sandbox, role),
+            VolumeOwner::SharedHome => self.labels(sandbox, role::SHARED_HOME),
         };
         labels.insert(ROLE.into(), role.into());
         labels.insert(BASE.into(), place.base.role().into());

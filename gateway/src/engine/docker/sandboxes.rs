@@ -10,12 +10,12 @@ use bollard::query_parameters::{
 };
 
 use super::{Docker, status};
-use crate::engine::labels::{self, ID, Naming, ROLE, SHAPE, is_too_new, label, role};
+use crate::engine::labels::{self, ID, Naming, ROLE, SPEC_HASH, is_too_new, label, role};
 use crate::engine::{
-    Blueprint, DiskUse, EngineError, Entry, Filter, Found, Progress, Sandbox, SandboxEngine, Shape,
-    State, TOO_NEW,
+    ContainerSpec, CreateRequest, DiskUse, EngineError, FileEntry, Filter, ObservedSandbox,
+    Progress, SandboxEngine, SandboxMeta, State, TOO_NEW,
 };
-use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, UserName};
+use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
 
 /// A little longer than the guest gives its programs.
 const STOP_SECONDS: i32 = 5;
@@ -117,12 +117,12 @@ impl Docker {
                 }
             }
         };
-        self.call_if_there(removing).await.map(drop)
+        self.call_optional(removing).await.map(drop)
     }
 
     pub(super) async fn remove_volume(&self, name: &str) -> Result<bool, EngineError> {
         Ok(self
-            .call_if_there(
+            .call_optional(
                 self.client()?
                     .remove_volume(name, None::<RemoveVolumeOptions>),
             )
@@ -161,7 +161,7 @@ impl SandboxEngine for Docker {
         &self,
         tag: &ImageName,
         dockerfile: &str,
-        context: Vec<Entry>,
+        context: Vec<FileEntry>,
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
         self.build_image(tag, dockerfile, context, progress).await
@@ -181,7 +181,7 @@ impl SandboxEngine for Docker {
         )))
     }
 
-    async fn find(&self, filter: Filter<'_>) -> Result<Vec<Found>, EngineError> {
+    async fn find(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
         let (containers, volumes) = self.list(&filter).await?;
         let (mut found, too_new) = (BTreeMap::new(), too_new(&containers, &volumes));
         for volume in volumes.iter().filter(|volume| holds_files(volume)) {
@@ -198,32 +198,37 @@ impl SandboxEngine for Docker {
             };
             found.insert(
                 sandbox.id.clone(),
-                Found {
+                ObservedSandbox {
                     sandbox,
                     state,
-                    shape: container.map(|it| label_of(it, SHAPE).to_owned()),
+                    spec_hash: container.map(|it| label_of(it, SPEC_HASH).to_owned()),
                 },
             );
         }
         Ok(found.into_values().collect())
     }
 
-    fn container_of(&self, sandbox: &SandboxId) -> Result<ContainerName, EngineError> {
+    fn container_of(&self, sandbox: &SandboxId) -> Result<ResourceName, EngineError> {
         self.container_name(sandbox)
             .parse()
             .map_err(EngineError::Failed)
     }
 
-    async fn create(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
-        self.create_sandbox(blueprint).await
+    async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError> {
+        self.create_sandbox(request).await
     }
 
-    async fn copy(&self, from: &Sandbox, to: &Sandbox, shape: &Shape) -> Result<(), EngineError> {
-        self.copy_volumes(from, to, shape).await
+    async fn copy(
+        &self,
+        from: &SandboxMeta,
+        to: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<(), EngineError> {
+        self.copy_volumes(from, to, spec).await
     }
 
     async fn start(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.in_time(
+        self.with_timeout(
             self.client()?
                 .start_container(&self.container_name(sandbox), None),
         )
@@ -236,7 +241,7 @@ impl SandboxEngine for Docker {
             t: Some(STOP_SECONDS),
             signal: None,
         };
-        self.call_if_there(
+        self.call_optional(
             self.client()?
                 .stop_container(&self.container_name(sandbox), Some(options)),
         )
@@ -259,7 +264,7 @@ impl SandboxEngine for Docker {
         }
         self.remove_nested(&volumes).await?;
         // The workspace last, so that a sandbox that is half removed is still found.
-        for role in [role::KIT, role::HOME, role::WORKSPACE] {
+        for role in [role::RUNTIME, role::HOME, role::WORKSPACE] {
             self.remove_volume(&self.volume_name(sandbox, role)).await?;
         }
         Ok(())
@@ -312,7 +317,7 @@ impl SandboxEngine for Docker {
         self.measure(sandbox).await
     }
 
-    async fn sweep(&self) -> Result<(), EngineError> {
+    async fn gc_orphans(&self) -> Result<(), EngineError> {
         let (containers, volumes) = self.list(&Filter::All).await?;
         let too_new = too_new(&containers, &volumes);
         let exists = |id: &str| {
@@ -330,7 +335,7 @@ impl SandboxEngine for Docker {
         }
         for leftover in volumes
             .iter()
-            .filter(|volume| [role::KIT, role::FILLING].contains(&label(&volume.labels, ROLE)))
+            .filter(|volume| [role::RUNTIME, role::FILLING].contains(&label(&volume.labels, ROLE)))
         {
             // A shared home's marker has no id. A volume that a container still uses stays.
             let id = label(&leftover.labels, ID);

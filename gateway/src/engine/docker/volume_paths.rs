@@ -83,8 +83,8 @@ impl Layout {
         };
         let target = root.join(&place.path);
         let nearest = (target.ancestors())
-            .take_while(|folder| folder.starts_with(root))
-            .find_map(|folder| mounts.iter().find(|it| Path::new(&it.target) == folder));
+            .take_while(|dir| dir.starts_with(root))
+            .find_map(|dir| mounts.iter().find(|it| Path::new(&it.target) == dir));
         match nearest {
             None => Cover::None,
             Some(mount) if Path::new(&mount.target) == target => Cover::Replaced,

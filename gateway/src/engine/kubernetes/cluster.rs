@@ -116,7 +116,7 @@ impl Cluster {
             .to_string_lossy()
             .into_owned();
         let pods = self.api_in(self.client.default_namespace(), Kind::Pod);
-        let pod = self.call("NotFound", pods.get(&name)).await?;
+        let pod = self.call_optional("NotFound", pods.get(&name)).await?;
         let value = pod.and_then(|pod| pod.data.pointer(field)?.as_str()?.parse().ok());
         value.ok_or_else(|| {
             EngineError::Failed(format!(
@@ -147,14 +147,14 @@ impl Cluster {
     }
 
     /// `None` if the server gives the reason `excused`.
-    async fn call<T>(
+    async fn call_optional<T>(
         &self,
-        excused: &str,
-        call: impl Future<Output = Result<T, kube::Error>>,
+        ignored_reason: &str,
+        call_optional: impl Future<Output = Result<T, kube::Error>>,
     ) -> Result<Option<T>, EngineError> {
-        match tokio::time::timeout(self.timeout, call).await {
+        match tokio::time::timeout(self.timeout, call_optional).await {
             Ok(Ok(answer)) => Ok(Some(answer)),
-            Ok(Err(kube::Error::Api(status))) if status.reason == excused => Ok(None),
+            Ok(Err(kube::Error::Api(status))) if status.reason == ignored_reason => Ok(None),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 429 | 502..=504) => {
                 Err(self.unreachable(status.message))
             }
@@ -167,17 +167,17 @@ impl Cluster {
         }
     }
 
-    async fn insist<T>(
+    async fn call<T>(
         &self,
-        call: impl Future<Output = Result<T, kube::Error>>,
+        call_optional: impl Future<Output = Result<T, kube::Error>>,
     ) -> Result<T, EngineError> {
-        let answer = self.call("never", call).await?;
+        let answer = self.call_optional("never", call_optional).await?;
         answer.ok_or_else(|| self.unreachable("it gave no answer"))
     }
 
     pub async fn describe(&self) -> Result<String, EngineError> {
         let version = self
-            .insist(self.client.apiserver_version())
+            .call(self.client.apiserver_version())
             .await?
             .git_version;
         Ok(format!(
@@ -187,21 +187,19 @@ impl Cluster {
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, EngineError> {
-        self.call("NotFound", self.api(kind).get(name)).await
+        self.call_optional("NotFound", self.api(kind).get(name))
+            .await
     }
 
     pub async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<Object>, EngineError> {
         let wanted = ListParams::default().labels(labels);
-        Ok(self.insist(self.api(kind).list(&wanted)).await?.items)
+        Ok(self.call(self.api(kind).list(&wanted)).await?.items)
     }
 
-    pub async fn events(&self, about: &Object) -> Result<Vec<Object>, EngineError> {
-        let uid = about.metadata.uid.as_deref().unwrap_or_default();
+    pub async fn events(&self, metadata: &Object) -> Result<Vec<Object>, EngineError> {
+        let uid = metadata.metadata.uid.as_deref().unwrap_or_default();
         let wanted = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        Ok(self
-            .insist(self.api(Kind::Event).list(&wanted))
-            .await?
-            .items)
+        Ok(self.call(self.api(Kind::Event).list(&wanted)).await?.items)
     }
 
     /// False if there is one of that name already.
@@ -218,7 +216,7 @@ impl Cluster {
             ..PostParams::default()
         };
         Ok(self
-            .call("AlreadyExists", self.api(kind).create(&how, &object))
+            .call_optional("AlreadyExists", self.api(kind).create(&how, &object))
             .await?
             .is_some())
     }
@@ -227,7 +225,7 @@ impl Cluster {
     pub async fn delete(&self, kind: Kind, name: &str) -> Result<bool, EngineError> {
         let how = DeleteParams::default();
         Ok(self
-            .call("NotFound", self.api(kind).delete(name, &how))
+            .call_optional("NotFound", self.api(kind).delete(name, &how))
             .await?
             .is_some())
     }
@@ -247,6 +245,6 @@ impl Cluster {
                 .connect(request.map_err(kube::Error::BuildRequest)?)
                 .await
         };
-        self.call("NotFound", connecting).await
+        self.call_optional("NotFound", connecting).await
     }
 }

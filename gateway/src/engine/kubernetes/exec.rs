@@ -16,7 +16,7 @@ use tokio_util::io::{CopyToBytes, SinkWriter};
 use super::cluster::Cluster;
 use super::manifests::SANDBOX;
 use crate::engine::{EngineError, Exec, Stream};
-use crate::names::ContainerName;
+use crate::model::names::ResourceName;
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
@@ -28,7 +28,7 @@ const INPUT_PIECE: usize = 128 << 10;
 /// Shutting its input down ends the whole exec.
 pub async fn start(
     cluster: &Cluster,
-    pod: &ContainerName,
+    pod: &ResourceName,
     argv: Vec<String>,
 ) -> Result<Exec, EngineError> {
     let connection = cluster.exec(pod, SANDBOX, argv).await?;
@@ -77,7 +77,7 @@ pub async fn ask_guest(
     pod: &str,
     arguments: &[&str],
     stdin: Bytes,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<String, EngineError> {
     let pod = pod.parse().map_err(EngineError::Failed)?;
     let argv = [arq_wire::GUEST_PATH]
@@ -120,6 +120,6 @@ pub async fn ask_guest(
     tokio::select! {
         printed = reading => printed,
         never = sending => never,
-        () = tokio::time::sleep(patience) => Err(EngineError::Failed(format!("the Pod {pod} did not answer in time; try again"))),
+        () = tokio::time::sleep(timeout) => Err(EngineError::Failed(format!("the Pod {pod} did not answer in time; try again"))),
     }
 }

@@ -10,39 +10,39 @@ use arq_wire::account::ImageUsers;
 use arq_wire::pod::{EXIT_OTHER_IDENTITY, Identity, OTHER_IDENTITY};
 
 use super::status::Termination;
-use crate::engine::Shape;
-use crate::lock::Lock;
-use crate::names::{ImageName, RunAs};
+use crate::engine::ContainerSpec;
+use crate::model::names::{ImageName, RunAs};
+use parking_lot::Mutex;
 
 const MAX_KNOWN_IMAGES: usize = 64;
 
 type Key = (ImageName, Option<RunAs>);
 
-fn key(shape: &Shape) -> Key {
-    (shape.image.clone(), shape.run_as.clone())
+fn key(spec: &ContainerSpec) -> Key {
+    (spec.image.clone(), spec.run_as.clone())
 }
 
 /// The identities with which a Pod has succeeded.
 #[derive(Default)]
-pub struct Identities(Lock<HashMap<Key, Identity>>);
+pub struct Identities(Mutex<HashMap<Key, Identity>>);
 
 impl Identities {
     /// The identity to try first. `None` if only the image knows the group.
-    pub fn expected(&self, shape: &Shape) -> Option<Identity> {
-        let confirmed = self.0.lock().get(&key(shape)).cloned();
-        confirmed.or_else(|| guess(shape.run_as.as_deref()))
+    pub fn expected(&self, spec: &ContainerSpec) -> Option<Identity> {
+        let confirmed = self.0.lock().get(&key(spec)).cloned();
+        confirmed.or_else(|| guess(spec.run_as.as_deref()))
     }
 
-    pub fn confirm(&self, shape: &Shape, identity: Identity) {
+    pub fn confirm(&self, spec: &ContainerSpec, identity: Identity) {
         let mut confirmed = self.0.lock();
         if confirmed.len() >= MAX_KNOWN_IMAGES {
             confirmed.clear();
         }
-        confirmed.insert(key(shape), identity);
+        confirmed.insert(key(spec), identity);
     }
 
-    pub fn forget(&self, shape: &Shape) {
-        self.0.lock().remove(&key(shape));
+    pub fn forget(&self, spec: &ContainerSpec) {
+        self.0.lock().remove(&key(spec));
     }
 }
 

@@ -7,13 +7,13 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{Kind, Object};
-use super::manifests::{FURNISH, Plan};
-use super::status::{self, Course, Termination};
+use super::manifests::{FURNISH, PodParams};
+use super::status::{self, PodPhase, Termination};
 use super::{Kubernetes, identity};
 use crate::engine::EngineError;
 use crate::engine::labels::{ROLE, role};
 
-const LONGEST_COPY: Duration = Duration::from_secs(3600);
+const COPY_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// How long to pause, having waited since `began`: seldom enough for a long wait to cost little.
 fn pause(began: Instant) -> Duration {
@@ -31,40 +31,43 @@ struct PodFailure {
     /// The cluster's reason. It may quote a user's file names, so it is only ever shown.
     why: String,
     /// Set if it was the container [`FURNISH`] that failed.
-    furnish: Option<Termination>,
+    init_volumes: Option<Termination>,
 }
 
 impl Kubernetes {
     /// Returns the Pod once it runs, or a helper once it has finished. One that fails is deleted.
-    pub(super) async fn launch(&self, plan: &Plan<'_>) -> Result<(Object, Identity), EngineError> {
-        let mut user = match self.identities.expected(plan.shape) {
+    pub(super) async fn launch(
+        &self,
+        params: &PodParams<'_>,
+    ) -> Result<(Object, Identity), EngineError> {
+        let mut user = match self.identities.expected(params.spec) {
             Some(user) => user,
-            None => self.probe_identity(plan).await?,
+            None => self.probe_identity(params).await?,
         };
-        let mut outcome = self.run_as(plan, &user).await?;
+        let mut outcome = self.run_as(params, &user).await?;
         // A wrong identity is one cause of such a failure. This Pod had a user's volumes, so nothing
         // that it says is believed, and a Pod without them is asked.
-        if matches!(&outcome, Err(failure) if failure.furnish.is_some()) {
-            let reported = self.probe_identity(plan).await?;
+        if matches!(&outcome, Err(failure) if failure.init_volumes.is_some()) {
+            let reported = self.probe_identity(params).await?;
             if reported != user {
-                self.identities.forget(plan.shape);
+                self.identities.forget(params.spec);
                 user = reported;
-                outcome = self.run_as(plan, &user).await?;
+                outcome = self.run_as(params, &user).await?;
             }
         }
         let pod = outcome.map_err(|failure| cannot_start(&failure.why))?;
-        self.identities.confirm(plan.shape, user.clone());
+        self.identities.confirm(params.spec, user.clone());
         Ok((pod, user))
     }
 
     /// Asks the image for its identity, in a Pod that holds nothing of any user's.
-    async fn probe_identity(&self, plan: &Plan<'_>) -> Result<Identity, EngineError> {
-        let manifest = self.identity_probe_manifest(plan, &self.cluster().await?.gateway_image);
-        let Err(failure) = self.run_pod(plan, manifest).await? else {
-            self.end_pod(&plan.name).await?;
+    async fn probe_identity(&self, params: &PodParams<'_>) -> Result<Identity, EngineError> {
+        let manifest = self.identity_probe_manifest(params, &self.cluster().await?.gateway_image);
+        let Err(failure) = self.run_pod(params, manifest).await? else {
+            self.end_pod(&params.name).await?;
             return Err(cannot_start("its image did not report its user"));
         };
-        match failure.furnish.as_ref().and_then(identity::reported) {
+        match failure.init_volumes.as_ref().and_then(identity::reported) {
             Some(Identity { uid: 0, .. }) => Err(cannot_start(
                 "its user is root, which a restricted Pod cannot be",
             )),
@@ -75,45 +78,45 @@ impl Kubernetes {
 
     async fn run_as(
         &self,
-        plan: &Plan<'_>,
+        params: &PodParams<'_>,
         user: &Identity,
     ) -> Result<Result<Object, PodFailure>, EngineError> {
-        let manifest = self.pod_manifest(plan, user, &self.cluster().await?.gateway_image);
-        self.run_pod(plan, manifest).await
+        let manifest = self.pod_manifest(params, user, &self.cluster().await?.gateway_image);
+        self.run_pod(params, manifest).await
     }
 
     /// Makes the Pod in the place of any of its name, waits for it, and deletes it if it fails.
     async fn run_pod(
         &self,
-        plan: &Plan<'_>,
+        params: &PodParams<'_>,
         manifest: Value,
     ) -> Result<Result<Object, PodFailure>, EngineError> {
         let cluster = self.cluster().await?;
         let is_helper = manifest["metadata"]["labels"][ROLE] == role::HELPER;
-        self.end_pod(&plan.name).await?;
+        self.end_pod(&params.name).await?;
         cluster.create(Kind::Pod, manifest, false).await?;
-        let outcome = self.await_pod(plan, is_helper).await?;
+        let outcome = self.await_pod(params, is_helper).await?;
         if outcome.is_err() {
-            cluster.delete(Kind::Pod, &plan.name).await?;
+            cluster.delete(Kind::Pod, &params.name).await?;
         }
         Ok(outcome)
     }
 
     async fn await_pod(
         &self,
-        plan: &Plan<'_>,
+        params: &PodParams<'_>,
         is_helper: bool,
     ) -> Result<Result<Object, PodFailure>, EngineError> {
         let cluster = self.cluster().await?;
         let (began, mut answered) = (Instant::now(), Instant::now());
         loop {
             sleep(pause(began)).await;
-            let pod = match cluster.get(Kind::Pod, &plan.name).await {
+            let pod = match cluster.get(Kind::Pod, &params.name).await {
                 Ok(Some(pod)) => pod,
                 Ok(None) => {
                     return Ok(Err(PodFailure {
                         why: "its Pod was deleted".into(),
-                        furnish: None,
+                        init_volumes: None,
                     }));
                 }
                 // The Pod does not depend on an API server that is restarting.
@@ -121,26 +124,31 @@ impl Kubernetes {
                 Err(error) => return Err(error),
             };
             answered = Instant::now();
-            let patience = if is_helper && status::has_begun(&pod) {
-                LONGEST_COPY
+            let timeout = if is_helper && status::has_begun(&pod) {
+                COPY_TIMEOUT
             } else {
                 self.settings.start_timeout.0
             };
-            let why = match (status::course(&pod), is_helper) {
-                (Course::Running, false) | (Course::Succeeded, true) => return Ok(Ok(pod)),
-                (Course::Succeeded, false) => "it ended at once".into(),
-                (Course::Failed(why), _) => why,
-                _ if began.elapsed() < patience => continue,
-                (Course::Running, true) => "the copy took more than an hour".into(),
-                (Course::Pending(why), _) => self.why_pending(plan, &pod, why).await,
+            let why = match (status::phase(&pod), is_helper) {
+                (PodPhase::Running, false) | (PodPhase::Succeeded, true) => return Ok(Ok(pod)),
+                (PodPhase::Succeeded, false) => "it ended at once".into(),
+                (PodPhase::Failed(why), _) => why,
+                _ if began.elapsed() < timeout => continue,
+                (PodPhase::Running, true) => "the copy took more than an hour".into(),
+                (PodPhase::Pending(why), _) => self.why_pending(params, &pod, why).await,
             };
-            let furnish = status::failure_of(&pod, FURNISH);
-            return Ok(Err(PodFailure { why, furnish }));
+            let init_volumes = status::failure_of(&pod, FURNISH);
+            return Ok(Err(PodFailure { why, init_volumes }));
         }
     }
 
     /// The scheduler's reason or the kubelet's, and that of a claim that is not bound.
-    async fn why_pending(&self, plan: &Plan<'_>, pod: &Object, unplaced: Option<String>) -> String {
+    async fn why_pending(
+        &self,
+        params: &PodParams<'_>,
+        pod: &Object,
+        unplaced: Option<String>,
+    ) -> String {
         let mut reasons = vec![format!(
             "still pending after {}",
             self.settings.start_timeout
@@ -149,7 +157,7 @@ impl Kubernetes {
             None => self.last_event(pod).await,
             known => known,
         });
-        for name in [&plan.claims.workspace, &plan.claims.home]
+        for name in [&params.claims.workspace, &params.claims.home]
             .into_iter()
             .flatten()
         {
@@ -172,8 +180,8 @@ impl Kubernetes {
         reasons.join("; ")
     }
 
-    async fn last_event(&self, about: &Object) -> Option<String> {
-        let events = self.cluster().await.ok()?.events(about).await.ok()?;
+    async fn last_event(&self, metadata: &Object) -> Option<String> {
+        let events = self.cluster().await.ok()?.events(metadata).await.ok()?;
         let rank = |event: &&Object| {
             (
                 event.data["type"] == "Warning",

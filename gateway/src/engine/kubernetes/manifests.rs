@@ -1,13 +1,15 @@
 //! The Pods and claims that the gateway asks for, free of I/O.
 
 use arq_wire::GUEST_PATH;
-use arq_wire::pod::{FILES, IDENTITY_REPORT, Identity, KIT, SERVICE_VARIABLES, SOURCES, VOLUMES};
+use arq_wire::pod::{
+    FILES, IDENTITY_REPORT, Identity, RUNTIME_DIR, SERVICE_VARIABLES, SOURCES, VOLUMES,
+};
 use serde_json::{Value, json};
 
 use super::Kubernetes;
-use crate::digest;
-use crate::engine::labels::{ID, Labels, Naming, ROLE, SHAPE, label, role};
-use crate::engine::{Sandbox, Shape, WORKSPACE};
+use crate::engine::labels::{ID, Labels, Naming, ROLE, SPEC_HASH, label, role};
+use crate::engine::{ContainerSpec, SandboxMeta, WORKSPACE};
+use crate::model::digest;
 
 /// The name of the container that sessions run in.
 pub const SANDBOX: &str = "sandbox";
@@ -28,10 +30,10 @@ pub struct Claims {
     pub home: Option<String>,
 }
 
-pub struct Plan<'a> {
+pub struct PodParams<'a> {
     pub name: String,
-    pub sandbox: &'a Sandbox,
-    pub shape: &'a Shape,
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
     pub claims: Claims,
     /// With this the Pod is a helper, which copies and ends.
     pub source: Option<Source>,
@@ -97,9 +99,9 @@ fn container(name: &str, image: &str, command: &[&str], mounts: Vec<Value>) -> V
     })
 }
 
-fn sandbox_container(shape: &Shape, home: &str) -> Value {
+fn sandbox_container(spec: &ContainerSpec, home: &str) -> Value {
     let mut mounts = vec![
-        read_only(mount("kit", KIT)),
+        read_only(mount("kit", RUNTIME_DIR)),
         files("workspace", WORKSPACE),
         files("tmp", "/tmp"),
     ];
@@ -111,16 +113,16 @@ fn sandbox_container(shape: &Shape, home: &str) -> Value {
         .map(|name| (name, ""))
         .into_iter()
         .chain([("HOME", home)]);
-    let mut container = container(SANDBOX, &shape.image, &[GUEST_PATH, "init"], mounts);
+    let mut container = container(SANDBOX, &spec.image, &[GUEST_PATH, "init"], mounts);
     container["env"] = variables
         .map(|(name, value)| json!({ "name": name, "value": literal(value) }))
         .collect();
-    container["securityContext"]["readOnlyRootFilesystem"] = shape.read_only.into();
+    container["securityContext"]["readOnlyRootFilesystem"] = spec.read_only.into();
     container
 }
 
 impl Kubernetes {
-    pub(super) fn claim_manifest(&self, name: &str, sandbox: &Sandbox, role: &str) -> Value {
+    pub(super) fn claim_manifest(&self, name: &str, sandbox: &SandboxMeta, role: &str) -> Value {
         let (class, mode) = match role {
             role::SHARED_HOME => (&self.settings.shared_storage_class, "ReadWriteMany"),
             _ => (&self.settings.storage_class, "ReadWriteOnce"),
@@ -146,17 +148,17 @@ impl Kubernetes {
         }
     }
 
-    fn resources(&self, shape: &Shape) -> Value {
+    fn resources(&self, spec: &ContainerSpec) -> Value {
         let share = |percent: u32| {
-            let cpu = (u64::from(shape.cpus.thousandths()) * u64::from(percent)).div_ceil(100);
-            let memory = u128::from(shape.memory.0) * u128::from(percent) / 100;
+            let cpu = (u64::from(spec.cpus.thousandths()) * u64::from(percent)).div_ceil(100);
+            let memory = u128::from(spec.memory.0) * u128::from(percent) / 100;
             json!({ "cpu": format!("{cpu}m"), "memory": memory.to_string() })
         };
         json!({ "limits": share(100), "requests": share(self.settings.request_percent) })
     }
 
     /// A Pod that is never made, with only what admission needs to judge `runtime`.
-    pub(super) fn rehearsal_manifest(&self, runtime: &str, gateway_image: &str) -> Value {
+    pub(super) fn dry_run_manifest(&self, runtime: &str, gateway_image: &str) -> Value {
         let mut container = container(SANDBOX, gateway_image, &["arq-gateway"], Vec::new());
         container["resources"] = json!({ "limits": { "cpu": "100m", "memory": "128Mi" } });
         json!({
@@ -172,15 +174,19 @@ impl Kubernetes {
     }
 
     /// A Pod that has the image report its identity. It mounts no claim, whatever `plan` names.
-    pub(super) fn identity_probe_manifest(&self, plan: &Plan<'_>, gateway_image: &str) -> Value {
-        let probe = Plan {
-            name: plan.name.clone(),
+    pub(super) fn identity_probe_manifest(
+        &self,
+        params: &PodParams<'_>,
+        gateway_image: &str,
+    ) -> Value {
+        let probe = PodParams {
+            name: params.name.clone(),
             claims: Claims::default(),
             source: Some(Source {
                 claims: Claims::default(),
                 beside: None,
             }),
-            ..*plan
+            ..*params
         };
         // No account is given `/` as its home, so the guest always corrects this.
         let impossible = Identity {
@@ -195,29 +201,29 @@ impl Kubernetes {
 
     pub(super) fn pod_manifest(
         &self,
-        plan: &Plan<'_>,
+        params: &PodParams<'_>,
         user: &Identity,
         gateway_image: &str,
     ) -> Value {
-        let Plan {
+        let PodParams {
             sandbox,
-            shape,
+            spec,
             claims,
             ..
-        } = plan;
+        } = params;
         // Files in /tmp count as memory, so they may take only half of it.
-        let tmp = json!({ "medium": "Memory", "sizeLimit": (shape.memory.0 / 2).to_string() });
+        let tmp = json!({ "medium": "Memory", "sizeLimit": (spec.memory.0 / 2).to_string() });
         let mut volumes = vec![
             json!({ "name": "kit", "emptyDir": {} }),
             json!({ "name": "tmp", "emptyDir": tmp }),
             self.volume("workspace", claims.workspace.as_ref()),
             self.volume("home", claims.home.as_ref()),
         ];
-        let mut mounts = vec![mount("kit", KIT)];
+        let mut mounts = vec![mount("kit", RUNTIME_DIR)];
         mounts.extend(
             ["workspace", "home", "tmp"].map(|name| mount(name, &format!("{VOLUMES}/{name}"))),
         );
-        if let Some(Source { claims, .. }) = &plan.source {
+        if let Some(Source { claims, .. }) = &params.source {
             for (name, claim) in [("workspace", &claims.workspace), ("home", &claims.home)] {
                 if claim.is_some() {
                     let volume = format!("source-{name}");
@@ -226,10 +232,7 @@ impl Kubernetes {
                 }
             }
         }
-        let (run_as, expected) = (
-            shape.run_as.as_deref().unwrap_or_default(),
-            user.to_string(),
-        );
+        let (run_as, expected) = (spec.run_as.as_deref().unwrap_or_default(), user.to_string());
         let mut containers = vec![
             container(
                 "guest",
@@ -238,35 +241,36 @@ impl Kubernetes {
                     .into_iter()
                     .chain(self.own_guest)
                     .collect::<Vec<_>>(),
-                vec![mount("kit", KIT)],
+                vec![mount("kit", RUNTIME_DIR)],
             ),
             container(
                 FURNISH,
-                &shape.image,
+                &spec.image,
                 &[GUEST_PATH, "furnish", run_as, &expected],
                 mounts,
             ),
         ];
         containers.extend(
-            plan.source
+            params
+                .source
                 .is_none()
-                .then(|| sandbox_container(shape, &user.home)),
+                .then(|| sandbox_container(spec, &user.home)),
         );
         for container in &mut containers {
-            container["resources"] = self.resources(shape);
+            container["resources"] = self.resources(spec);
         }
         let last = containers.pop();
 
         let mut labels = self.labels(
             sandbox,
-            if plan.source.is_some() {
+            if params.source.is_some() {
                 role::HELPER
             } else {
                 role::SANDBOX
             },
         );
-        labels.insert(SHAPE.into(), shape.digest());
-        let beside = plan
+        labels.insert(SPEC_HASH.into(), spec.digest());
+        let beside = params
             .source
             .as_ref()
             .and_then(|source| source.beside.as_ref());
@@ -286,7 +290,7 @@ impl Kubernetes {
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": metadata(&plan.name, labels),
+            "metadata": metadata(&params.name, labels),
             "spec": {
                 "initContainers": containers,
                 "containers": [last],
@@ -299,7 +303,7 @@ impl Kubernetes {
                 // So that a look-up fails at once, and names nothing of the cluster's.
                 "dnsPolicy": "None",
                 "dnsConfig": { "nameservers": ["127.0.0.1"] },
-                "runtimeClassName": shape.runtime,
+                "runtimeClassName": spec.runtime,
                 "nodeSelector": self.settings.node_selector,
                 "tolerations": self.settings.tolerations,
                 "imagePullSecrets": pull_secrets.collect::<Vec<_>>(),

@@ -16,15 +16,15 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::OnceCell;
 
 use super::labels::Naming;
 use super::{Container, Engine, EngineError, Exec, ExecSpec, Filter};
 use crate::config::EngineSettings;
-use crate::lock::Lock;
-use crate::names::{ContainerName, Instance};
+use crate::model::names::{Instance, ResourceName};
 use cluster::{Cluster, Kind};
 use identity::Identities;
+use parking_lot::Mutex;
 
 pub struct Kubernetes {
     settings: EngineSettings,
@@ -35,9 +35,9 @@ pub struct Kubernetes {
     cluster: OnceCell<Cluster>,
     identities: Identities,
     /// The Pods that have been seen to be cut off: their UIDs, by their names.
-    passed: Lock<HashMap<String, Option<String>>>,
+    passed: Mutex<HashMap<String, Option<String>>>,
     /// By the claim's name.
-    shared_homes: Lock<HashMap<String, Weak<Mutex<()>>>>,
+    shared_homes: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     /// The hash of the guest, where the image that brings it should be this gateway's very build.
     own_guest: Option<&'static str>,
 }
@@ -86,13 +86,13 @@ impl Engine for Kubernetes {
         cluster.describe().await
     }
 
-    async fn caveat(&self) -> Option<String> {
+    async fn warning(&self) -> Option<String> {
         self.settings.allow_unenforced_network_policy.then(|| {
             "allow_unenforced_network_policy is set, so nothing checks that sandboxes are cut off from the network".into()
         })
     }
 
-    async fn running(&self, name: &ContainerName) -> Result<Container, EngineError> {
+    async fn running(&self, name: &ResourceName) -> Result<Container, EngineError> {
         let pod = self.cluster().await?.get(Kind::Pod, name).await?;
         let pod = pod.ok_or_else(|| EngineError::Missing(name.clone()))?;
         let started =
@@ -108,7 +108,7 @@ impl Engine for Kubernetes {
         })
     }
 
-    async fn exec(&self, container: &ContainerName, spec: ExecSpec) -> Result<Exec, EngineError> {
+    async fn exec(&self, container: &ResourceName, spec: ExecSpec) -> Result<Exec, EngineError> {
         if spec.tty || spec.user.is_some() || !spec.env.is_empty() {
             return Err(only_sandboxes());
         }

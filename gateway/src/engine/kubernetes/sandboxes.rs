@@ -9,16 +9,16 @@ use bytes::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
 use super::cluster::{Kind, Object};
-use super::manifests::{Claims, OWNER_HASH, Plan, Source};
+use super::manifests::{Claims, OWNER_HASH, PodParams, Source};
 use super::{Kubernetes, exec, only_sandboxes, status};
-use crate::digest;
 use crate::engine::archive::Archive;
-use crate::engine::labels::{self, ID, Naming, ROLE, SHAPE, is_too_new, label, role};
+use crate::engine::labels::{self, ID, Naming, ROLE, SPEC_HASH, is_too_new, label, role};
 use crate::engine::{
-    Blueprint, DiskUse, EngineError, Entry, Filter, Found, Progress, Sandbox, SandboxEngine, Shape,
-    State, TOO_NEW, WORKSPACE,
+    ContainerSpec, CreateRequest, DiskUse, EngineError, FileEntry, Filter, ObservedSandbox,
+    Progress, SandboxEngine, SandboxMeta, State, TOO_NEW, WORKSPACE,
 };
-use crate::names::{ContainerName, ImageName, ProfileName, SandboxId, UserName};
+use crate::model::digest;
+use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
 
 fn refuse_newer<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Result<(), EngineError> {
     if objects
@@ -55,11 +55,11 @@ impl Kubernetes {
             cluster.list(Kind::Pod, &selector),
             cluster.list(Kind::Claim, &selector)
         )?;
-        claims.retain(|claim| !status::is_leaving(claim));
+        claims.retain(|claim| !status::is_terminating(claim));
         Ok((pods, claims))
     }
 
-    async fn home_alone(&self, claim: String) -> OwnedMutexGuard<()> {
+    async fn lock_shared_home(&self, claim: String) -> OwnedMutexGuard<()> {
         let turn = {
             let mut turns = self.shared_homes.lock();
             turns.retain(|_, turn| turn.strong_count() > 0);
@@ -77,7 +77,7 @@ impl Kubernetes {
     async fn claim_like(
         &self,
         like: &Object,
-        to: &Sandbox,
+        to: &SandboxMeta,
         role: &str,
     ) -> Result<String, EngineError> {
         let name = self.volume_name(&to.id, role);
@@ -91,7 +91,11 @@ impl Kubernetes {
     }
 
     /// Returns the claim's name, and whether it is new.
-    async fn claim(&self, sandbox: &Sandbox, role: &str) -> Result<(String, bool), EngineError> {
+    async fn claim(
+        &self,
+        sandbox: &SandboxMeta,
+        role: &str,
+    ) -> Result<(String, bool), EngineError> {
         let name = match &sandbox.owner {
             Some(owner) if role == role::SHARED_HOME => {
                 self.shared_home_name(owner, &sandbox.name.profile)
@@ -112,8 +116,12 @@ impl Kubernetes {
     }
 
     /// Starts the Pod, checks it, and puts `skeleton` into its home.
-    async fn bring_up(&self, plan: &Plan<'_>, skeleton: &[Entry]) -> Result<(), EngineError> {
-        let (pod, user) = self.launch(plan).await?;
+    async fn ensure_running(
+        &self,
+        params: &PodParams<'_>,
+        skeleton: &[FileEntry],
+    ) -> Result<(), EngineError> {
+        let (pod, user) = self.launch(params).await?;
         self.check_isolation(&pod).await?;
         if skeleton.is_empty() {
             return Ok(());
@@ -125,7 +133,7 @@ impl Kubernetes {
         let (cluster, arguments) = (self.cluster().await?, ["unpack", &user.home]);
         match exec::ask_guest(
             cluster,
-            &plan.name,
+            &params.name,
             &arguments,
             archive.finish()?,
             self.timeout,
@@ -156,7 +164,7 @@ impl SandboxEngine for Kubernetes {
         &self,
         _: &ImageName,
         _: &str,
-        _: Vec<Entry>,
+        _: Vec<FileEntry>,
         _: Progress<'_>,
     ) -> Result<(), EngineError> {
         Err(only_sandboxes())
@@ -165,11 +173,11 @@ impl SandboxEngine for Kubernetes {
     /// RuntimeClasses are the whole cluster's, and a rehearsal needs no right to read them.
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
         let cluster = self.cluster().await?;
-        let manifest = self.rehearsal_manifest(runtime, &cluster.gateway_image);
+        let manifest = self.dry_run_manifest(runtime, &cluster.gateway_image);
         cluster.create(Kind::Pod, manifest, true).await.map(drop)
     }
 
-    async fn find(&self, filter: Filter<'_>) -> Result<Vec<Found>, EngineError> {
+    async fn find(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
         let (pods, claims) = self.list(&filter).await?;
         let mut by_id: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for object in claims.iter().chain(&pods) {
@@ -198,43 +206,43 @@ impl SandboxEngine for Kubernetes {
                 status::state(pod.map(|(pod, _)| *pod))
             };
             // A Pod that has ended cannot start again.
-            let shape = pod
+            let spec_hash = pod
                 .filter(|_| state == State::Running)
-                .map(|(_, labels)| label(labels, SHAPE).to_owned());
-            is_wanted.then_some(Found {
+                .map(|(_, labels)| label(labels, SPEC_HASH).to_owned());
+            is_wanted.then_some(ObservedSandbox {
                 sandbox,
                 state,
-                shape,
+                spec_hash,
             })
         });
         Ok(found.collect())
     }
 
-    fn container_of(&self, sandbox: &SandboxId) -> Result<ContainerName, EngineError> {
+    fn container_of(&self, sandbox: &SandboxId) -> Result<ResourceName, EngineError> {
         self.container_name(sandbox)
             .parse()
             .map_err(EngineError::Failed)
     }
 
-    async fn create(&self, blueprint: Blueprint<'_>) -> Result<(), EngineError> {
-        let Blueprint {
+    async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError> {
+        let CreateRequest {
             sandbox,
-            shape,
+            spec,
             skeleton,
             ..
-        } = blueprint;
+        } = request;
         let (mut claims, mut home_is_new) = (Claims::default(), true);
         // So that the others who share a new home wait until it has been filled.
         let mut alone = None;
         if !sandbox.ephemeral {
             claims.workspace = Some(self.claim(sandbox, role::WORKSPACE).await?.0);
-            if let Some(owner) = sandbox.owner.as_ref().filter(|_| shape.shared_home) {
+            if let Some(owner) = sandbox.owner.as_ref().filter(|_| spec.shared_home) {
                 alone = Some(
-                    self.home_alone(self.shared_home_name(owner, &sandbox.name.profile))
+                    self.lock_shared_home(self.shared_home_name(owner, &sandbox.name.profile))
                         .await,
                 );
             }
-            let role = if shape.shared_home {
+            let role = if spec.shared_home {
                 role::SHARED_HOME
             } else {
                 role::HOME
@@ -244,27 +252,32 @@ impl SandboxEngine for Kubernetes {
         }
         drop(alone.take_if(|_| !home_is_new));
         let name = self.container_name(&sandbox.id);
-        let plan = Plan {
+        let params = PodParams {
             name,
             sandbox,
-            shape,
+            spec,
             claims,
             source: None,
         };
         let outcome = self
-            .bring_up(&plan, if home_is_new { &skeleton } else { &[] })
+            .ensure_running(&params, if home_is_new { &skeleton } else { &[] })
             .await;
         if outcome.is_err() {
             let cluster = self.cluster().await?;
-            let _ = cluster.delete(Kind::Pod, &plan.name).await;
-            if let Some(home) = plan.claims.home.filter(|_| home_is_new) {
+            let _ = cluster.delete(Kind::Pod, &params.name).await;
+            if let Some(home) = params.claims.home.filter(|_| home_is_new) {
                 let _ = self.delete_and_wait(Kind::Claim, &home).await;
             }
         }
         outcome
     }
 
-    async fn copy(&self, from: &Sandbox, to: &Sandbox, shape: &Shape) -> Result<(), EngineError> {
+    async fn copy(
+        &self,
+        from: &SandboxMeta,
+        to: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<(), EngineError> {
         let (pods, claims) = self.list(&Filter::Id(&from.id)).await?;
         let own = |role| {
             claims
@@ -277,7 +290,7 @@ impl SandboxEngine for Kubernetes {
                 from.name
             )));
         };
-        let home = own(role::HOME).filter(|_| !shape.shared_home);
+        let home = own(role::HOME).filter(|_| !spec.shared_home);
         let source = Claims {
             workspace: Some(status::name(workspace).into()),
             home: home.map(|home| status::name(home).into()),
@@ -290,18 +303,18 @@ impl SandboxEngine for Kubernetes {
             },
         };
         let runs = pods.iter().any(|pod| status::running_since(pod).is_some());
-        let plan = Plan {
+        let params = PodParams {
             name: format!("{}-helper", self.container_name(&to.id)),
             sandbox: to,
-            shape,
+            spec,
             claims,
             source: Some(Source {
                 claims: source,
                 beside: runs.then(|| from.id.to_string()),
             }),
         };
-        self.launch(&plan).await?;
-        self.end_pod(&plan.name).await
+        self.launch(&params).await?;
+        self.end_pod(&params.name).await
     }
 
     /// A Pod starts as it is made.
@@ -334,7 +347,7 @@ impl SandboxEngine for Kubernetes {
         profile: &ProfileName,
     ) -> Result<bool, EngineError> {
         let name = self.shared_home_name(owner, profile);
-        let _alone = self.home_alone(name.clone()).await;
+        let _alone = self.lock_shared_home(name.clone()).await;
         let Some(home) = self.cluster().await?.get(Kind::Claim, &name).await? else {
             return Ok(false);
         };
@@ -383,7 +396,7 @@ impl SandboxEngine for Kubernetes {
         }))
     }
 
-    async fn sweep(&self) -> Result<(), EngineError> {
+    async fn gc_orphans(&self) -> Result<(), EngineError> {
         let cluster = self.cluster().await?;
         let helpers = format!("{},{ROLE}={}", self.selector(&Filter::All), role::HELPER);
         for helper in cluster.list(Kind::Pod, &helpers).await? {

@@ -7,7 +7,7 @@ use crate::engine::State;
 use crate::engine::labels::Labels;
 
 /// Reasons for waiting that only a change to the Pod, or a long back-off, would end.
-const HOPELESS: [&str; 6] = [
+const FATAL_REASONS: [&str; 6] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -19,7 +19,7 @@ const HOPELESS: [&str; 6] = [
 const STUCK_SECONDS: i64 = 60;
 
 #[derive(Debug, PartialEq)]
-pub enum Course {
+pub enum PodPhase {
     /// With the cluster's reason, if it gives one.
     Pending(Option<String>),
     Running,
@@ -37,7 +37,7 @@ pub fn labels(object: &Object) -> Labels {
     both.into_iter().flatten().flat_map(Clone::clone).collect()
 }
 
-pub fn is_leaving(object: &Object) -> bool {
+pub fn is_terminating(object: &Object) -> bool {
     object.metadata.deletion_timestamp.is_some()
 }
 
@@ -55,7 +55,7 @@ pub fn running_since(pod: &Object) -> Option<jiff::Timestamp> {
     let status = &pod.data["status"];
     let since = status["containerStatuses"][0]["state"]["running"]["startedAt"].as_str();
     since
-        .filter(|_| status["phase"] == "Running" && !is_leaving(pod))?
+        .filter(|_| status["phase"] == "Running" && !is_terminating(pod))?
         .parse()
         .ok()
 }
@@ -66,7 +66,7 @@ pub fn state(pod: Option<&Object>) -> State {
             "its Pod is still being deleted on the node {}; have the operator look at that node",
             pod.data["spec"]["nodeName"]
         )),
-        Some(pod) if is_leaving(pod) => State::Starting,
+        Some(pod) if is_terminating(pod) => State::Starting,
         Some(pod) if running_since(pod).is_some() => State::Running,
         // Whoever waited for it has gone, so the next login makes another.
         Some(pod) if pod.data["status"]["phase"] == "Pending" => State::Broken,
@@ -75,8 +75,8 @@ pub fn state(pod: Option<&Object>) -> State {
 }
 
 /// The reason and message of a condition, a container's state or an event.
-pub fn words(about: &Value) -> Option<String> {
-    let parts = ["reason", "message"].map(|key| about[key].as_str().map(str::trim));
+pub fn words(metadata: &Value) -> Option<String> {
+    let parts = ["reason", "message"].map(|key| metadata[key].as_str().map(str::trim));
     let parts: Vec<_> = parts
         .into_iter()
         .flatten()
@@ -85,7 +85,7 @@ pub fn words(about: &Value) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join(": "))
 }
 
-pub fn course(pod: &Object) -> Course {
+pub fn phase(pod: &Object) -> PodPhase {
     let status = &pod.data["status"];
     let all = |key: &str| status[key].as_array().into_iter().flatten();
     for container in all("initContainerStatuses").chain(all("containerStatuses")) {
@@ -93,23 +93,26 @@ pub fn course(pod: &Object) -> Course {
             &container["state"]["waiting"],
             &container["state"]["terminated"],
         );
-        if HOPELESS.iter().any(|reason| waiting["reason"] == *reason) {
-            return Course::Failed(words(waiting).unwrap_or_default());
+        if FATAL_REASONS
+            .iter()
+            .any(|reason| waiting["reason"] == *reason)
+        {
+            return PodPhase::Failed(words(waiting).unwrap_or_default());
         }
         if ended["exitCode"].as_i64().is_some_and(|code| code != 0) && status["reason"].is_null() {
-            return Course::Failed(words(ended).unwrap_or_default());
+            return PodPhase::Failed(words(ended).unwrap_or_default());
         }
     }
     match status["phase"].as_str() {
-        _ if is_leaving(pod) => Course::Failed("its Pod was deleted".into()),
-        Some("Succeeded") => Course::Succeeded,
-        Some("Failed") => Course::Failed(words(status).unwrap_or("its Pod failed".into())),
-        _ if running_since(pod).is_some() => Course::Running,
+        _ if is_terminating(pod) => PodPhase::Failed("its Pod was deleted".into()),
+        Some("Succeeded") => PodPhase::Succeeded,
+        Some("Failed") => PodPhase::Failed(words(status).unwrap_or("its Pod failed".into())),
+        _ if running_since(pod).is_some() => PodPhase::Running,
         _ => {
             let unplaced = |condition: &&Value| {
                 condition["type"] == "PodScheduled" && condition["status"] == "False"
             };
-            Course::Pending(all("conditions").find(unplaced).and_then(words))
+            PodPhase::Pending(all("conditions").find(unplaced).and_then(words))
         }
     }
 }

@@ -4,7 +4,7 @@
 //! own errors as the program's output, and can drop the end of that output. So the program runs
 //! under `wrapper.sh`, which marks where the output starts and ends, and a second exec signals it.
 
-mod notes;
+mod markers;
 mod reader;
 
 use std::pin::Pin;
@@ -18,15 +18,15 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::client::{Client, Exit, Input, Request, Requests, Terminal, WindowSize};
-use super::launch::Launch;
+use super::client::{ChannelIo, Exit, Input, Request, Requests, Terminal, WindowSize};
+use super::launch::ProcessSpec;
 use crate::engine::{Container, Engine, ExecSpec, Stream};
-use crate::failure::{Failure, failure};
-use crate::names::{ContainerName, RunAs};
+use crate::model::error::{Error, failure};
+use crate::model::names::{ResourceName, RunAs};
 use reader::{Opening, Reader};
 
 const WRAPPER: &str = include_str!("wrapper.sh");
-const FAREWELL_WAIT: Duration = Duration::from_secs(3);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 const KILLED: u32 = 128 + 9;
 
 pub struct Direct {
@@ -40,7 +40,7 @@ pub struct Direct {
 struct Process {
     engine: Arc<dyn Engine>,
     timeout: Duration,
-    container: ContainerName,
+    container: ResourceName,
     user: Option<RunAs>,
     exec: String,
     /// Leads the session and its first process group.
@@ -54,14 +54,14 @@ impl Direct {
     pub async fn run(
         &self,
         container: &Container,
-        launch: Launch,
-        client: Client,
-    ) -> Result<Exit, Failure> {
-        let Client {
+        launch: ProcessSpec,
+        client: ChannelIo,
+    ) -> Result<Exit, Error> {
+        let ChannelIo {
             mut input,
             output,
             mut requests,
-            gone,
+            closed,
         } = client;
         let size = launch.terminal.as_ref().map(|terminal| terminal.size);
         // Not raced with `gone`: a program that has started can be hung up only by its process id.
@@ -74,16 +74,16 @@ impl Direct {
         let killed = AtomicBool::new(false);
         let ended = tokio::select! {
             status = reader.relay(streams, &*output) => status.map(|status| status.map(Exit::Status)),
-            failure = feed(&mut *input, &mut stdin, size.is_none()) => {
-                if gone.is_cancelled() { Ok(Some(Exit::Abandoned)) } else { Err(failure) }
+            failure = copy_input(&mut *input, &mut stdin, size.is_none()) => {
+                if closed.is_cancelled() { Ok(Some(Exit::Abandoned)) } else { Err(failure) }
             }
-            never = process.obey(&mut requests, size, &killed) => match never {},
-            () = gone.cancelled() => Ok(Some(Exit::Abandoned)),
+            never = process.handle_requests(&mut requests, size, &killed) => match never {},
+            () = closed.cancelled() => Ok(Some(Exit::Abandoned)),
         };
         let Process {
             wrapper, program, ..
         } = process;
-        let farewell = match ended {
+        let cleanup = match ended {
             Ok(Some(Exit::Status(_))) => format!("kill -s PIPE {wrapper}"),
             // The wrapper is dead, and after a restart of the container its id may be another's.
             Ok(None) => String::new(),
@@ -93,13 +93,13 @@ impl Direct {
             // As under sshd, the program goes on, with its input at an end and its output broken.
             _ => format!("kill -s KILL {wrapper}"),
         };
-        if !farewell.is_empty() {
+        if !cleanup.is_empty() {
             let sent = self
                 .tasks
-                .spawn(async move { process.shell(&farewell).await }.in_current_span());
+                .spawn(async move { process.shell(&cleanup).await }.in_current_span());
             // Waited for, because runc hangs if the caller's next step pauses the container while
             // this exec is starting.
-            let _ = tokio::time::timeout(FAREWELL_WAIT, sent).await;
+            let _ = tokio::time::timeout(CLEANUP_TIMEOUT, sent).await;
         }
         match ended? {
             Some(exit) => Ok(exit),
@@ -114,7 +114,11 @@ impl Direct {
         }
     }
 
-    pub async fn rehearse(&self, container: &Container, mut launch: Launch) -> Result<(), Failure> {
+    pub async fn preflight(
+        &self,
+        container: &Container,
+        mut launch: ProcessSpec,
+    ) -> Result<(), Error> {
         launch.env.insert("ARQ_REHEARSAL".into(), "1".into());
         let (process, _stdin, mut reader) = self.start(container, launch).await?;
         let ending = reader.relay(vec![Stream::Stdout, Stream::Stderr], &Discard);
@@ -128,8 +132,8 @@ impl Direct {
     async fn start(
         &self,
         container: &Container,
-        launch: Launch,
-    ) -> Result<(Process, Stdin, Reader), Failure> {
+        launch: ProcessSpec,
+    ) -> Result<(Process, Stdin, Reader), Error> {
         let mark = format!("{:032X}", rand::random::<u128>());
         let exec = self
             .engine
@@ -143,10 +147,10 @@ impl Direct {
             )
         })??;
         let ids = match &opening {
-            Opening::Note(note) => note
+            Opening::Marker(note) => note
                 .split_once(' ')
                 .and_then(|(wrapper, program)| wrapper.parse().ok().zip(program.parse().ok())),
-            Opening::Complaint(_) => None,
+            Opening::StartupError(_) => None,
         };
         // To `kill`, 0 and -1 mean many processes.
         let Some((wrapper @ 2.., program @ 2..)) = ids else {
@@ -175,7 +179,7 @@ impl super::Output for Discard {
     async fn end(&self) {}
 }
 
-fn wrapped(launch: &Launch, mark: &str) -> Result<ExecSpec, Failure> {
+fn wrapped(launch: &ProcessSpec, mark: &str) -> Result<ExecSpec, Error> {
     let (mode, words) = match &launch.program {
         Program::Sftp => return Err(failure!("the direct transport has no SFTP; use rsync")),
         Program::LoginShell => ("login", Vec::new()),
@@ -236,18 +240,18 @@ fn quoted(words: &[String]) -> String {
 /// The two modes (RFC 4254 section 8, RFC 8160) that Backspace needs, as words for `stty`.
 fn line_editing(terminal: &Terminal) -> Vec<String> {
     let words = terminal.modes.iter().flat_map(|mode| match *mode {
-        (3, erase @ 1..128) => vec!["erase".into(), char::from(erase as u8).into()],
+        (3, rollback @ 1..128) => vec!["erase".into(), char::from(rollback as u8).into()],
         (42, 1..) => vec!["iutf8".into()],
         _ => Vec::new(),
     });
     words.collect()
 }
 
-fn refusal(container: &Container, launch: &Launch, opening: Opening) -> Failure {
+fn refusal(container: &Container, launch: &ProcessSpec, opening: Opening) -> Error {
     match opening {
-        Opening::Note(note) if note == "!workdir" => launch.bad_workdir(container),
-        Opening::Note(note) if note == "!command" => launch.no_program(container),
-        Opening::Note(text) | Opening::Complaint(text) => {
+        Opening::Marker(note) if note == "!workdir" => launch.bad_workdir(container),
+        Opening::Marker(note) if note == "!command" => launch.no_program(container),
+        Opening::Marker(text) | Opening::StartupError(text) => {
             let unknown_user = launch
                 .run_as
                 .as_ref()
@@ -260,7 +264,7 @@ fn refusal(container: &Container, launch: &Launch, opening: Opening) -> Failure 
 }
 
 /// Returns only if the client's input cannot be read.
-async fn feed(input: &mut dyn Input, stdin: &mut Stdin, pass_eof: bool) -> Failure {
+async fn copy_input(input: &mut dyn Input, stdin: &mut Stdin, pass_eof: bool) -> Error {
     // Once the program stops reading, the rest is dropped, as by sshd.
     let mut open = true;
     loop {
@@ -278,7 +282,7 @@ async fn feed(input: &mut dyn Input, stdin: &mut Stdin, pass_eof: bool) -> Failu
 }
 
 impl Process {
-    async fn obey(
+    async fn handle_requests(
         &self,
         requests: &mut Requests,
         size: Option<WindowSize>,

@@ -4,37 +4,37 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 
-use super::notes::{Notes, Piece};
+use super::markers::{MarkerDecoder, Token};
 use crate::engine::{EngineError, Frames, Stream};
-use crate::failure::{Failure, failure};
+use crate::model::error::{Error, failure};
 use crate::session::Output;
 
 /// A note is written at once, so the rest of one that the engine cut in two is close behind.
-const LONGEST_HOLD: Duration = Duration::from_millis(250);
-const LONGEST_COMPLAINT: usize = 1024;
+const HOLD_TIMEOUT: Duration = Duration::from_millis(250);
+const MAX_STARTUP_ERROR: usize = 1024;
 
 pub enum Opening {
-    Note(String),
+    Marker(String),
     /// The wrapper never ran. The engine says why as text on stdout.
-    Complaint(String),
+    StartupError(String),
 }
 
 pub struct Reader {
     frames: Frames,
-    stdout: Notes,
-    stderr: Notes,
+    stdout: MarkerDecoder,
+    stderr: MarkerDecoder,
 }
 
 impl Reader {
     pub fn new(frames: Frames, mark: &str) -> Self {
         Self {
             frames,
-            stdout: Notes::new(mark),
-            stderr: Notes::new(mark),
+            stdout: MarkerDecoder::new(mark),
+            stderr: MarkerDecoder::new(mark),
         }
     }
 
-    fn notes(&mut self, stream: Stream) -> &mut Notes {
+    fn markers(&mut self, stream: Stream) -> &mut MarkerDecoder {
         match stream {
             Stream::Stdout => &mut self.stdout,
             Stream::Stderr => &mut self.stderr,
@@ -51,27 +51,27 @@ impl Reader {
             } else {
                 self.stdout.push(chunk);
             }
-            while let Some(piece) = self.stdout.next() {
-                match piece {
-                    Piece::Data(text) => complaint.extend_from_slice(&text),
-                    Piece::Note(note) => {
+            while let Some(token) = self.stdout.next() {
+                match token {
+                    Token::Data(text) => complaint.extend_from_slice(&text),
+                    Token::Marker(note) => {
                         self.stderr.push(early.into());
-                        return Ok(Opening::Note(note));
+                        return Ok(Opening::Marker(note));
                     }
-                    Piece::Garbled => {
-                        return Ok(Opening::Complaint(
+                    Token::Garbled => {
+                        return Ok(Opening::StartupError(
                             "its shell wrote something unexpected".into(),
                         ));
                     }
                 }
             }
-            if complaint.len() > LONGEST_COMPLAINT || early.len() > MOST_EARLY {
+            if complaint.len() > MAX_STARTUP_ERROR || early.len() > MOST_EARLY {
                 break;
             }
         }
         complaint.append(&mut early);
-        complaint.truncate(LONGEST_COMPLAINT);
-        Ok(Opening::Complaint(
+        complaint.truncate(MAX_STARTUP_ERROR);
+        Ok(Opening::StartupError(
             String::from_utf8_lossy(&complaint).into_owned(),
         ))
     }
@@ -81,16 +81,16 @@ impl Reader {
         &mut self,
         mut open: Vec<Stream>,
         output: &dyn Output,
-    ) -> Result<Option<u32>, Failure> {
+    ) -> Result<Option<u32>, Error> {
         let garbled =
             || failure!("the end of the program's output was garbled on its way; run it again");
         loop {
             for stream in open.clone() {
-                while let Some(piece) = self.notes(stream).next() {
-                    match piece {
-                        Piece::Data(data) => output.write(stream, data).await,
-                        Piece::Garbled => return Err(garbled()),
-                        Piece::Note(note) => {
+                while let Some(token) = self.markers(stream).next() {
+                    match token {
+                        Token::Data(data) => output.write(stream, data).await,
+                        Token::Garbled => return Err(garbled()),
+                        Token::Marker(note) => {
                             open.retain(|&other| other != stream);
                             if open.is_empty() {
                                 let status = note.strip_prefix('=').ok_or_else(garbled)?;
@@ -104,18 +104,18 @@ impl Reader {
             let holding: Vec<Stream> = open
                 .iter()
                 .copied()
-                .filter(|&stream| self.notes(stream).is_holding())
+                .filter(|&stream| self.markers(stream).is_holding())
                 .collect();
             tokio::select! {
                 biased;
                 frame = self.frames.next() => match frame.transpose()? {
-                    Some((stream, chunk)) if open.contains(&stream) => self.notes(stream).push(chunk),
+                    Some((stream, chunk)) if open.contains(&stream) => self.markers(stream).push(chunk),
                     Some(_) => {}
                     None => return Ok(None),
                 },
-                () = tokio::time::sleep(LONGEST_HOLD), if !holding.is_empty() => {
+                () = tokio::time::sleep(HOLD_TIMEOUT), if !holding.is_empty() => {
                     for stream in holding {
-                        output.write(stream, self.notes(stream).flush()).await;
+                        output.write(stream, self.markers(stream).flush()).await;
                     }
                 }
             }

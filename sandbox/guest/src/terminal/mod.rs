@@ -25,7 +25,7 @@ use crate::pty::Pty;
 use crate::session::LAST_OUTPUT;
 use crate::{pipe, program};
 use screen::Screen;
-use viewer::{PATIENCE, Role, Viewer};
+use viewer::{Role, STALL_TIMEOUT, Viewer};
 
 /// A few bytes can ask the model for much work, so it takes them in pieces, and for only so long.
 const PIECE: usize = 1024;
@@ -33,7 +33,7 @@ const TURN: Duration = Duration::from_millis(2);
 /// After this the guest answers a query itself. Codex waits two seconds.
 const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
 /// A client that was last heard longer ago may be a closed laptop.
-const SURELY_THERE: Duration = Duration::from_secs(10);
+const LIVENESS_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct MainTerminal {
@@ -58,7 +58,7 @@ struct Run {
     /// Whether a gateway has been told of the exit, for its record.
     exit_followed: bool,
     /// Answers that an owner should give, and since when.
-    owed: Option<(Instant, String)>,
+    pending_replies: Option<(Instant, String)>,
     last_output: Option<SystemTime>,
     /// When it started, until it has been seen to wait for keys.
     starting: Option<Instant>,
@@ -107,7 +107,7 @@ impl MainTerminal {
             exit: None,
             exit_seen: false,
             exit_followed: false,
-            owed: None,
+            pending_replies: None,
             last_output: None,
             starting: Some(Instant::now()),
         }));
@@ -124,14 +124,14 @@ impl MainTerminal {
     async fn carry(self: Rc<Self>, pty: Rc<Pty>, mut child: Child) {
         let exit = loop {
             self.pace().await;
-            let due = self
-                .run
-                .borrow()
-                .as_ref()
-                .and_then(|run| run.owed.as_ref().map(|(since, _)| *since + ANSWER_WITHIN));
+            let due = self.run.borrow().as_ref().and_then(|run| {
+                run.pending_replies
+                    .as_ref()
+                    .map(|(since, _)| *since + ANSWER_WITHIN)
+            });
             tokio::select! {
                 Some(output) = pipe::read(&pty.reader) => self.show(&pty, &output[HEADER..]).await,
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.answer_for_the_silent(&pty),
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.answer_queries(&pty),
                 exit = &mut child.exit => break exit.unwrap_or(Exit::Status(u8::MAX)),
             }
         };
@@ -157,7 +157,7 @@ impl MainTerminal {
                 .collect();
             let due = present
                 .iter()
-                .map(|viewer| viewer.progress.get() + PATIENCE)
+                .map(|viewer| viewer.progress.get() + STALL_TIMEOUT)
                 .max();
             match due.filter(|&due| {
                 due > Instant::now() && present.iter().all(|viewer| viewer.is_behind())
@@ -182,7 +182,7 @@ impl MainTerminal {
                     .iter()
                     .any(|viewer| viewer.is_present() && !viewer.silent.get());
                 if !answers.is_empty() && is_attended {
-                    run.owed
+                    run.pending_replies
                         .get_or_insert_with(|| (Instant::now(), String::new()))
                         .1 += &answers;
                 } else if !answers.is_empty() {
@@ -196,12 +196,12 @@ impl MainTerminal {
         }
     }
 
-    fn answer_for_the_silent(&self, pty: &Pty) {
+    fn answer_queries(&self, pty: &Pty) {
         if let Some((_, answers)) = self
             .run
             .borrow_mut()
             .as_mut()
-            .and_then(|run| run.owed.take())
+            .and_then(|run| run.pending_replies.take())
         {
             self.viewers
                 .borrow()
@@ -221,7 +221,7 @@ impl MainTerminal {
         let is_plain = run.screen.is_plain();
         (run.pty, run.exit) = (None, Some(exit.clone()));
         for viewer in viewers {
-            run.exit_seen |= viewer.is_present() && viewer.heard.get().elapsed() < SURELY_THERE;
+            run.exit_seen |= viewer.is_present() && viewer.heard.get().elapsed() < LIVENESS_WINDOW;
             if matches!(viewer.role, Role::Follower) {
                 run.exit_followed = true;
                 self.viewers.borrow_mut().push(viewer.clone());
@@ -244,7 +244,7 @@ impl MainTerminal {
     }
 
     /// Gives the terminal the size of the last owner, and the program the last forwarded agent.
-    fn follow_the_leader(&self) {
+    fn sync_to_active_client(&self) {
         let viewers = self.viewers.borrow();
         let mut owners = viewers
             .iter()

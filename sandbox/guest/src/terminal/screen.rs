@@ -7,7 +7,7 @@ use arq_wire::{RESET_MODES, WindowSize};
 use vt100::{MouseProtocolMode, Parser};
 
 use super::modes::Modes;
-use super::tail::{Step, Tail};
+use super::tail::{PartialSequence, Step};
 
 const SCROLLBACK: usize = 1000;
 /// With the scrollback, these bound the model at about 50 MiB.
@@ -16,7 +16,7 @@ const MAX_ROWS: u16 = 300;
 
 pub struct Screen {
     parser: Parser<Modes>,
-    tail: Tail,
+    tail: PartialSequence,
 }
 
 /// A client with no terminal of its own sends zeros.
@@ -43,7 +43,7 @@ impl Screen {
     pub fn new(size: WindowSize) -> Self {
         Self {
             parser: blank(dimensions(size)),
-            tail: Tail::default(),
+            tail: PartialSequence::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::MainTerminal;
 use super::viewer::{Item, Role, Viewer};
 use crate::children::Children;
-use crate::link::Ending;
+use crate::link::StreamOutcome;
 use crate::pipe;
 
 /// A viewer's place in the list, given up on drop.
@@ -23,7 +23,7 @@ impl Drop for Seat<'_> {
             .viewers
             .borrow_mut()
             .retain(|viewer| viewer.id != self.1.id);
-        self.0.follow_the_leader();
+        self.0.sync_to_active_client();
         self.0.drained.notify_one();
     }
 }
@@ -43,7 +43,7 @@ impl MainTerminal {
         self.last_id.set(self.last_id.get() + 1);
         let viewer = Rc::new(Viewer::new(self.last_id.get(), role));
         self.viewers.borrow_mut().push(viewer.clone());
-        self.follow_the_leader();
+        self.sync_to_active_client();
         Seat(self, viewer)
     }
 
@@ -54,13 +54,13 @@ impl MainTerminal {
         start: Option<Process>,
         view: Option<View>,
         stream: &mut Stream,
-    ) -> Result<Ending, Refusal> {
+    ) -> Result<StreamOutcome, Refusal> {
         let started = self.pty().is_none();
         if started {
             self.start(&start.ok_or(Refusal::NotRunning)?, children)?;
         }
         let Some(view) = view else {
-            return Ok(Ending::With(Reply::Terminal { started, viewer: 0 }));
+            return Ok(StreamOutcome::With(Reply::Terminal { started, viewer: 0 }));
         };
         let seat = self.seat(match view {
             View::Owner { size, agent } => Role::Owner {
@@ -79,7 +79,7 @@ impl MainTerminal {
         })
     }
 
-    pub async fn follow(&self, stream: &mut Stream) -> Ending {
+    pub async fn follow(&self, stream: &mut Stream) -> StreamOutcome {
         let seat = self.seat(Role::Follower);
         if let Some(run) = self
             .run
@@ -150,7 +150,7 @@ impl MainTerminal {
             self.run
                 .borrow_mut()
                 .iter_mut()
-                .for_each(|run| run.owed = None);
+                .for_each(|run| run.pending_replies = None);
             let leads = self
                 .viewers
                 .borrow()
@@ -160,7 +160,7 @@ impl MainTerminal {
                 self.viewers
                     .borrow_mut()
                     .sort_by_key(|other| other.id == viewer.id);
-                self.follow_the_leader();
+                self.sync_to_active_client();
             }
             let _ = pipe::write(&pty.writer, &keys).await;
         }
@@ -178,10 +178,10 @@ impl MainTerminal {
                 size.set(new);
             }
         }
-        self.follow_the_leader();
+        self.sync_to_active_client();
     }
 
-    pub async fn peek(&self, sender: &mut Sender) -> Result<Ending, Refusal> {
+    pub async fn peek(&self, sender: &mut Sender) -> Result<StreamOutcome, Refusal> {
         let text = self
             .run
             .borrow_mut()

@@ -3,10 +3,10 @@
 //! A client that attaches now gets the rest of it, so it must be given the start.
 
 const ESC: u8 = 0x1b;
-const LONGEST: usize = 4096;
+const MAX_LENGTH: usize = 4096;
 
 #[derive(Debug, Default)]
-pub struct Tail {
+pub struct PartialSequence {
     bytes: Vec<u8>,
 }
 
@@ -19,7 +19,7 @@ pub enum Step {
     Excess,
 }
 
-impl Tail {
+impl PartialSequence {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -47,7 +47,7 @@ impl Tail {
         };
         if !goes_on {
             self.bytes.clear();
-        } else if self.bytes.len() < LONGEST {
+        } else if self.bytes.len() < MAX_LENGTH {
             self.bytes.push(byte);
         } else {
             return Step::Excess;

@@ -16,8 +16,8 @@ const BEFORE_ENTER: Duration = Duration::from_millis(200);
 /// A program that takes single keys has finished starting once its screen stands for this long.
 const SETTLED: Duration = Duration::from_millis(500);
 /// How long to look for a sign that a healthy program need not give.
-const LONGEST_GUESS: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const SIGN_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel announces neither that a terminal's input has been read nor that its mode changed.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
@@ -28,7 +28,7 @@ impl MainTerminal {
         let pressed = Cell::new(false);
         let typing = async {
             self.started(&pty).await;
-            let _turn = timeout(LONGEST_WAIT, self.keyboard.lock())
+            let _turn = timeout(READ_TIMEOUT, self.keyboard.lock())
                 .await
                 .map_err(|_| failed("earlier lines are still being typed, so this one was not"))?;
             if !text.is_empty() {
@@ -76,7 +76,7 @@ impl MainTerminal {
             let prompts =
                 quiet.is_some_and(|quiet| quiet.min(last_whole_lines.elapsed()) > SETTLED);
             run.starting
-                .take_if(|since| prompts || since.elapsed() > LONGEST_GUESS);
+                .take_if(|since| prompts || since.elapsed() > SIGN_TIMEOUT);
             run.starting.is_some()
         };
         while is_starting() {
@@ -93,13 +93,13 @@ impl MainTerminal {
         while !pty.reads_whole_lines() {
             sleep(LOOK_EVERY).await;
             if pty.has_unread_input() {
-                if began.elapsed() > LONGEST_WAIT {
+                if began.elapsed() > READ_TIMEOUT {
                     return Err(failed(
                         "the program is not reading its input; the text is typed, but not Enter",
                     ));
                 }
                 (last_unread, output_then) = (Instant::now(), last_output());
-            } else if last_output() != output_then || last_unread.elapsed() > LONGEST_GUESS {
+            } else if last_output() != output_then || last_unread.elapsed() > SIGN_TIMEOUT {
                 break;
             }
         }
@@ -108,7 +108,7 @@ impl MainTerminal {
 }
 
 async fn press(pty: &Pty, keys: &str) -> Result<(), Refusal> {
-    let written = timeout(LONGEST_WAIT, pipe::write(&pty.writer, keys.as_bytes())).await;
+    let written = timeout(READ_TIMEOUT, pipe::write(&pty.writer, keys.as_bytes())).await;
     Ok(written.map_err(|_| failed("the program is not reading its input"))??)
 }
 

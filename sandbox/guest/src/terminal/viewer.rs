@@ -13,7 +13,7 @@ const BEHIND: usize = 256 << 10;
 /// Above this, its queue is dropped, and it is repainted when it catches up.
 const LOST: usize = 1 << 20;
 /// A viewer that takes nothing for this long is waited for no more.
-pub const PATIENCE: Duration = Duration::from_millis(500);
+pub const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 const FRAME: usize = 64 << 10;
 const EVENT_COST: usize = 64;
 

@@ -1,0 +1,8 @@
+//! Values and small tools that every other folder uses. Nothing here imports from another folder.
+
+pub mod digest;
+pub mod error;
+pub mod hosts;
+pub mod names;
+pub mod pattern;
+pub mod text;

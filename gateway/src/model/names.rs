@@ -1,0 +1,236 @@
+//! Names that cannot hold a bad value, so that they are safe in a path, a label or a URL.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// The login name that leads to the control commands.
+pub const CONTROL_LOGIN: &str = "arq";
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $valid:expr, $rule:literal) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $type(String);
+
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(name: String) -> Result<Self, String> {
+                let valid: fn(&str) -> bool = $valid;
+                if valid(&name) {
+                    Ok(Self(name))
+                } else {
+                    Err(format!("{name:?} is not {}", $rule))
+                }
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(name: &str) -> Result<Self, String> {
+                name.to_owned().try_into()
+            }
+        }
+
+        impl std::ops::Deref for $type {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+fn matches_charset(name: &str, longest: usize, first: fn(char) -> bool, later: &str) -> bool {
+    name.len() <= longest
+        && name.starts_with(first)
+        && name.chars().all(|c| first(c) || later.contains(c))
+}
+
+fn lower(c: char) -> bool {
+    c.is_ascii_lowercase() || c.is_ascii_digit()
+}
+
+fn alphanumeric(c: char) -> bool {
+    c.is_ascii_alphanumeric()
+}
+
+name!(
+    ProfileName,
+    |name| matches_charset(name, 31, lower, "-") && name != CONTROL_LOGIN,
+    "a profile name: use up to 31 of a-z, 0-9 and `-`, not starting with `-`, and not `arq`"
+);
+
+name!(
+    /// The part of a login name after the dot.
+    Suffix,
+    |name| matches_charset(name, 31, lower, "-"),
+    "a sandbox name: use up to 31 of a-z, 0-9 and `-`, not starting with `-`"
+);
+
+name!(
+    UserName,
+    |name| matches_charset(name, 64, lower, "-._@"),
+    "a user name: use up to 64 of a-z, 0-9 and `-._@`, starting with a letter or digit"
+);
+
+name!(
+    /// What labels this gateway's objects on the engine.
+    Instance,
+    |name| matches_charset(name, 31, lower, "-"),
+    "an instance name: use up to 31 of a-z, 0-9 and `-`, not starting with `-`"
+);
+
+name!(
+    /// The name or id of a container, or of a network or runtime. bollard puts it into URLs unescaped.
+    ResourceName,
+    |name| matches_charset(name, 253, alphanumeric, "-._"),
+    "a name that the engine takes: use letters, digits and `-._`, starting with a letter or digit"
+);
+
+name!(
+    /// A user in a container, as Docker takes it.
+    RunAs,
+    |name| name.splitn(2, ':').all(|part| matches_charset(part, 64, |c| alphanumeric(c) || c == '_', "-.$")),
+    "a user: write a name, a UID or UID:GID"
+);
+
+name!(
+    VariableName,
+    |name| matches_charset(
+        name,
+        256,
+        |c| c.is_ascii_alphabetic() || c == '_',
+        "0123456789"
+    ),
+    "a variable's name: use letters, digits and `_`, not starting with a digit"
+);
+
+name!(
+    /// An image's reference. bollard puts it into URLs unescaped.
+    ImageName,
+    |name| matches_charset(name, 512, alphanumeric, "-._/:@") && !name.contains(".."),
+    "an image's name, such as \"debian:bookworm\""
+);
+
+name!(
+    /// A sandbox's random id. Records are kept by it, so a reused name inherits nothing.
+    SandboxId,
+    |name| name.len() == 12 && name.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')),
+    "a sandbox's id"
+);
+
+name!(
+    /// What users type after `ssh` to reach this gateway.
+    HostAlias,
+    |name| matches_charset(name, 253, alphanumeric, "-._"),
+    "a host's name: use letters, digits and `-._`"
+);
+
+impl Default for HostAlias {
+    fn default() -> Self {
+        Self("arq-runner".into())
+    }
+}
+
+impl ResourceName {
+    /// The engine's name for having no network.
+    pub fn none() -> Self {
+        Self("none".into())
+    }
+}
+
+name!(
+    CredentialName,
+    |name| matches_charset(name, 31, lower, "-_"),
+    "a credential's name: use up to 31 of a-z, 0-9, `-` and `_`"
+);
+
+impl SandboxId {
+    pub fn derived(parts: [&str; 2]) -> Self {
+        Self(format!("{:.12}", crate::model::digest::short(parts)))
+    }
+
+    pub fn random() -> Self {
+        Self(format!("{:012x}", rand::random::<u64>() >> 16))
+    }
+}
+
+/// `PROFILE` or `PROFILE.SUFFIX`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SandboxName {
+    pub profile: ProfileName,
+    pub suffix: Option<Suffix>,
+}
+
+impl SandboxName {
+    pub fn generated(profile: ProfileName, id: &SandboxId) -> Self {
+        Self {
+            profile,
+            suffix: Some(Suffix(id.to_string())),
+        }
+    }
+}
+
+impl FromStr for SandboxName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let name = name.to_ascii_lowercase();
+        Ok(match name.split_once('.') {
+            Some((profile, suffix)) => Self {
+                profile: profile.parse()?,
+                suffix: Some(suffix.parse()?),
+            },
+            None => Self {
+                profile: name.parse()?,
+                suffix: None,
+            },
+        })
+    }
+}
+
+impl fmt::Display for SandboxName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.profile)?;
+        self.suffix
+            .iter()
+            .try_for_each(|suffix| write!(f, ".{suffix}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_refuse_what_could_escape_a_path_or_url() {
+        for bad in ["", "..", "a/b", "-a", "a b", "a?b", "a\n", "é"] {
+            assert!(bad.parse::<UserName>().is_err(), "{bad:?}");
+            assert!(bad.parse::<ProfileName>().is_err(), "{bad:?}");
+            assert!(bad.parse::<ResourceName>().is_err(), "{bad:?}");
+        }
+        assert!("arq".parse::<ProfileName>().is_err());
+        assert!("a.b_c@example.com".parse::<UserName>().is_ok());
+        assert!("1000:1000".parse::<RunAs>().is_ok());
+        assert!("1:2:3".parse::<RunAs>().is_err());
+    }
+}

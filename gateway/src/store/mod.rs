@@ -1,0 +1,4 @@
+//! The state folder, and what is kept in it.
+
+pub mod secrets;
+pub mod state_dir;

@@ -1,0 +1,185 @@
+//! The state folder: its format version, the host key, and writes that are whole or absent.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use russh::keys::ssh_key::LineEnding;
+use russh::keys::{Algorithm, PrivateKey};
+use tempfile::NamedTempFile;
+
+use crate::model::error::{Error, failure};
+use crate::model::names::Instance;
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    /// Opens the folder, making it if need be. One of a newer format is refused untouched.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let unusable = || {
+            format!(
+                "cannot use state_dir {}; name a folder that this user can write",
+                path.display()
+            )
+        };
+        if let Some(owner) = other_owner(path) {
+            bail!(
+                "state_dir {} belongs to {owner}, who could not read what root writes there; \
+                 run this with `sudo -u {owner}`, or give the folder to root",
+                path.display()
+            );
+        }
+        make_private_dir(path).with_context(unusable)?;
+        let found = read_or_create(&path.join("format"), || Ok(format!("{FORMAT}\n")))
+            .with_context(unusable)?;
+        if found.trim().parse() != Ok(FORMAT) {
+            bail!(
+                "state_dir {} has format {:?}, and this arq-gateway reads format {FORMAT}; upgrade arq-gateway",
+                path.display(),
+                found.trim()
+            );
+        }
+        Ok(Self(path.to_owned()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Held for as long as a gateway serves. A second one would sweep away the first one's work.
+    pub fn lock(&self) -> anyhow::Result<File> {
+        let dir = File::open(&self.0)?;
+        if let Err(fs::TryLockError::WouldBlock) = dir.try_lock() {
+            bail!(
+                "another gateway is using the state_dir {}; stop it, or give this one its own",
+                self.0.display()
+            );
+        }
+        Ok(dir)
+    }
+
+    /// The name that this gateway gives its objects, unless the config names one.
+    pub fn instance(&self) -> anyhow::Result<Instance> {
+        let path = self.0.join("instance");
+        let name = read_or_create(&path, || Ok(format!("{:08x}\n", rand::random::<u32>())));
+        let name = name.with_context(|| format!("cannot read or make {}", path.display()))?;
+        name.trim()
+            .parse()
+            .map_err(|why| anyhow::anyhow!("{}: {why}", path.display()))
+    }
+
+    /// The host key, made on first use. A damaged one is never replaced: clients have pinned it.
+    pub fn host_key(&self) -> anyhow::Result<PrivateKey> {
+        let path = self.0.join("host_key");
+        let shown = path.display();
+        let pem = read_or_create(&path, || {
+            let key = PrivateKey::random(&mut rand::rng(), Algorithm::Ed25519)
+                .map_err(io::Error::other)?;
+            Ok(key
+                .to_openssh(LineEnding::LF)
+                .map_err(io::Error::other)?
+                .to_string())
+        })
+        .with_context(|| format!("cannot read or make the host key {shown}"))?;
+        if fs::metadata(&path)?.permissions().mode() & 0o077 != 0 {
+            bail!("the host key {shown} is open to other users; run: chmod 600 {shown}");
+        }
+        match PrivateKey::from_openssh(pem) {
+            Ok(key) if key.algorithm() == Algorithm::Ed25519 && !key.is_encrypted() => Ok(key),
+            _ => bail!(
+                "the host key {shown} is not an Ed25519 key without a passphrase; \
+                 restore it from a backup, or remove it to have a new one made"
+            ),
+        }
+    }
+}
+
+/// If this is root and `path` is another user's: that user, as `sudo -u` takes it.
+pub fn other_owner(path: &Path) -> Option<String> {
+    let uid = fs::metadata(path).ok()?.uid();
+    if uid == 0 || !rustix::process::geteuid().is_root() {
+        return None;
+    }
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let name = accounts.lines().find_map(|line| {
+        let mut fields = line.split(':');
+        let name = fields.next()?;
+        (fields.nth(1)?.parse() == Ok(uid)).then(|| name.to_owned())
+    });
+    Some(name.unwrap_or_else(|| format!("'#{uid}'")))
+}
+
+pub fn make_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Of several processes that race to make the file, all read the winner's.
+fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
+    if !path.try_exists()? {
+        match create(path, content()?.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    fs::read_to_string(path)
+}
+
+/// Makes a file of mode 0600, and fails if there is one.
+pub fn create(path: &Path, content: &[u8]) -> io::Result<()> {
+    staged(path, content)?.persist_noclobber(path)?;
+    File::open(dir_of(path))?.sync_all()
+}
+
+/// Puts a file of mode 0600 in the place of any that is there.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    staged(path, content)?.persist(path)?;
+    File::open(dir_of(path))?.sync_all()
+}
+
+pub fn unwritable(error: io::Error) -> Error {
+    failure!(
+        "the gateway cannot write to its state_dir ({error}); ask its operator to free some space"
+    )
+}
+
+fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(dir_of(path))?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+pub fn dir_of(path: &Path) -> &Path {
+    path.parent()
+        .filter(|dir| !dir.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused_untouched() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("format"), "2\n").unwrap();
+        let error = StateDir::open(dir.path()).unwrap_err().to_string();
+        assert!(error.contains("upgrade arq-gateway"), "{error}");
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_damaged_host_key_is_not_replaced() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = StateDir::open(dir.path()).unwrap();
+        assert_eq!(state.host_key().unwrap(), state.host_key().unwrap());
+        fs::write(dir.path().join("host_key"), "torn").unwrap();
+        assert!(state.host_key().is_err());
+        assert_eq!(fs::read(dir.path().join("host_key")).unwrap(), b"torn");
+    }
+}
