@@ -18,6 +18,7 @@ mod egress;
 mod engine;
 mod guest;
 mod model;
+mod runtime;
 mod sandbox;
 mod session;
 mod ssh;

@@ -1,7 +1,7 @@
 //! The record of what happened: one timeline of events, and recordings of terminals.
 
 mod cast;
-mod follow;
+
 mod journal;
 mod recordings;
 mod retention;
@@ -80,7 +80,11 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(config: LiveConfig, state: &StateDir) -> std::io::Result<Arc<Self>> {
+    pub fn new(
+        config: LiveConfig,
+        state: &StateDir,
+        _tasks: crate::runtime::Tasks,
+    ) -> std::io::Result<Arc<Self>> {
         let dir = state.path().join("audit");
         state_dir::make_private_dir(&dir)?;
         Ok(Arc::new(Self {
@@ -94,12 +98,12 @@ impl Audit {
         }))
     }
 
-    pub fn record(&self, event: &'static str, subject: Option<&SandboxRef>, fields: Value) {
-        let _ = self.try_record(event, subject, fields);
+    pub fn record_json(&self, event: &'static str, subject: Option<&SandboxRef>, fields: Value) {
+        let _ = self.try_record_json(event, subject, fields);
     }
 
     /// Records the start of something. Fails if it must not go ahead unrecorded.
-    pub fn try_record(
+    pub fn try_record_json(
         &self,
         event: &'static str,
         subject: Option<&SandboxRef>,
@@ -151,11 +155,11 @@ impl Audit {
         }
         refusals.1 = refusals.1.saturating_add(1);
         if refusals.1 <= REFUSALS_A_MINUTE {
-            return self.record("login_refused", None, fields);
+            return self.record_json("login_refused", None, fields);
         }
         self.count("login_refused");
         if refusals.1 == REFUSALS_A_MINUTE + 1 {
-            self.record(
+            self.record_json(
                 "skipped",
                 None,
                 json!({ "reason": "too many refused logins this minute" }),

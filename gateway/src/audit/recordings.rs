@@ -135,7 +135,7 @@ impl Audit {
         cast
     }
 
-    pub(super) fn resume_recording(&self, subject: &SandboxRef) -> Option<AsciicastWriter> {
+    pub fn resume_recording(&self, subject: &SandboxRef) -> Option<AsciicastWriter> {
         let last = self
             .recordings(subject)
             .into_iter()

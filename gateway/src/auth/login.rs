@@ -56,7 +56,7 @@ fn destination_of(config: &Config, user_name: &UserName, login: &str) -> Result<
             }
         });
     };
-    let name: SandboxName = login.parse().map_err(Error::new)?;
+    let name: SandboxName = login.parse().map_err(Error::invalid)?;
     match &name.suffix {
         Some(suffix) if !profile.is_persistent() => Err(failure!(
             "the profile {wanted} is {} and takes no `.{suffix}`; log in as {wanted}",
@@ -125,7 +125,7 @@ impl ControlPrincipal {
         match word.split_once('/') {
             None => Ok((self.name.clone(), word)),
             Some((owner, rest)) if self.admin || owner == &*self.name => {
-                Ok((owner.parse().map_err(Error::new)?, rest.to_owned()))
+                Ok((owner.parse().map_err(Error::invalid)?, rest.to_owned()))
             }
             Some(_) => Err(failure!("only an admin may name another user's sandbox")),
         }

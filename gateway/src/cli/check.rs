@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use crate::model::error::Error;
+use crate::runtime::Tasks;
 use anyhow::ensure;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use crate::app::Parts;
 use crate::auth::{KeyFiles, fingerprint};
@@ -42,9 +42,7 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
     if let Ok(config) = loaded {
         let live = LiveConfig::new(config);
         let config = live.get();
-        let parts = |state: &StateDir| {
-            Parts::new(&live, state, &TaskTracker::new(), &CancellationToken::new())
-        };
+        let parts = |state: &StateDir| Parts::new(&live, state, &Tasks::default());
         let state = StateDir::open(&config.state_dir)
             .and_then(|state| Ok((state.host_key()?, parts(&state)?)));
         report.add(
@@ -106,12 +104,10 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
             Err::<&str, _>("there are none; add a [profiles.NAME] table"),
         );
     }
-    let found = parts.engine.describe().await;
-    report.add("engine", found.as_ref());
-    if found.is_err() {
-        return;
-    }
-    if let Some(warning) = parts.engine.warning().await {
+    let found = parts.engine.describe().await.map_err(Error::from);
+    report.add("engine", found.as_ref().map(|info| &info.name));
+    let Ok(info) = found else { return };
+    if let Some(warning) = info.warning {
         report.warn(warning);
     }
     for (name, profile) in &config.profiles {

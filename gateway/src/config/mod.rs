@@ -28,8 +28,8 @@ pub use units::{Address, Cpus, Period, Size};
 
 use crate::model::names::{HostAlias, Instance, ProfileName, UserName};
 use crate::model::text;
-use crate::store::state_dir;
-use parking_lot::Mutex;
+
+use tokio::sync::watch;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -72,7 +72,7 @@ impl Default for Config {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct User {
     pub authorized_keys: Option<PathBuf>,
@@ -101,11 +101,20 @@ impl User {
 }
 
 impl Config {
+    /// Blocks on the disk.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let unreadable = |error| ConfigError::unreadable(path, &error);
-        let source = text::read(path).map_err(unreadable)?;
-        let dir = std::path::absolute(state_dir::dir_of(path)).map_err(unreadable)?;
-        Self::parse(&source, &dir).map_err(|invalid| invalid.locate(path, &source))
+        Self::from_file(path, &text::read(path))
+    }
+
+    /// Parses what came of reading the file at `path`.
+    pub fn from_file(path: &Path, source: &std::io::Result<String>) -> Result<Self, ConfigError> {
+        let source = source
+            .as_ref()
+            .map_err(|error| ConfigError::unreadable(path, error))?;
+        let file =
+            std::path::absolute(path).map_err(|error| ConfigError::unreadable(path, &error))?;
+        Self::parse(source, file.parent().unwrap_or(&file))
+            .map_err(|invalid| invalid.locate(path, source))
     }
 
     fn parse(source: &str, dir: &Path) -> Result<Self, ValidationError> {
@@ -172,19 +181,24 @@ fn keys_in(table: Option<&toml::Value>) -> Vec<&str> {
 
 /// The config in force, which a reload replaces whole.
 #[derive(Debug, Clone)]
-pub struct LiveConfig(Arc<Mutex<Arc<Config>>>);
+pub struct LiveConfig(watch::Sender<Arc<Config>>);
 
 impl LiveConfig {
     pub fn new(config: Config) -> Self {
-        Self(Arc::new(Mutex::new(Arc::new(config))))
+        Self(watch::Sender::new(Arc::new(config)))
     }
 
     pub fn get(&self) -> Arc<Config> {
-        self.0.lock().clone()
+        self.0.borrow().clone()
+    }
+
+    /// Tells of each later reload.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
+        self.0.subscribe()
     }
 
     pub fn replace(&self, config: Config) {
-        *self.0.lock() = Arc::new(config);
+        self.0.send_replace(Arc::new(config));
     }
 }
 

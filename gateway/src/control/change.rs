@@ -7,7 +7,7 @@ use super::show::summary;
 use crate::config::{Cpus, MIN_MEMORY, Profile, Size};
 use crate::model::error::{Error, failure};
 use crate::model::names::{SandboxName, UserName};
-use crate::sandbox::CreateSource;
+use crate::sandbox::{CreateSource, Force, Sandbox};
 use crate::session::with_progress;
 
 #[derive(clap::Args)]
@@ -64,12 +64,17 @@ impl CommandContext<'_> {
                 profile.max_memory()
             ));
         }
-        self.make(&owner, &name, &profile, CreateSource::New { cpus, memory })
-            .await
+        self.make(
+            &owner,
+            &name,
+            &profile,
+            CreateSource::Image { cpus, memory },
+        )
+        .await
     }
 
     pub(super) async fn fork(&self, source: &str, new: &str) -> Result<(), Error> {
-        let source = self.find(source).await?.sandbox;
+        let source = self.find(source).await?.sandbox.meta;
         let wanted = &source.name.profile;
         if source.ephemeral {
             return Err(failure!(
@@ -96,13 +101,17 @@ impl CommandContext<'_> {
             .console
             .terminal
             .then_some(&*self.console.client.output);
-        with_progress(
+        let made: Sandbox = with_progress(
             sandboxes.watch_image(profile),
             terminal,
-            sandboxes.create_named(owner, name, origin),
+            sandboxes.create(owner, name, origin),
         )
         .await?;
-        let made = self.find(&format!("{owner}/{name}")).await?;
+        self.entry.concerns(made.reference());
+        let made = sandboxes
+            .describe(self.caller.name(), vec![made])
+            .await
+            .remove(0);
         self.console
             .show(&summary(&made), || {
                 if owner != self.caller.name() {
@@ -119,11 +128,14 @@ impl CommandContext<'_> {
     pub(super) async fn stop(&self, Stop { sandbox, force }: Stop) -> Result<(), Error> {
         let it = self.find(&sandbox).await?;
         let (shown, sandbox) = (self.shown(&it), it.sandbox);
-        self.control.sandboxes.stop(&sandbox, force).await?;
-        let name = sandbox.name.to_string();
+        self.control
+            .sandboxes
+            .stop(&sandbox, if force { Force::Yes } else { Force::No })
+            .await?;
+        let name = sandbox.meta.name.to_string();
         self.console
             .show(
-                &json!({ "id": sandbox.id, "name": name, "state": "stopped" }),
+                &json!({ "id": sandbox.meta.id, "name": name, "state": "stopped" }),
                 || format!("Stopped {shown}.\n"),
             )
             .await
@@ -140,7 +152,7 @@ impl CommandContext<'_> {
         let ask = self.console.terminal && !force;
         if let Some(home) = home {
             let (owner, profile) = self.caller.split(&home)?;
-            let profile = profile.parse().map_err(Error::new)?;
+            let profile = profile.parse().map_err(Error::invalid)?;
             if ask {
                 self.console
                     .confirm(&format!(
@@ -161,16 +173,19 @@ impl CommandContext<'_> {
         }
         let it = self.find(&sandbox.unwrap_or_default()).await?;
         let (shown, sandbox) = (self.shown(&it), it.sandbox);
-        let name = sandbox.name.to_string();
+        let name = sandbox.meta.name.to_string();
         if ask {
             self.console
                 .confirm(&format!("Remove {shown} and all its files?"))
                 .await?;
         }
-        self.control.sandboxes.remove(&sandbox, force).await?;
+        self.control
+            .sandboxes
+            .remove(&sandbox, if force { Force::Yes } else { Force::No })
+            .await?;
         self.console
             .show(
-                &json!({ "id": sandbox.id, "name": name, "removed": true }),
+                &json!({ "id": sandbox.meta.id, "name": name, "removed": true }),
                 || format!("Removed {shown}.\n"),
             )
             .await

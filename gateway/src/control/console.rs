@@ -30,7 +30,7 @@ impl Console {
         words: impl FnOnce() -> String,
     ) -> Result<(), Error> {
         let text = if self.json {
-            serde_json::to_string(value).map_err(Error::new)? + "\n"
+            serde_json::to_string(value).map_err(Error::invalid)? + "\n"
         } else {
             words()
         };

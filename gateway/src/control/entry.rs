@@ -51,7 +51,7 @@ impl<'a> AuditEntry<'a> {
     /// For a command that may last, or that must not go ahead unrecorded.
     pub fn write_ahead(&self, subject: &SandboxRef) -> Result<(), Error> {
         self.fields.lock().take().map_or(Ok(()), |fields| {
-            self.audit.try_record("control", Some(subject), fields)
+            self.audit.try_record_json("control", Some(subject), fields)
         })
     }
 
@@ -63,7 +63,7 @@ impl<'a> AuditEntry<'a> {
             }
             fields["error"] = error.map(ToString::to_string).into();
             self.audit
-                .record("control", self.subject.lock().as_ref(), fields);
+                .record_json("control", self.subject.lock().as_ref(), fields);
         }
     }
 }

@@ -38,7 +38,7 @@ impl CommandContext<'_> {
     /// A sandbox that exists, a shared container, or else the latest sandbox on record by that name.
     async fn subject(&self, word: &str) -> Result<SandboxRef, Error> {
         let missing = match self.find(word).await {
-            Ok(it) => return Ok(it.subject()),
+            Ok(it) => return Ok(it.sandbox.reference()),
             Err(missing) => missing,
         };
         let (owner, name) = self.caller.split(word).map_err(|_| missing.clone())?;

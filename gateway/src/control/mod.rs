@@ -20,6 +20,7 @@ use entry::AuditEntry;
 use crate::audit::Audit;
 use crate::auth::ControlPrincipal;
 use crate::egress::Egress;
+use crate::engine::Filter;
 use crate::model::error::{Error, failure};
 use crate::sandbox::{SandboxStatus, Sandboxes};
 use crate::session::{
@@ -171,7 +172,9 @@ impl Control {
 }
 
 fn no_such_sandbox(word: &str) -> Error {
-    failure!("there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours")
+    Error::not_found(format!(
+        "there is no sandbox {word:.140}; `ssh arq@HOST ls` lists yours"
+    ))
 }
 
 fn usage_failure(error: &clap::Error) -> Error {
@@ -234,10 +237,10 @@ impl CommandContext<'_> {
 
     /// Its name, with its owner if that is someone else.
     fn shown(&self, it: &SandboxStatus) -> String {
-        if it.owner == *self.caller.name() {
-            it.sandbox.name.to_string()
+        if it.sandbox.owner == *self.caller.name() {
+            it.sandbox.meta.name.to_string()
         } else {
-            format!("{}/{}", it.owner, it.sandbox.name)
+            format!("{}/{}", it.sandbox.owner, it.sandbox.meta.name)
         }
     }
 
@@ -245,21 +248,22 @@ impl CommandContext<'_> {
     async fn find(&self, word: &str) -> Result<SandboxStatus, Error> {
         let missing = || no_such_sandbox(word);
         let (owner, name) = self.caller.split(word).map_err(|_| missing())?;
-        let visible = self
-            .control
-            .sandboxes
-            .list(Some(self.caller.name()).filter(|_| !self.caller.is_admin()))
-            .await?;
-        let by_name = visible
-            .iter()
-            .find(|it| it.owner == owner && it.sandbox.name.to_string() == name);
-        let by_id = || {
-            visible
-                .iter()
-                .find(|it| *it.sandbox.id == name && (it.owner == owner || !word.contains('/')))
-        };
-        let found = by_name.or_else(by_id).cloned().ok_or_else(missing)?;
-        self.entry.concerns(found.subject());
+        let sandboxes = &self.control.sandboxes;
+        let caller = self.caller.name();
+        let mut found = Vec::new();
+        if let Ok(name) = name.parse() {
+            found = sandboxes.list(caller, Filter::Named(&owner, &name)).await?;
+        }
+        if let (true, Ok(id)) = (found.is_empty(), name.parse()) {
+            found = sandboxes.list(caller, Filter::Id(&id)).await?;
+            found.retain(|it| it.owner == owner || (self.caller.is_admin() && !word.contains('/')));
+        }
+        let found = sandboxes
+            .describe(caller, found)
+            .await
+            .pop()
+            .ok_or_else(missing)?;
+        self.entry.concerns(found.sandbox.reference());
         Ok(found)
     }
 }

@@ -53,7 +53,8 @@ impl CommandContext<'_> {
                 let sandbox = self
                     .find(&scope_args.sandbox.unwrap_or_default())
                     .await?
-                    .sandbox;
+                    .sandbox
+                    .meta;
                 Ok((GrantScope::Sandbox(sandbox.id), sandbox.name.profile))
             }
             Some(_) if !self.caller.is_admin() => Err(failure!("only an admin may use --profile")),
@@ -79,10 +80,10 @@ impl CommandContext<'_> {
                 let all = self
                     .control
                     .sandboxes
-                    .list(None)
+                    .list(self.caller.name(), crate::engine::Filter::All)
                     .await?
                     .into_iter()
-                    .map(|it| it.sandbox);
+                    .map(|it| it.meta);
                 all.filter(|sandbox| sandbox.name.profile == profile)
                     .map(|sandbox| sandbox.id)
                     .collect()
@@ -153,7 +154,7 @@ impl CommandContext<'_> {
             return Err(failure!("write either SANDBOX HOST or --profile NAME HOST"));
         }
         let (scope, name) = self.scope(ScopeArgs { sandbox, profile }).await?;
-        let pattern: Pattern = host.parse().map_err(Error::new)?;
+        let pattern: Pattern = host.parse().map_err(Error::invalid)?;
         let profile = self.caller.config().profiles.get(&name);
         if !allow {
             self.control.egress.revoke(&scope, &pattern)?;
@@ -185,19 +186,19 @@ impl CommandContext<'_> {
     ) -> Result<(), Error> {
         let (egress, it, port) = (&self.control.egress, self.find(&sandbox).await?, port.get());
         if close {
-            egress.close_preview(&it.sandbox.id, port)?;
+            egress.close_preview(&it.sandbox.meta.id, port)?;
             return self
                 .console
                 .show(&json!({ "port": port, "closed": true }), String::new)
                 .await;
         }
-        if !matches!(it.state, State::Running | State::Starting) {
+        if !matches!(it.sandbox.state, State::Running | State::Starting) {
             return Err(failure!(
                 "the sandbox {} is not running; log in to start it",
                 self.shown(&it)
             ));
         }
-        let url = egress.open_preview(&it.sandbox, port, wait.0).await?;
+        let url = egress.open_preview(&it.sandbox.meta, port, wait.0).await?;
         let config = self.caller.config();
         if let Some(listener) = egress
             .preview_address()

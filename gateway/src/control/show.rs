@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::CommandContext;
 use super::console::{table, yes_or_no};
 use crate::config::{Home, Profile, Size};
-use crate::engine::{State, WORKSPACE};
+use crate::engine::{Filter, State, WORKSPACE};
 use crate::model::error::{Error, failure};
 use crate::model::names::ProfileName;
 use crate::sandbox::{SandboxStatus, image_source};
@@ -16,7 +16,7 @@ fn state_name(state: &State) -> &'static str {
         State::Starting => "starting",
         State::Running => "running",
         State::Stopped => "stopped",
-        State::Broken | State::Unknown(_) => "failed",
+        State::Broken | State::Unknown(_) | State::TooNew => "failed",
     }
 }
 
@@ -26,14 +26,14 @@ pub(super) fn summary(it: &SandboxStatus) -> Value {
         "terminal": terminal["terminal"],
         "last_output": terminal["last_output"],
         "exit": terminal["exit"],
-        "id": it.sandbox.id,
-        "name": it.sandbox.name.to_string(),
-        "profile": it.sandbox.name.profile,
-        "owner": it.owner,
-        "state": state_name(&it.state),
+        "id": it.sandbox.meta.id,
+        "name": it.sandbox.meta.name.to_string(),
+        "profile": it.sandbox.meta.name.profile,
+        "owner": it.sandbox.owner,
+        "state": state_name(&it.sandbox.state),
         "pending": it.pending,
-        "ephemeral": it.sandbox.ephemeral,
-        "channels": it.channels,
+        "ephemeral": it.sandbox.meta.ephemeral,
+        "channels": it.sandbox.channels,
     })
 }
 
@@ -57,16 +57,21 @@ impl CommandContext<'_> {
         if all && !self.caller.is_admin() {
             return Err(failure!("only an admin may use --all"));
         }
-        let listed = self
-            .control
-            .sandboxes
-            .list(Some(self.caller.name()).filter(|_| !all))
-            .await?;
+        let caller = self.caller.name();
+        let filter = if all {
+            Filter::All
+        } else {
+            Filter::Owner(caller)
+        };
+        let sandboxes = &self.control.sandboxes;
+        let listed = sandboxes
+            .describe(caller, sandboxes.list(caller, filter).await?)
+            .await;
         let name = |it: &SandboxStatus| {
             if all {
-                format!("{}/{}", it.owner, it.sandbox.name)
+                format!("{}/{}", it.sandbox.owner, it.sandbox.meta.name)
             } else {
-                it.sandbox.name.to_string()
+                it.sandbox.meta.name.to_string()
             }
         };
         let rows = listed.iter().map(|it| {
@@ -75,11 +80,11 @@ impl CommandContext<'_> {
             let note = if it.pending { "changes pending" } else { "" };
             [
                 name(it),
-                state_name(&it.state).into(),
-                it.channels.to_string(),
+                state_name(&it.sandbox.state).into(),
+                it.sandbox.channels.to_string(),
                 shown("terminal"),
                 shown("last_output"),
-                it.sandbox.id.to_string(),
+                it.sandbox.meta.id.to_string(),
                 note.into(),
             ]
         });
@@ -130,9 +135,23 @@ impl CommandContext<'_> {
 
     pub(super) async fn inspect(&self, word: &str) -> Result<(), Error> {
         let it = self.find(word).await?;
-        let (container, image, disk) = self.control.sandboxes.details(&it.sandbox).await?;
+        let sandboxes = &self.control.sandboxes;
+        let container = sandboxes.container_name(&it.sandbox.meta.id);
+        let disk = sandboxes.disk_use(&it.sandbox).await;
+        let image = match self
+            .caller
+            .config()
+            .profiles
+            .get(&it.sandbox.meta.name.profile)
+        {
+            Some(profile) if profile.container.is_none() => sandboxes.image_tag(profile).await,
+            _ => None,
+        };
         let (profile, spec) = (
-            self.caller.config().profiles.get(&it.sandbox.name.profile),
+            self.caller
+                .config()
+                .profiles
+                .get(&it.sandbox.meta.name.profile),
             it.spec.as_ref(),
         );
         let mounted =
@@ -141,12 +160,11 @@ impl CommandContext<'_> {
             disk.filter(|_| !mounted).map(|disk| disk.workspace),
             disk.and_then(|disk| disk.home),
         );
-        let problem = match &it.state {
-            State::Unknown(why) => Some(why.as_str()),
+        let problem = match &it.sandbox.state {
             State::Broken => {
                 Some("its container is gone; the next login makes a new one around its files")
             }
-            _ => None,
+            other => other.problem(),
         };
         let more = json!({
             "problem": problem,

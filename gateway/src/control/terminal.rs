@@ -82,7 +82,7 @@ impl CommandContext<'_> {
 
     async fn linked(&self, word: &str) -> Result<(SandboxStatus, Arc<Link>), Error> {
         let it = self.find(word).await?;
-        let link = self.control.sandboxes.link_of(&it).await;
+        let link = self.control.sandboxes.link_of(&it.sandbox).await;
         let link = link.ok_or_else(|| {
             failure!(
                 "the sandbox {} is not running; start it with `start`, or log in",
@@ -108,7 +108,7 @@ impl CommandContext<'_> {
             return Err(failure!("--attach needs a terminal; use `ssh -t`"));
         }
         let word = match self.find(&sandbox).await {
-            Ok(it) => format!("{}/{}", it.owner, it.sandbox.name),
+            Ok(it) => format!("{}/{}", it.sandbox.owner, it.sandbox.meta.name),
             Err(_) => sandbox,
         };
         let (owner, name, profile) = self.caller.new_sandbox(&word)?;
@@ -175,7 +175,10 @@ impl CommandContext<'_> {
         if !self.console.terminal {
             return Err(failure!("watch needs a terminal; use `ssh -t`, or `peek`"));
         }
-        let (name, _) = (self.shown(&it), self.entry.write_ahead(&it.subject()));
+        let (name, _) = (
+            self.shown(&it),
+            self.entry.write_ahead(&it.sandbox.reference()),
+        );
         self.control
             .sessions
             .watch(&link, &mut self.console.client)
@@ -222,7 +225,7 @@ impl CommandContext<'_> {
     pub(super) async fn send(&mut self, word: &str, text: String) -> Result<(), Error> {
         // With the arguments swapped, the usual error would put the text in the logs.
         let hidden = |why: Error| {
-            if why == super::no_such_sandbox(word) {
+            if why.kind() == crate::model::error::ErrorKind::NotFound {
                 failure!("there is no sandbox by that name; write `send SANDBOX TEXT`")
             } else {
                 why
@@ -230,7 +233,7 @@ impl CommandContext<'_> {
         };
         let (it, link) = self.linked(word).await.map_err(hidden)?;
         let text = self.text_of(text).await?;
-        self.entry.write_ahead(&it.subject())?;
+        self.entry.write_ahead(&it.sandbox.reference())?;
         link.request(&Request::Type { text })
             .await
             .map(drop)

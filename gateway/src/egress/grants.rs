@@ -112,7 +112,7 @@ impl Grants {
             ..self.read(scope, Record::clone)
         };
         let result = edit(&mut record)?;
-        let json = serde_json::to_vec(&record).map_err(Error::new)?;
+        let json = serde_json::to_vec(&record).map_err(Error::internal)?;
         state_dir::replace(&self.dir.join(scope.file_name()), &json)
             .map_err(state_dir::unwritable)?;
         self.records.lock().insert(scope.clone(), record);

@@ -68,13 +68,11 @@ impl Egress {
     pub fn new(
         config: LiveConfig,
         state: &StateDir,
+        secrets: Secrets,
         audit: Arc<Audit>,
+        _tasks: crate::runtime::Tasks,
     ) -> anyhow::Result<Arc<Self>> {
-        let (limits, secrets, grants) = (
-            config.get().limits.clone(),
-            Secrets::new(state),
-            grants::Grants::open(state)?,
-        );
+        let (limits, grants) = (config.get().limits.clone(), grants::Grants::open(state)?);
         let (allow_files, egress_states, previews_at) = Default::default();
         Ok(Arc::new(Self {
             config,
@@ -86,6 +84,15 @@ impl Egress {
             egress_states,
             previews_at,
         }))
+    }
+
+    /// Holds open traffic to the config, now and after each reload. Never returns.
+    pub async fn follow_config(self: Arc<Self>) {
+        let mut reloads = self.config.subscribe();
+        loop {
+            self.reevaluate();
+            let _ = reloads.changed().await;
+        }
     }
 
     pub fn preview_address(&self) -> Option<SocketAddr> {
@@ -293,7 +300,7 @@ impl LifecycleHook for Egress {
         Ok(())
     }
 
-    fn on_remove(&self, sandbox: &SandboxId) {
+    async fn on_remove(&self, sandbox: &SandboxId) {
         self.grants.forget(&GrantScope::Sandbox(sandbox.clone()));
         self.egress_states.lock().remove(sandbox);
     }

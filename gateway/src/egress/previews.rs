@@ -110,11 +110,13 @@ impl Egress {
                 "the login arq reaches only the preview listener; `preview` prints the command"
             )
         })?;
-        let socket = TcpStream::connect(listener).await.map_err(Error::new)?;
+        let socket = TcpStream::connect(listener)
+            .await
+            .map_err(Error::internal)?;
         socket
             .set_nodelay(true)
             .map(|()| socket)
-            .map_err(Error::new)
+            .map_err(Error::internal)
     }
 
     pub async fn serve_previews(self: Arc<Self>, listener: TcpListener) {

@@ -57,7 +57,9 @@ impl ProxyConnection {
             .handle
             .owner()
             .map(|owner| SandboxRef::new(&self.handle.sandbox, owner));
-        self.egress.audit.record(event, subject.as_ref(), fields);
+        self.egress
+            .audit
+            .record_json(event, subject.as_ref(), fields);
     }
 
     /// Whether this sandbox may have another line in the log and the timeline.

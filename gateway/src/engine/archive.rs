@@ -12,7 +12,7 @@ pub struct Archive(tar::Builder<Vec<u8>>);
 
 impl From<io::Error> for EngineError {
     fn from(error: io::Error) -> Self {
-        Self::Failed(format!("cannot pack files for the engine: {error}"))
+        Self::failed(format!("cannot pack files for the engine: {error}"))
     }
 }
 

@@ -1,18 +1,18 @@
-//! What the gateway needs of an engine to keep sandboxes. The engine says what exists and whose it is.
+//! A sandbox as an engine keeps it: who it is, what it is made of, and what state it is in.
 
-use async_trait::async_trait;
+use std::path::PathBuf;
+
+use bytes::Bytes;
 use serde::Serialize;
 
-use super::EngineError;
 use crate::config::{Cpus, Mode, Size};
 use crate::model::digest;
-use crate::model::names::{
-    ImageName, ProfileName, ResourceName, RunAs, SandboxId, SandboxName, UserName,
-};
+use crate::model::error::Error;
+use crate::model::names::{ImageName, ResourceName, RunAs, SandboxId, SandboxName, UserName};
 
 pub const WORKSPACE: &str = "/workspace";
 
-/// What a sandbox is for its whole life, as kept in labels.
+/// What stays the same for a sandbox's whole life. The engine keeps it in labels.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SandboxMeta {
     pub id: SandboxId,
@@ -27,33 +27,49 @@ pub struct SandboxMeta {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum State {
+    /// On its way up or down. Asking again will soon give another state.
     Starting,
     Running,
     Stopped,
     /// Its files are there, and its container is gone or dead.
     Broken,
-    /// With what is the matter, and the remedy.
+    /// Only an operator can mend it. Holds what is the matter, and the remedy.
     Unknown(String),
+    /// Its labels are of a newer format, so it must be left untouched.
+    TooNew,
 }
 
 pub(super) const TOO_NEW: &str = "a newer gateway made it; upgrade this one";
 
 impl State {
-    /// The reason to leave the sandbox untouched, if its labels are of a newer format.
-    pub fn too_new(&self) -> Option<&str> {
-        matches!(self, Self::Unknown(why) if why == TOO_NEW).then_some(TOO_NEW)
+    /// Why a sandbox in this state cannot be started, if it cannot.
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Unknown(problem) => Some(problem),
+            Self::TooNew => Some(TOO_NEW),
+            _ => None,
+        }
+    }
+
+    /// [`Self::problem`] as an error about the sandbox `name`.
+    pub fn refusal(&self, name: &SandboxName) -> Option<Error> {
+        let message = format!("the sandbox {name} cannot be used: {}", self.problem()?);
+        Some(Error::conflict(message))
     }
 }
 
-#[derive(Debug, Clone)]
+/// What the engine said of a sandbox at one moment.
+#[derive(Debug, Clone, PartialEq)]
 pub struct ObservedSandbox {
     pub sandbox: SandboxMeta,
     pub state: State,
-    /// The [`ContainerSpec::digest`] that its container was made with.
+    /// The [`ContainerSpec::digest`] that its container was made with, if it has one.
     pub spec_hash: Option<String>,
 }
 
 /// All about a sandbox that can change only with a new container.
+///
+/// The names and order of the fields go into the digest that is stored in labels.
 #[derive(Debug, Clone, Serialize)]
 pub struct ContainerSpec {
     /// The image's id.
@@ -78,6 +94,7 @@ impl ContainerSpec {
     }
 }
 
+/// One of a profile's `mounts`, with its placeholders filled in.
 #[derive(Debug, Clone, Serialize)]
 pub struct HostMount {
     pub source: Option<String>,
@@ -88,7 +105,7 @@ pub struct HostMount {
 /// A file or folder to put somewhere, by its relative path.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FileEntry {
-    pub path: std::path::PathBuf,
+    pub path: PathBuf,
     pub mode: u32,
     pub content: Content,
 }
@@ -96,24 +113,19 @@ pub struct FileEntry {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Content {
     Folder,
-    File(bytes::Bytes),
-    Link(std::path::PathBuf),
+    File(Bytes),
+    Link(PathBuf),
 }
 
-pub struct CreateRequest<'a> {
-    pub sandbox: &'a SandboxMeta,
-    pub spec: &'a ContainerSpec,
-    pub guest: &'static [u8],
-    /// For a home that does not exist yet.
-    pub skeleton: Vec<FileEntry>,
-}
-
-#[derive(Debug, Clone, Copy, Serialize)]
+/// In bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct DiskUse {
     pub workspace: u64,
     pub home: Option<u64>,
 }
 
+/// Which sandboxes to list.
+#[derive(Debug, Clone, Copy)]
 pub enum Filter<'a> {
     All,
     Owner(&'a UserName),
@@ -121,58 +133,23 @@ pub enum Filter<'a> {
     Id(&'a SandboxId),
 }
 
-/// Takes a line of progress.
-pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
+impl Filter<'_> {
+    /// Whether a sandbox is selected, given who owns it now: a spare's labels name no owner.
+    pub fn selects(&self, sandbox: &SandboxMeta, owner: Option<&UserName>) -> bool {
+        match *self {
+            Self::All => true,
+            Self::Owner(wanted) => owner == Some(wanted),
+            Self::Named(wanted, name) => owner == Some(wanted) && sandbox.name == *name,
+            Self::Id(id) => sandbox.id == *id,
+        }
+    }
+}
 
-/// Each call touches only this gateway's own objects, and may be repeated.
-#[async_trait]
-pub trait SandboxEngine: Send + Sync {
-    /// The id of an image that the engine has, or its name if the engine fetches it by itself.
-    async fn image(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError>;
-
-    async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError>;
-
-    async fn build(
-        &self,
-        tag: &ImageName,
-        dockerfile: &str,
-        context: Vec<FileEntry>,
-        progress: Progress<'_>,
-    ) -> Result<(), EngineError>;
-
-    async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError>;
-
-    async fn find(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError>;
-
-    fn container_of(&self, sandbox: &SandboxId) -> Result<ResourceName, EngineError>;
-
-    /// Makes its container, in the place of any that it has, and whichever volumes it lacks.
-    async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError>;
-
-    /// Gives `to`, which does not exist yet, a copy of the workspace and own home of `from`.
-    async fn copy(
-        &self,
-        from: &SandboxMeta,
-        to: &SandboxMeta,
-        spec: &ContainerSpec,
-    ) -> Result<(), EngineError>;
-
-    async fn start(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
-
-    async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
-
-    /// Deletes its files too, but for a shared home.
-    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
-
-    /// False if there was none.
-    async fn remove_shared_home(
-        &self,
-        owner: &UserName,
-        profile: &ProfileName,
-    ) -> Result<bool, EngineError>;
-
-    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError>;
-
-    /// Removes what an interrupted call left behind, none of which holds anyone's files.
-    async fn gc_orphans(&self) -> Result<(), EngineError>;
+/// What an engine needs to make a sandbox's container.
+pub struct CreateRequest<'a> {
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
+    pub guest: &'static [u8],
+    /// For a home that does not exist yet.
+    pub skeleton: Vec<FileEntry>,
 }

@@ -1,26 +1,40 @@
 //! Puts the guest into a container that the gateway did not create, and links to it.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 
 use super::Link;
+use super::host::{GuestHost, LinkTimeouts, Liveness};
 use super::opening::{Opened, output_of, startup_error};
-use crate::engine::{Container, Engine, Exec, ExecSpec};
+use crate::engine::{Container, ContainerHost, Exec, ExecSpec};
 use crate::model::digest;
 use crate::model::error::{Error, failure};
-use crate::model::names::{Instance, RunAs};
+use crate::model::names::{Instance, ResourceName, RunAs};
+use crate::runtime::Tasks;
 
 pub static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/arq-guest"));
 pub static GUEST_HASH: LazyLock<String> = LazyLock::new(|| digest::short([GUEST]));
 
 #[derive(Clone)]
 pub struct Installer {
-    pub engine: Arc<dyn Engine>,
+    pub host: Arc<dyn ContainerHost>,
     pub instance: Instance,
-    pub engine_timeout: Duration,
-    pub guest_timeout: Duration,
+    pub timeouts: LinkTimeouts,
+    pub tasks: Tasks,
+}
+
+struct ContainerLiveness {
+    host: Arc<dyn ContainerHost>,
+    name: ResourceName,
+}
+
+#[async_trait::async_trait]
+impl Liveness for ContainerLiveness {
+    async fn check_running(&self) -> Result<(), Error> {
+        self.host.running(&self.name).await?;
+        Ok(())
+    }
 }
 
 impl Installer {
@@ -46,7 +60,7 @@ impl Installer {
         match opened {
             Opened::Link(link) => Ok(Ok(link)),
             Opened::StartupError(text) => {
-                self.engine.running(&container.name).await?;
+                self.host.running(&container.name).await?;
                 if let Some(failure) = user.and_then(|user| container.unknown_user(user, &text)) {
                     return Err(failure);
                 }
@@ -82,17 +96,21 @@ impl Installer {
             user: user.cloned(),
             tty: false,
         };
-        Ok(self.engine.exec(&container.id, spec).await?)
+        Ok(self.host.exec(&container.id, spec).await?)
     }
 
     async fn connect(&self, container: &Container, user: Option<&RunAs>) -> Result<Opened, Error> {
         let exec = self.bootstrap("connect", container, user).await?;
+        let liveness = Arc::new(ContainerLiveness {
+            host: self.host.clone(),
+            name: container.name.clone(),
+        });
         Link::open(
-            self.engine.clone(),
-            container.clone(),
+            GuestHost::Container(container.clone()),
+            liveness,
             exec,
-            self.engine_timeout,
-            self.guest_timeout,
+            self.timeouts,
+            &self.tasks,
         )
         .await
     }
@@ -108,7 +126,7 @@ impl Installer {
             std::future::pending().await
         };
         let said: String = tokio::select! {
-            said = startup_error(&[], output_of(output), self.engine_timeout) => said,
+            said = startup_error(&[], output_of(output), self.timeouts.greeting) => said,
             never = sending => never,
         };
         if said.is_empty() {

@@ -1,5 +1,6 @@
 //! The gateway's end of a link. The guest is hostile: all that it says is bounded and checked.
 
+mod host;
 mod install;
 mod opening;
 mod pool;
@@ -12,11 +13,11 @@ use arq_wire::{Address, Event, Listener, Opener, Refusal, Reply, Request, Stream
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub use host::{GuestHost, LinkTimeouts, Liveness};
 pub use install::{GUEST, GUEST_HASH, Installer};
 pub use opening::Opened;
 pub use pool::{GuestConnection, Links};
 
-use crate::engine::{Container, Engine, EngineError};
 use crate::model::error::{Error, failure};
 
 /// As many stalled streams as the link's window has room for.
@@ -26,8 +27,8 @@ const SLOW: Duration = Duration::from_secs(1);
 
 pub struct Link {
     opener: Opener,
-    engine: Arc<dyn Engine>,
-    container: Container,
+    host: GuestHost,
+    liveness: Arc<dyn Liveness>,
     timeout: Duration,
     used: Notify,
     /// Each [`BackgroundStreamGuard`] holds a clone.
@@ -63,8 +64,8 @@ impl From<CallError> for Error {
 }
 
 impl Link {
-    pub fn container(&self) -> &Container {
-        &self.container
+    pub fn host(&self) -> &GuestHost {
+        &self.host
     }
 
     pub fn background_streams(&self) -> BackgroundStreamGuard {
@@ -87,19 +88,6 @@ impl Link {
         self.closed.cancel();
     }
 
-    /// Fails with what the engine knows, if that explains the guest's silence.
-    async fn check_running(&self) -> Result<(), Error> {
-        match (
-            self.engine.running(&self.container.name).await,
-            &self.container.sandbox,
-        ) {
-            (Err(EngineError::Stopped(_) | EngineError::Missing(_)), Some(name)) => Err(failure!(
-                "the sandbox {name} stopped: it was killed, or ran out of memory; connect again to start it"
-            )),
-            (found, _) => Ok(found.map(drop)?),
-        }
-    }
-
     /// Opens a stream with `request`. `expected` picks the one kind of reply that fits it.
     pub async fn call<T>(
         &self,
@@ -109,7 +97,7 @@ impl Link {
         if self.opener.open_streams() >= MAX_STREAMS {
             return Err(CallError::Failed(failure!(
                 "{} has {MAX_STREAMS} open channels; close some",
-                self.container
+                self.host
             )));
         }
         self.used.notify_one();
@@ -120,12 +108,12 @@ impl Link {
         };
         let giving_up = async {
             tokio::time::sleep(SLOW).await;
-            self.check_running().await?;
+            self.liveness.check_running().await?;
             // The watchdog finds a silent guest sooner. This is for one that only answers pings.
             tokio::time::sleep(2 * self.timeout).await;
             Err::<std::convert::Infallible, _>(failure!(
                 "the guest in {} did not answer; try again",
-                self.container
+                self.host
             ))
         };
         let error = tokio::select! {
@@ -181,7 +169,7 @@ impl Link {
 
     fn close(&self, fault: impl Into<String>) {
         if self.fault.set(fault.into()).is_ok() {
-            tracing::warn!(container = %self.container, fault = self.fault.get(), "link closed");
+            tracing::warn!(container = %self.host, fault = self.fault.get(), "link closed");
         }
         self.closed.cancel();
     }
@@ -199,7 +187,7 @@ impl Link {
         if let Some(why) = self.ending.get() {
             return why.clone();
         }
-        if let Err(failure) = self.check_running().await {
+        if let Err(failure) = self.liveness.check_running().await {
             return failure;
         }
         let fault = self.fault.get().map_or(
@@ -208,7 +196,7 @@ impl Link {
         );
         failure!(
             "the guest in {} {fault}; output may be incomplete, so connect again",
-            self.container
+            self.host
         )
     }
 }

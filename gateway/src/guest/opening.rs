@@ -13,8 +13,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Link;
-use crate::engine::{Container, Engine, Exec};
+use super::host::{GuestHost, LinkTimeouts, Liveness};
+use crate::engine::Exec;
 use crate::model::error::{Error, failure};
+use crate::runtime::Tasks;
 
 const MAX_STARTUP_ERROR: u64 = 512;
 const STARTUP_ERROR_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,28 +43,26 @@ pub(super) async fn startup_error(
 }
 
 impl Link {
-    /// The guest has `patience` to greet, and may then be silent for `silence`.
+    /// Greets the guest behind `exec`. The link then runs until it is ended or breaks.
     pub async fn open(
-        engine: Arc<dyn Engine>,
-        container: Container,
+        host: GuestHost,
+        liveness: Arc<dyn Liveness>,
         exec: Exec,
-        patience: Duration,
-        silence: Duration,
+        timeouts: LinkTimeouts,
+        tasks: &Tasks,
     ) -> Result<Opened, Error> {
         // Without the buffer, each frame's header would cross the engine on its own.
         let input = BufWriter::with_capacity(arq_wire::MAX_FRAME as usize + 1024, exec.input);
         let mut io = tokio::io::join(output_of(exec.output), input);
         let broken = |error: io::Error| {
-            failure!("the link to the guest in {container} broke ({error}); try again")
+            failure!("the link to the guest in {host} broke ({error}); try again")
         };
         let mut start = Vec::new();
         let mut greeting = (&mut io).take(size_of::<Greeting>() as u64);
-        timeout(patience, greeting.read_to_end(&mut start))
+        timeout(timeouts.greeting, greeting.read_to_end(&mut start))
             .await
             .map_err(|_| {
-                failure!(
-                    "the guest in {container} did not answer; try again, or restart the container"
-                )
+                failure!("the guest in {host} did not answer; try again, or restart the container")
             })?
             .map_err(broken)?;
         match Greeting::try_from(&start[..])
@@ -78,7 +78,7 @@ impl Link {
             Some(1..=VERSION) => {}
             Some(version) => {
                 return Err(failure!(
-                    "the guest in {container} speaks link version {version}; upgrade the gateway, or restart the container"
+                    "the guest in {host} speaks link version {version}; upgrade the gateway, or restart the container"
                 ));
             }
         }
@@ -87,7 +87,7 @@ impl Link {
         let pings = connection
             .ping_pong()
             .ok_or_else(|| broken(io::ErrorKind::Other.into()))?;
-        let span = tracing::error_span!(parent: None, "link", %container);
+        let span = tracing::error_span!(parent: None, "link", container = %host);
         let (used, closed, fault) = (
             Default::default(),
             CancellationToken::new(),
@@ -95,9 +95,9 @@ impl Link {
         );
         let link = Arc::new(Self {
             opener,
-            engine,
-            container,
-            timeout: silence,
+            host,
+            liveness,
+            timeout: timeouts.silence,
             used,
             background_streams: Arc::default(),
             closed,
@@ -118,7 +118,7 @@ impl Link {
             }
             driven.closed.cancel();
         };
-        tokio::spawn(driving.instrument(span));
+        tasks.spawn_background(driving.instrument(span));
         Ok(Opened::Link(link))
     }
 

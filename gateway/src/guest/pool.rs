@@ -52,7 +52,7 @@ impl Links {
         let key = (name.clone(), user.cloned());
         let reach = self.attempt(&key, None).await?;
         if let GuestConnection::NoGuest { container, .. } = &reach {
-            let now = self.installer.engine.running(name).await?;
+            let now = self.installer.host.running(name).await?;
             return self
                 .attempt(&key, Some(&container.id).filter(|&id| *id != now.id))
                 .await;
@@ -86,7 +86,7 @@ impl Links {
 }
 
 async fn open(installer: Installer, (name, user): Key) -> Result<GuestConnection, Error> {
-    let container = installer.engine.running(&name).await?;
+    let container = installer.host.running(&name).await?;
     Ok(match installer.link(&container, user.as_ref()).await? {
         Ok(link) => {
             tracing::info!(%container, "linked to the guest");

@@ -9,8 +9,5 @@ pub fn short<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {
         hash.update(&(part.as_ref().len() as u64).to_be_bytes());
         hash.update(part.as_ref());
     }
-    hash.finish().as_ref()[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(&hash.finish().as_ref()[..8])
 }

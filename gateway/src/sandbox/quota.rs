@@ -3,67 +3,74 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Sandboxes;
-use crate::engine::Filter;
-use crate::model::error::{Error, failure};
-use crate::model::names::{SandboxId, UserName};
 use parking_lot::Mutex;
 
-#[derive(Default)]
-pub(super) struct Quotas(Mutex<HashMap<UserName, Arc<Quota>>>);
+use crate::config::Config;
+use crate::model::error::Error;
+use crate::model::names::{SandboxId, UserName};
+use crate::runtime::Share;
 
-#[derive(Default)]
-struct Quota {
-    counting: tokio::sync::Mutex<()>,
-    reserved: Mutex<HashSet<SandboxId>>,
+type Reserved = Arc<Mutex<HashMap<SandboxId, UserName>>>;
+
+pub struct Quotas {
+    /// Lets one count go on at a time for each user.
+    counting: Share<UserName>,
+    reserved: Reserved,
 }
 
-/// A place that is taken until this is dropped, by when the engine lists the sandbox or it is gone.
-pub(super) struct Reservation(Arc<Quota>, SandboxId);
+/// Counts as one of a user's sandboxes until it is dropped. A persistent sandbox holds one until
+/// the engine lists it, and an ephemeral one for its whole life.
+pub struct Reservation {
+    reserved: Reserved,
+    id: SandboxId,
+}
 
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.0.reserved.lock().remove(&self.1);
+impl Default for Quotas {
+    fn default() -> Self {
+        Self {
+            counting: Share::new(1),
+            reserved: Reserved::default(),
+        }
     }
 }
 
-impl Sandboxes {
-    pub(super) async fn reserve(
+impl Quotas {
+    /// Reserves room for the sandbox `id`. `persistent` lists those that `user` has on the engine.
+    pub async fn reserve(
         &self,
+        config: &Config,
         user: &UserName,
         id: &SandboxId,
+        persistent: impl Future<Output = Result<Vec<SandboxId>, Error>>,
     ) -> Result<Reservation, Error> {
-        let limit = self
-            .config
-            .get()
-            .users
-            .get(user)
-            .map_or(0, |user| user.max_sandboxes);
-        let quota = self
-            .quotas
-            .0
-            .lock()
-            .entry(user.clone())
-            .or_default()
-            .clone();
-        let _counting = quota.counting.lock().await;
+        let _counting = self.counting.acquire(user).await;
         // Reservations first: one that ends while the engine answers is then in one list at least.
-        let mut taken = quota.reserved.lock().clone();
-        taken.extend(
-            self.engine
-                .find(Filter::Owner(user))
-                .await?
-                .into_iter()
-                .map(|found| found.sandbox.id)
-                .filter(|id| !self.markers.has_tombstone(id)),
-        );
+        let mut taken = self.reserved_by(user);
+        taken.extend(persistent.await?);
+        let limit = config.users.get(user).map_or(0, |user| user.max_sandboxes);
         if taken.len() >= limit {
-            return Err(failure!(
-                "{user} has {} sandboxes, and max_sandboxes is {limit}; remove one with `ssh arq@HOST rm SANDBOX`",
-                taken.len()
-            ));
+            let (count, host) = (taken.len(), &config.host_alias);
+            let message = format!("{user} has {count} sandboxes, and max_sandboxes is {limit}");
+            return Err(Error::limit(message).with_hint(format!(
+                "list them with `ssh arq@{host} ls`, and remove one with `rm`"
+            )));
         }
-        quota.reserved.lock().insert(id.clone());
-        Ok(Reservation(quota.clone(), id.clone()))
+        self.reserved.lock().insert(id.clone(), user.clone());
+        Ok(Reservation {
+            reserved: self.reserved.clone(),
+            id: id.clone(),
+        })
+    }
+
+    fn reserved_by(&self, user: &UserName) -> HashSet<SandboxId> {
+        let reserved = self.reserved.lock();
+        let own = reserved.iter().filter(|(_, owner)| *owner == user);
+        own.map(|(id, _)| id.clone()).collect()
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.reserved.lock().remove(&self.id);
     }
 }

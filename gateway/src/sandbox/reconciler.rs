@@ -1,108 +1,162 @@
-//! Brings the gateway's idea of its sandboxes into line with the engine's.
+//! Brings the gateway into line with the engine, after a start and after each failed call.
+//!
+//! An engine carries out a call even if its caller has died or given up. So one look is not
+//! enough: the reconciler keeps looking until no such call can still take effect.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use futures_util::FutureExt;
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Sandboxes, key_of};
-use crate::engine::{Filter, ObservedSandbox, SandboxMeta, State};
+use super::hooks::Transition;
+use super::mailbox::Message;
+use super::operations::Operations;
+use super::registry::{Key, Registry};
+use crate::engine::{Filter, SandboxMeta, State};
 use crate::model::error::Error;
+use crate::model::names::SandboxId;
+use crate::store::markers::Marker;
 
 /// How long after it was given up a call to the engine may still take effect.
-const SETTLE_WINDOW: Duration = Duration::from_secs(60);
-/// The pauses between two takings of stock within that time.
+pub const SETTLE_WINDOW: Duration = Duration::from_secs(60);
+/// The pause between two looks doubles from the one to the other.
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// The pause between attempts at the first look, while the engine does not answer.
+const FIRST_LOOK_RETRY: Duration = Duration::from_secs(2);
 
-impl Sandboxes {
-    /// Before anything else: removes what the last gateway left unfinished, and adopts what runs.
-    pub(super) async fn ensure_synced(self: &Arc<Self>) -> Result<(), Error> {
-        let reconciling = || async {
-            self.engine.gc_orphans().await?;
-            self.markers
-                .unfinished()
-                .iter()
-                .for_each(|id| self.enqueue_gc(id));
-            self.reconcile().await
-        };
-        self.ensure_synced
-            .get_or_try_init(reconciling)
-            .await
-            .copied()
+pub struct Reconciler {
+    operations: Arc<Operations>,
+    registry: Registry,
+    synced: OnceCell<()>,
+}
+
+impl Reconciler {
+    pub fn new(operations: Arc<Operations>, registry: Registry) -> Self {
+        Self {
+            operations,
+            registry,
+            synced: OnceCell::new(),
+        }
     }
 
-    /// The engine carries out a call even if its caller has died or given up. So stock is taken
-    /// again for a while after the start, and after each failure.
-    pub(super) async fn reconcile_loop(self: &Arc<Self>) {
+    /// Takes the first look, unless that is done. No request may reach an actor before it.
+    ///
+    /// It deletes no files and waits for no link, so it is quick however much was left behind.
+    pub async fn ensure_synced(&self) -> Result<(), Error> {
+        let first_look = || async {
+            let operations = &self.operations;
+            operations.engine.gc_orphans().await?;
+            for id in operations.markers.all_with(Marker::Tombstone) {
+                operations.leftovers.add(&id);
+            }
+            for sandbox in self.adopt().await? {
+                let step = Transition::Removed(Some("its gateway stopped".into()));
+                operations
+                    .record(&sandbox, sandbox.owner.as_ref(), step)
+                    .await;
+            }
+            Ok(())
+        };
+        self.synced.get_or_try_init(first_look).await.copied()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced.initialized()
+    }
+
+    /// Takes the first look as soon as the engine answers.
+    pub async fn sync_when_possible(&self) {
+        while self.ensure_synced().await.is_err() {
+            sleep(FIRST_LOOK_RETRY).await;
+        }
+    }
+
+    /// Takes every look after the first. Never returns.
+    pub async fn reconcile_loop(&self) {
         loop {
-            let (began, mut pause) = (Instant::now(), MIN_PAUSE);
-            loop {
-                tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(MAX_PAUSE);
-                let is_last = began.elapsed() >= SETTLE_WINDOW;
-                if self.reconcile().await.is_ok() && is_last && self.gc_queue.lock().is_empty() {
-                    break;
-                }
-                // What still cannot be removed is tried seldom, unless something new is in doubt.
-                if is_last && self.engine.describe().await.is_ok() {
-                    let _ = tokio::time::timeout(SETTLE_WINDOW, self.resync.notified()).await;
-                }
-            }
-            self.resync.notified().await;
+            self.settle().await;
+            self.operations.leftovers.resync_requested().await;
         }
     }
 
-    /// Removes the sandboxes that nobody wants, and supervises those that run unwatched.
-    async fn reconcile(self: &Arc<Self>) -> Result<(), Error> {
-        let mut unwanted = Vec::new();
-        for ObservedSandbox { sandbox, state, .. } in self.engine.find(Filter::All).await? {
-            if state.too_new().is_some() {
-                self.gc_queue.lock().remove(&sandbox.id);
-            } else if sandbox.ephemeral {
-                let slots = self.slots.lock();
-                if slots
-                    .get(&key_of(&sandbox))
-                    .is_none_or(|slot| slot.strong_count() == 0)
+    /// Looks again and again, until a whole window has passed in peace and nothing is left over.
+    async fn settle(&self) {
+        let leftovers = &self.operations.leftovers;
+        let mut deadline = Instant::now() + SETTLE_WINDOW;
+        let mut pause = MIN_PAUSE;
+        loop {
+            if leftovers.resync_requested().now_or_never().is_some() {
+                deadline = Instant::now() + SETTLE_WINDOW;
+            }
+            let is_last = Instant::now() >= deadline;
+            let has_looked = self.reconcile().await.is_ok();
+            if is_last && has_looked {
+                // What the engine keeps refusing to remove is tried only seldom.
+                if leftovers.all().is_empty() {
+                    return;
+                } else if timeout(SETTLE_WINDOW, leftovers.resync_requested())
+                    .await
+                    .is_ok()
                 {
-                    unwanted.push(sandbox.id);
+                    deadline = Instant::now() + SETTLE_WINDOW;
+                    pause = MIN_PAUSE;
                 }
-            } else if state == State::Running && !self.markers.has_tombstone(&sandbox.id) {
-                self.adopt(&sandbox).await?;
             }
+            sleep(pause).await;
+            pause = (pause * 2).min(MAX_PAUSE);
         }
-        unwanted.extend(self.gc_queue.lock().keys().cloned());
-        for id in &unwanted {
-            let since = self.gc_queue.lock().get(id).copied();
-            let removed = match self.delete(id).await {
-                Ok(()) if since.is_some_and(|since| since.elapsed() >= SETTLE_WINDOW) => {
-                    self.clear_tombstone(id)
+    }
+
+    /// One look: supervises the sandboxes that run, and deletes those that nobody wants.
+    async fn reconcile(&self) -> Result<(), Error> {
+        let operations = &self.operations;
+        for sandbox in self.adopt().await? {
+            warn_if_failed(&sandbox.id, operations.delete(None, &sandbox.id).await);
+        }
+        for (id, given_up) in operations.leftovers.all() {
+            let is_settled = given_up.elapsed() >= SETTLE_WINDOW;
+            let collecting = async {
+                operations.delete(None, &id).await?;
+                if is_settled {
+                    operations.markers.clear(&id, Marker::Tombstone).await?;
+                    operations.leftovers.remove(&id);
                 }
-                other => other,
+                Ok(())
             };
-            if let Err(failure) = removed {
-                tracing::warn!(%id, cause = failure.to_string(), "cannot remove a leftover sandbox");
-            }
+            warn_if_failed(&id, collecting.await);
         }
         Ok(())
     }
 
-    async fn adopt(self: &Arc<Self>, sandbox: &SandboxMeta) -> Result<(), Error> {
-        let slot = self.slot_of(sandbox);
-        let Ok(_op_lock) = slot.op_lock.try_lock() else {
-            return Ok(());
-        };
-        if slot.run.lock().is_some() {
-            return Ok(());
-        }
-        // Once commands are served, one may have stopped it since it was listed.
-        if self.ensure_synced.initialized() {
-            let found = self.engine.find(Filter::Id(&sandbox.id)).await?;
-            if !found.iter().any(|found| found.state == State::Running) {
-                return Ok(());
+    /// Gives each running sandbox an actor. Returns the ephemeral ones that have no connection.
+    async fn adopt(&self) -> Result<Vec<SandboxMeta>, Error> {
+        let operations = &self.operations;
+        let mut orphans = Vec::new();
+        for observed in operations.engine.list(Filter::All).await? {
+            let sandbox = observed.sandbox;
+            let key = Key::of(&sandbox);
+            match (observed.state, &key) {
+                (State::TooNew, _) => operations.leftovers.remove(&sandbox.id),
+                _ if operations.markers.has(&sandbox.id, Marker::Tombstone) => {}
+                _ if sandbox.ephemeral && self.registry.get(&key).is_none() => {
+                    orphans.push(sandbox)
+                }
+                (State::Running, Key::Persistent(owner, name)) => {
+                    let mailbox = self.registry.persistent(owner, name);
+                    mailbox.send(Message::SeenRunning(sandbox)).await;
+                }
+                _ => {}
             }
         }
-        self.begin_run(&slot, sandbox);
-        Ok(())
+        Ok(orphans)
+    }
+}
+
+fn warn_if_failed(id: &SandboxId, outcome: Result<(), Error>) {
+    if let Err(error) = outcome {
+        tracing::warn!(%id, cause = error.to_string(), "cannot remove a leftover sandbox");
     }
 }

@@ -7,7 +7,7 @@ use arq_wire::{Event, Frame, Receiver, Refusal, Reply, Request as Call};
 use super::client::{ChannelIo, Exit, Output, Request, Requests, Stream};
 use super::launch::ProcessSpec;
 use super::tunnel;
-use crate::engine::Container;
+use crate::guest::GuestHost;
 use crate::guest::{CallError, Link, unexpected_message};
 use crate::model::error::{Error, failure};
 
@@ -49,10 +49,10 @@ async fn start(link: &Link, launch: &ProcessSpec) -> Result<(u64, arq_wire::Stre
     };
     link.call(&Call::Start(launch.process()), started)
         .await
-        .map_err(|error| refusal(error, launch, link.container()))
+        .map_err(|error| refusal(error, launch, link.host()))
 }
 
-pub(super) fn refusal(error: CallError, launch: &ProcessSpec, place: &Container) -> Error {
+pub(super) fn refusal(error: CallError, launch: &ProcessSpec, place: &GuestHost) -> Error {
     match error {
         CallError::Refused(Refusal::Workdir) => launch.bad_workdir(place),
         CallError::Refused(Refusal::NoProgram) => launch.no_program(place),

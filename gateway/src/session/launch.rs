@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use arq_wire::{GUEST_PATH, PROXY_PORT, Process, Program, Terminal};
 
 use crate::auth::{Principal, Target};
-use crate::engine::{Container, WORKSPACE};
+use crate::engine::WORKSPACE;
 use crate::model::error::{Error, failure};
 use crate::model::names::{RunAs, VariableName};
 
@@ -151,7 +151,7 @@ impl ProcessSpec {
         }
     }
 
-    pub fn no_program(&self, place: &Container) -> Error {
+    pub fn no_program(&self, place: &impl std::fmt::Display) -> Error {
         match &self.program {
             Program::Argv(argv) => failure!(
                 "the program {} is not in {place}; install it, or correct the profile's `command`",
@@ -161,7 +161,7 @@ impl ProcessSpec {
         }
     }
 
-    pub fn bad_workdir(&self, place: &Container) -> Error {
+    pub fn bad_workdir(&self, place: &impl std::fmt::Display) -> Error {
         let workdir = self.workdir.as_deref().unwrap_or_default();
         failure!(
             "cannot enter the workdir {workdir} in {place}; create it, or correct the profile's `workdir`"

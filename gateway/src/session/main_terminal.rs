@@ -85,7 +85,7 @@ impl Sessions {
         };
         let opened = match open(link, None, Some(view.clone())).await {
             Err(CallError::Refused(Refusal::NotRunning)) => {
-                self.check_command(&subject.owner, to, &launch, link.container())?;
+                self.check_command(&subject.owner, to, &launch, link.host())?;
                 if let Some(exit) = link
                     .terminal_status()
                     .await?
@@ -147,8 +147,8 @@ impl Sessions {
         }
         let opened = open(link, Some(&launch), view)
             .await
-            .map_err(|error| guest::refusal(error, &launch, link.container()))?;
-        self.sandboxes.note_run(&subject.id);
+            .map_err(|error| guest::refusal(error, &launch, link.host()))?;
+        self.sandboxes.note_run(&subject.id).await;
         Ok(opened)
     }
 
@@ -176,17 +176,17 @@ impl Sessions {
             ));
         }
         let ready = self.check_sandbox_command(owner, to, &launch);
-        if !self.sandboxes.is_running(owner, name) {
+        if !self.sandboxes.may_be_running(owner, name) {
             ready.clone()?;
         }
         let terminal = mode.has_terminal.then_some(&*client.output);
         let (link, _hold) = with_progress(
             self.sandboxes.watch_image(&to.profile),
             terminal,
-            self.sandboxes.enter_named(owner, name),
+            self.sandboxes.acquire_named(owner, name),
         )
         .await?;
-        let subject = super::subject_of(link.container(), owner, name);
+        let subject = super::subject_of(link.host(), owner, name);
         (mode.found)(&subject)?;
         let view = mode.attach.then(|| View::Owner {
             size: launch
@@ -216,7 +216,7 @@ impl Sessions {
             (true, false) => Ok(Exit::Status(0)),
             (true, true) => {
                 let exit = self.view(&link, opened, client, false).await;
-                self.audit.record(
+                self.audit.record_json(
                     "exit",
                     Some(&subject),
                     super::outcome_fields(&exit, json!({})),
@@ -281,7 +281,7 @@ impl Sessions {
             },
             left = typing => left,
             never = resizing => never,
-            () = self.sandboxes.stopping() => Err(failure!("the gateway is shutting down; the program keeps running, so connect again later")),
+            () = self.tasks.stopping().cancelled() => Err(failure!("the gateway is shutting down; the program keeps running, so connect again later")),
         };
         output
             .write(Stream::Stdout, format!("{RESET_MODES}\r\n").into())

@@ -6,6 +6,7 @@ mod guest;
 mod launch;
 mod main_terminal;
 mod notices;
+mod recorder;
 mod recording;
 mod serve;
 mod tunnel;
@@ -13,21 +14,23 @@ mod tunnel;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::runtime::Tasks;
 use arq_wire::{Address, Program};
 use serde_json::{Value, json};
-use tokio_util::task::TaskTracker;
 
 pub use client::{ChannelIo, Exit, Input, Output, Requests, Stream, Terminal, WindowSize};
 use direct::Direct;
 pub use launch::{ProcessSpec, SessionKind, SessionRequest};
 pub use main_terminal::{LaunchOptions, StartMode, describe as describe_exit};
 pub use notices::with_progress;
+pub use recorder::Recorder;
 pub use tunnel::{relay, relay_socket};
 
 use crate::audit::{Audit, SandboxRef};
 use crate::auth::{Principal, Target};
 use crate::config::{LiveConfig, Profile, Transport as TransportSetting};
-use crate::engine::{Container, Engine};
+use crate::engine::Container;
+use crate::guest::GuestHost;
 use crate::guest::{GuestConnection, Installer, Link, Links};
 use crate::model::error::{Error, failure};
 use crate::model::names::{ResourceName, SandboxName, UserName};
@@ -35,13 +38,13 @@ use crate::sandbox::{EphemeralLease, Sandboxes, SessionGuard};
 use crate::store::secrets::Secrets;
 
 pub struct Sessions {
-    engine: Arc<dyn Engine>,
+    tasks: Tasks,
     config: LiveConfig,
-    links: Links,
+    /// `None` on an engine that runs only sandboxes.
+    containers: Option<(Links, Direct)>,
     secrets: Secrets,
     audit: Arc<Audit>,
     sandboxes: Arc<Sandboxes>,
-    direct: Direct,
 }
 
 enum Transport {
@@ -73,22 +76,18 @@ impl ConnectionContext {
 }
 
 impl Transport {
-    fn container(&self) -> &Container {
+    fn host(&self) -> GuestHost {
         match self {
-            Self::Guest(link) => link.container(),
-            Self::Direct(container, _) => container,
+            Self::Guest(link) => link.host().clone(),
+            Self::Direct(container, _) => GuestHost::Container(container.clone()),
         }
     }
 }
 
-fn subject_of(container: &Container, owner: &UserName, name: &SandboxName) -> SandboxRef {
-    match (&container.sandbox_id, &container.sandbox) {
-        (Some(id), Some(name)) => SandboxRef {
-            id: id.clone(),
-            owner: owner.clone(),
-            name: name.clone(),
-        },
-        _ => SandboxRef::shared(owner, name),
+fn subject_of(host: &GuestHost, owner: &UserName, name: &SandboxName) -> SandboxRef {
+    match host {
+        GuestHost::Sandbox(sandbox) => SandboxRef::new(sandbox, owner),
+        GuestHost::Container(_) => SandboxRef::shared(owner, name),
     }
 }
 
@@ -105,28 +104,36 @@ fn outcome_fields(outcome: &Result<Exit, Error>, mut fields: Value) -> Value {
 impl Sessions {
     /// `tasks` takes the clean-up that outlasts a session, so that shutdown can wait for it.
     pub fn new(
-        installer: Installer,
+        installer: Option<Installer>,
         config: LiveConfig,
         sandboxes: Arc<Sandboxes>,
         secrets: Secrets,
         audit: Arc<Audit>,
-        tasks: TaskTracker,
+        tasks: Tasks,
     ) -> Self {
-        let engine = installer.engine.clone();
-        let direct = Direct {
-            engine: engine.clone(),
-            timeout: installer.engine_timeout,
-            tasks,
-        };
+        let containers = installer.map(|installer| {
+            let direct = Direct {
+                engine: installer.host.clone(),
+                timeout: installer.timeouts.greeting,
+                tasks: tasks.clone(),
+            };
+            (Links::new(installer), direct)
+        });
         Self {
-            engine,
+            tasks,
             config,
-            links: Links::new(installer),
+            containers,
             secrets,
             audit,
             sandboxes,
-            direct,
         }
+    }
+
+    fn containers(&self) -> Result<&(Links, Direct), Error> {
+        self.containers.as_ref().ok_or_else(|| {
+            Error::invalid("this engine runs only sandboxes of an `image`")
+                .with_hint("correct the profile, and restart the gateway")
+        })
     }
 
     pub fn new_connection(
@@ -141,19 +148,24 @@ impl Sessions {
             login,
             key,
             peer,
-            ephemeral: EphemeralLease::new(self.sandboxes.clone()),
+            ephemeral: EphemeralLease::default(),
         }
     }
 
     async fn transport(&self, name: &ResourceName, profile: &Profile) -> Result<Transport, Error> {
         if profile.transport == TransportSetting::Direct {
-            let container = self.engine.running(name).await?;
+            let container = self.containers()?.1.engine.running(name).await?;
             return Ok(Transport::Direct(
                 container,
                 "the profile's transport is \"direct\"".into(),
             ));
         }
-        match self.links.reach(name, profile.run_as.as_ref()).await? {
+        match self
+            .containers()?
+            .0
+            .reach(name, profile.run_as.as_ref())
+            .await?
+        {
             GuestConnection::Guest(link) => Ok(Transport::Guest(link)),
             GuestConnection::NoGuest {
                 container, reason, ..
@@ -201,8 +213,8 @@ impl Sessions {
                 }
             },
         };
-        let subject = subject_of(link.container(), connection.principal.user(), &to.name);
-        self.audit.try_record(
+        let subject = subject_of(link.host(), connection.principal.user(), &to.name);
+        self.audit.try_record_json(
             "forward",
             Some(&subject),
             connection.with(json!({ "kind": kind, "to": address.to_string(), "allowed": true })),
@@ -217,8 +229,9 @@ impl Sessions {
         container: &ResourceName,
         profile: &Profile,
     ) -> Result<Option<String>, Error> {
+        let direct = &self.containers()?.1;
         let (container, reason) = match self.transport(container, profile).await? {
-            Transport::Guest(link) => (link.container().clone(), None),
+            Transport::Guest(_) => (direct.engine.running(container).await?, None),
             Transport::Direct(container, reason) => (container, Some(reason)),
         };
         let launch = ProcessSpec {
@@ -235,9 +248,6 @@ impl Sessions {
             workdir: profile.workdir.clone(),
             run_as: profile.run_as.clone(),
         };
-        self.direct
-            .preflight(&container, launch)
-            .await
-            .map(|()| reason)
+        direct.preflight(&container, launch).await.map(|()| reason)
     }
 }

@@ -10,7 +10,7 @@ use super::launch::{ProcessSpec, SessionKind, SessionRequest};
 use super::notices::{self, with_progress};
 use super::{ConnectionContext, Sessions, Transport, guest, outcome_fields, recording, subject_of};
 use crate::auth::Target;
-use crate::engine::Container;
+use crate::guest::GuestHost;
 use crate::guest::Link;
 use crate::model::error::{Error, failure};
 use crate::model::names::UserName;
@@ -43,7 +43,7 @@ impl Sessions {
             return Ok(Exit::Abandoned);
         };
 
-        let subject = subject_of(transport.container(), connection.principal.user(), &to.name);
+        let subject = subject_of(&transport.host(), connection.principal.user(), &to.name);
         let (kind, command) = match &launch.program {
             _ if is_main => ("terminal", None),
             Program::LoginShell => ("shell", None),
@@ -59,7 +59,7 @@ impl Sessions {
         };
         // Pairs an exit with its start, among sessions that overlap.
         let session = format!("{:08x}", rand::random::<u32>());
-        self.audit.try_record(
+        self.audit.try_record_json(
             "session",
             Some(&subject),
             connection.with(json!({ "session": session, "kind": kind, "command": command })),
@@ -76,11 +76,11 @@ impl Sessions {
                     return Err(failure!("SFTP needs the guest, and {reason}; use rsync"));
                 }
                 Transport::Direct(container, _) => {
-                    return self.direct.run(container, launch, client).await;
+                    return self.containers()?.1.run(container, launch, client).await;
                 }
             };
             if let Some(Address::Unix { path }) = agent(link.clone()).await {
-                self.audit.record(
+                self.audit.record_json(
                     "forward",
                     Some(&subject),
                     connection.with(json!({ "kind": "agent", "allowed": true })),
@@ -94,7 +94,7 @@ impl Sessions {
             }
         };
         let outcome = running.await;
-        self.audit.record(
+        self.audit.record_json(
             "exit",
             Some(&subject),
             outcome_fields(
@@ -109,7 +109,7 @@ impl Sessions {
     }
 
     pub fn refused(&self, connection: &ConnectionContext, why: &Error) {
-        self.audit.record(
+        self.audit.record_json(
             "session_refused",
             None,
             connection.with(json!({ "login": connection.login, "reason": why.to_string() })),
@@ -128,14 +128,19 @@ impl Sessions {
         let (principal, user) = (&connection.principal, connection.principal.user());
         if let Some(container) = &to.profile.container {
             let transport = self.transport(container, &to.profile).await?;
-            let launch = ProcessSpec::plan(start, principal, to, &transport.container().variables)?;
-            self.check_command(user, to, &launch, transport.container())?;
+            let host = transport.host();
+            let inherited = match &host {
+                GuestHost::Container(container) => container.variables.clone(),
+                GuestHost::Sandbox(_) => Default::default(),
+            };
+            let launch = ProcessSpec::plan(start, principal, to, &inherited)?;
+            self.check_command(user, to, &launch, &host)?;
             return Ok(Some((transport, launch, None)));
         }
         // Checked first, so that nothing is created for a session that cannot start. A program
         // that may be running already needs nothing more.
         let launch = ProcessSpec::plan(start, principal, to, &Default::default())?;
-        if !(is_main && self.sandboxes.is_running(user, &to.name)) {
+        if !(is_main && self.sandboxes.may_be_running(user, &to.name)) {
             self.check_sandbox_command(user, to, &launch)?;
         }
         let terminal = launch.terminal.is_some().then_some(&*client.output);
@@ -158,11 +163,11 @@ impl Sessions {
         user: &UserName,
         to: &Target,
         launch: &ProcessSpec,
-        container: &Container,
+        host: &GuestHost,
     ) -> Result<(), Error> {
-        match container.sandbox {
-            Some(_) => self.check_sandbox_command(user, to, launch),
-            None => launch.check_required(to, &container.variables),
+        match host {
+            GuestHost::Sandbox(_) => self.check_sandbox_command(user, to, launch),
+            GuestHost::Container(container) => launch.check_required(to, &container.variables),
         }
     }
 

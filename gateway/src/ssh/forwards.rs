@@ -36,14 +36,16 @@ const DISCONNECT_GRACE: Duration = Duration::from_secs(2);
 const PROHIBITED: u32 = 1;
 const CONNECT_FAILED: u32 = 2;
 
+type AcceptTask = JoinHandle<Option<()>>;
+
 pub struct Forwards {
     server: Arc<Server>,
     connection: Arc<ConnectionContext>,
     handle: Handle,
     /// Cancelled when the connection ends.
     closed: CancellationToken,
-    listeners: Mutex<HashMap<Address, (CancellationToken, JoinHandle<()>)>>,
-    agent: tokio::sync::Mutex<Option<(Address, JoinHandle<()>)>>,
+    listeners: Mutex<HashMap<Address, (CancellationToken, AcceptTask)>>,
+    agent: tokio::sync::Mutex<Option<(Address, AcceptTask)>>,
     inbound: Arc<Semaphore>,
     /// The handler routes a channel of ours from its confirmation on, before its task hears of it.
     confirmed: Mutex<HashMap<ChannelId, PendingChannel>>,
@@ -93,7 +95,7 @@ impl Forwards {
     ) -> Result<Target, Error> {
         self.permitted(key_allows).inspect_err(|why| {
             let fields = json!({ "kind": kind, "to": address.to_string(), "allowed": false, "login": self.connection.login, "reason": why.to_string() });
-            self.server.audit.record("forward", None, self.connection.with(fields));
+            self.server.audit.record_json("forward", None, self.connection.with(fields));
         })
     }
 
@@ -157,7 +159,7 @@ impl Forwards {
             asked.map(|stream| (stream, hold)).map_err(|why| {
                 (
                     CONNECT_FAILED,
-                    failure!("cannot connect to {address} in {}: {why}", link.container()),
+                    failure!("cannot connect to {address} in {}: {why}", link.host()),
                 )
             })
         };
@@ -273,7 +275,7 @@ impl Forwards {
         forward: Option<Address>,
         stop: CancellationToken,
         hold: Option<SessionGuard>,
-    ) -> JoinHandle<()> {
+    ) -> AcceptTask {
         let this = self.clone();
         let accepting_task = async move {
             let accepting = async {

@@ -3,12 +3,13 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
 use tracing::Instrument;
 
 use super::{Server, connection};
+use crate::runtime::TokenBucket;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
@@ -23,31 +24,16 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-/// Lets a warning through once a second, so that a flood cannot fill the log.
-#[derive(Default)]
-struct Throttle(Option<Instant>);
-
-impl Throttle {
-    fn allows(&mut self) -> bool {
-        let due = self
-            .0
-            .is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
-        if due {
-            self.0 = Some(Instant::now());
-        }
-        due
-    }
-}
-
 impl Server {
     /// Returns when the gateway is stopping.
     pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let mut warnings = Throttle::default();
+        // One a second, so that a flood cannot fill the log.
+        let mut warnings = TokenBucket::new(1, Duration::from_secs(1));
         while let Some(accepted) = self.stopping.run_until_cancelled(listener.accept()).await {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    if warnings.allows() {
+                    if warnings.try_take() {
                         tracing::warn!(%error, "cannot accept a connection");
                     }
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
@@ -64,7 +50,7 @@ impl Server {
                     );
                 }
                 Err(limit) => {
-                    if warnings.allows() {
+                    if warnings.try_take() {
                         tracing::warn!(%peer, limit, "connection refused: a limit is reached");
                     }
                     // RFC 4253 section 4.2 allows lines before the version. `ssh -v` shows them.

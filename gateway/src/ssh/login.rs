@@ -111,7 +111,7 @@ impl Login {
             self.server
                 .sessions
                 .new_connection(principal, login, fingerprint(key), self.peer);
-        self.server.audit.record(
+        self.server.audit.record_json(
             "login",
             None,
             connection.with(json!({ "login": connection.login })),

@@ -18,9 +18,9 @@ mod spool;
 
 use std::sync::Arc;
 
+use crate::runtime::Tasks;
 use russh::keys::PrivateKey;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 pub use listener::bind;
 
@@ -44,7 +44,7 @@ pub struct Server {
     sessions: Arc<Sessions>,
     audit: Arc<Audit>,
     control: Control,
-    tasks: TaskTracker,
+    tasks: Tasks,
     stopping: CancellationToken,
 }
 
@@ -59,8 +59,7 @@ impl Server {
         state: &StateDir,
         host_key: PrivateKey,
         control: Control,
-        tasks: TaskTracker,
-        stopping: CancellationToken,
+        tasks: Tasks,
     ) -> Arc<Self> {
         let limits = config.get().limits.clone();
         let keys = KeyFiles::default();
@@ -80,8 +79,8 @@ impl Server {
             sessions: control.sessions.clone(),
             audit: control.audit.clone(),
             control,
+            stopping: tasks.stopping().clone(),
             tasks,
-            stopping,
         })
     }
 }

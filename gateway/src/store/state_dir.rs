@@ -10,7 +10,7 @@ use russh::keys::ssh_key::LineEnding;
 use russh::keys::{Algorithm, PrivateKey};
 use tempfile::NamedTempFile;
 
-use crate::model::error::{Error, failure};
+use crate::model::error::Error;
 use crate::model::names::Instance;
 
 const FORMAT: u32 = 1;
@@ -54,13 +54,16 @@ impl StateDir {
     /// Held for as long as a gateway serves. A second one would sweep away the first one's work.
     pub fn lock(&self) -> anyhow::Result<File> {
         let dir = File::open(&self.0)?;
-        if let Err(fs::TryLockError::WouldBlock) = dir.try_lock() {
-            bail!(
-                "another gateway is using the state_dir {}; stop it, or give this one its own",
-                self.0.display()
-            );
+        let shown = self.0.display();
+        match dir.try_lock() {
+            Ok(()) => Ok(dir),
+            Err(fs::TryLockError::WouldBlock) => bail!(
+                "another gateway is using the state_dir {shown}; stop it, or give this one its own"
+            ),
+            Err(fs::TryLockError::Error(error)) => bail!(
+                "cannot lock the state_dir {shown} ({error}); put it on a file system that has locks"
+            ),
         }
-        Ok(dir)
     }
 
     /// The name that this gateway gives its objects, unless the config names one.
@@ -142,9 +145,10 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 pub fn unwritable(error: io::Error) -> Error {
-    failure!(
-        "the gateway cannot write to its state_dir ({error}); ask its operator to free some space"
-    )
+    Error::unavailable(format!(
+        "the gateway cannot write to its state_dir ({error})"
+    ))
+    .with_hint("ask its operator to free some space")
 }
 
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {

@@ -53,7 +53,7 @@ impl Docker {
         let archive = match self.with_timeout(reading).await {
             Err(error) if status(&error) == Some(404) => return Ok(String::new()),
             Ok(archive) if archive.len() > MAX_TEXT_FILE => {
-                return Err(EngineError::Failed(format!(
+                return Err(EngineError::failed(format!(
                     "the image's {path} is too large"
                 )));
             }

@@ -123,7 +123,7 @@ impl Docker {
     pub(super) fn explain_start(&self, error: bollard::errors::Error) -> EngineError {
         match (status(&error), self.explain(error)) {
             (Some(_), EngineError::Refused(why)) => {
-                EngineError::Failed(match why.split_once("bind source path does not exist: ") {
+                EngineError::failed(match why.split_once("bind source path does not exist: ") {
                     Some((_, path)) => format!(
                         "the mount source {path} does not exist on the engine's host; create it, or correct the profile's `mounts`"
                     ),
@@ -144,7 +144,7 @@ impl Docker {
         let users = self.known_image(sandbox, spec).await?.users;
         users
             .account(spec.run_as.as_deref())
-            .map_err(EngineError::Failed)
+            .map_err(EngineError::failed)
     }
 
     async fn known_image(

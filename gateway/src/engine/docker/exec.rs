@@ -26,7 +26,7 @@ impl Docker {
     ) -> Result<Exec, EngineError> {
         // Podman never frames a terminal's output, which bollard would then misread.
         if spec.tty && self.capabilities().await?.is_podman {
-            return Err(EngineError::Failed(
+            return Err(EngineError::failed(
                 "on Podman a terminal needs the guest transport; use `ssh -T`, or correct the profile's `transport`".into(),
             ));
         }

@@ -217,7 +217,7 @@ impl Docker {
             .await;
         match copied {
             Ok(()) if *zeros_at_end.lock() >= TAR_END => Ok(()),
-            Ok(()) => Err(EngineError::Failed(format!(
+            Ok(()) => Err(EngineError::failed(format!(
                 "the {dir} kept changing while it was copied; stop the sandbox and try again"
             ))),
             Err(error) => Err(self.explain(error)),

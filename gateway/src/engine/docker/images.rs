@@ -23,7 +23,7 @@ impl Docker {
         // Each sandbox, and `check`, starts here. Podman does not put a helper's files into its
         // volumes, and makes a missing mount source instead of refusing it.
         if self.capabilities().await?.is_podman {
-            return Err(EngineError::Failed(
+            return Err(EngineError::failed(
                 "sandboxes cannot be made on Podman; use Docker, or a profile with `container`"
                     .into(),
             ));
@@ -67,13 +67,13 @@ impl Docker {
         &self,
         tag: &ImageName,
         dockerfile: &str,
-        context: Vec<FileEntry>,
+        context: &[FileEntry],
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
         let mut archive = Archive::new();
         context
-            .into_iter()
-            .try_for_each(|entry| archive.add("", &entry, (0, 0)))?;
+            .iter()
+            .try_for_each(|entry| archive.add("", entry, (0, 0)))?;
         let options = BuildImageOptions {
             dockerfile: dockerfile.into(),
             t: Some(tag.to_string()),
@@ -111,12 +111,12 @@ impl Docker {
         match tokio::time::timeout(FETCH_TIMEOUT, following).await {
             Ok(Ok(())) => Ok(()),
             Err(_) | Ok(Err(Error::RequestTimeoutError)) => {
-                Err(EngineError::Failed(words("it took too long")))
+                Err(EngineError::failed(words("it took too long")))
             }
             Ok(Err(
                 Error::DockerStreamError { error: why }
                 | Error::DockerResponseServerError { message: why, .. },
-            )) => Err(EngineError::Failed(words(&format!("{why:.300}")))),
+            )) => Err(EngineError::failed(words(&format!("{why:.300}")))),
             Ok(Err(error)) => Err(self.explain(error)),
         }
     }

@@ -3,6 +3,7 @@
 mod archive;
 mod capabilities;
 mod create;
+mod engine;
 mod exec;
 mod helper;
 mod images;
@@ -22,7 +23,7 @@ use bollard::errors::Error;
 use bollard::exec::ResizeExecOptions;
 
 use super::labels::Naming;
-use super::{Container, Engine, EngineError, Exec, ExecSpec};
+use super::{Container, ContainerHost, EngineError, Exec, ExecSpec};
 use crate::model::names::{ImageName, Instance, ResourceName};
 use parking_lot::Mutex;
 
@@ -158,29 +159,7 @@ fn explain(host: String, error: Error) -> EngineError {
 }
 
 #[async_trait]
-impl Engine for Docker {
-    async fn describe(&self) -> Result<String, EngineError> {
-        let version = self.call(self.client()?.version()).await?;
-        let capabilities = self.capabilities().await?;
-        Ok(format!(
-            "{} {} at {}",
-            if capabilities.is_podman {
-                "Podman"
-            } else {
-                "Docker"
-            },
-            version.version.unwrap_or_default(),
-            self.host()
-        ))
-    }
-
-    async fn warning(&self) -> Option<String> {
-        let keys = self.capabilities().await.ok()?.ignored_limits.join(", ");
-        (!keys.is_empty()).then(|| {
-            format!("the engine does not enforce a sandbox's {keys}; give it cgroup v2 with those controllers")
-        })
-    }
-
+impl ContainerHost for Docker {
     async fn running(&self, name: &ResourceName) -> Result<Container, EngineError> {
         let found = self
             .with_timeout(self.client()?.inspect_container(name, None))
@@ -213,8 +192,7 @@ impl Engine for Docker {
                 .parse()
                 .map_err(EngineError::Refused)?,
             name: name.clone(),
-            sandbox: None,
-            sandbox_id: None,
+
             started: state
                 .started_at
                 .and_then(|time| time.parse().ok())

@@ -361,7 +361,7 @@ impl Docker {
                     None => return Ok(()),
                     Some(mode) if mode & IS_FOLDER != 0 => {}
                     Some(_) => {
-                        return Err(EngineError::Failed(format!(
+                        return Err(EngineError::failed(format!(
                             "the image has a VOLUME at {:?} in the workspace or home, where a file or link is in \
                              the way; move that aside under the previous image, or take the VOLUME out",
                             source.path

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use async_trait::async_trait;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
 use bollard::query_parameters::{
     ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
@@ -12,10 +11,10 @@ use bollard::query_parameters::{
 use super::{Docker, status};
 use crate::engine::labels::{self, ID, Naming, ROLE, SPEC_HASH, is_too_new, label, role};
 use crate::engine::{
-    ContainerSpec, CreateRequest, DiskUse, EngineError, FileEntry, Filter, ObservedSandbox,
-    Progress, SandboxEngine, SandboxMeta, State, TOO_NEW,
+    ContainerSpec, CreateRequest, DiskUse, EngineError, Filter, ObservedSandbox, SandboxMeta,
+    State, TOO_NEW,
 };
-use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::names::{ProfileName, SandboxId, UserName};
 
 /// A little longer than the guest gives its programs.
 const STOP_SECONDS: i32 = 5;
@@ -147,27 +146,8 @@ impl Docker {
     }
 }
 
-#[async_trait]
-impl SandboxEngine for Docker {
-    async fn image(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
-        self.image_id(name).await
-    }
-
-    async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError> {
-        self.pull_image(name, progress).await
-    }
-
-    async fn build(
-        &self,
-        tag: &ImageName,
-        dockerfile: &str,
-        context: Vec<FileEntry>,
-        progress: Progress<'_>,
-    ) -> Result<(), EngineError> {
-        self.build_image(tag, dockerfile, context, progress).await
-    }
-
-    async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
+impl Docker {
+    pub(super) async fn check_runtime_exists(&self, runtime: &str) -> Result<(), EngineError> {
         if self
             .call(self.client()?.info())
             .await?
@@ -176,12 +156,15 @@ impl SandboxEngine for Docker {
         {
             return Ok(());
         }
-        Err(EngineError::Failed(format!(
+        Err(EngineError::failed(format!(
             "the engine has no runtime {runtime}; install it and add it to daemon.json, or correct the profile's `runtime`"
         )))
     }
 
-    async fn find(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
+    pub(super) async fn find(
+        &self,
+        filter: Filter<'_>,
+    ) -> Result<Vec<ObservedSandbox>, EngineError> {
         let (containers, volumes) = self.list(&filter).await?;
         let (mut found, too_new) = (BTreeMap::new(), too_new(&containers, &volumes));
         for volume in volumes.iter().filter(|volume| holds_files(volume)) {
@@ -192,7 +175,7 @@ impl SandboxEngine for Docker {
                 .iter()
                 .find(|it| label_of(it, ROLE) == role::SANDBOX && label_of(it, ID) == &*sandbox.id);
             let state = if too_new.contains(&*sandbox.id) {
-                State::Unknown(TOO_NEW.into())
+                State::TooNew
             } else {
                 self.state_of(&sandbox.id, container)
             };
@@ -208,17 +191,11 @@ impl SandboxEngine for Docker {
         Ok(found.into_values().collect())
     }
 
-    fn container_of(&self, sandbox: &SandboxId) -> Result<ResourceName, EngineError> {
-        self.container_name(sandbox)
-            .parse()
-            .map_err(EngineError::Failed)
-    }
-
-    async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError> {
+    pub(super) async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError> {
         self.create_sandbox(request).await
     }
 
-    async fn copy(
+    pub(super) async fn copy(
         &self,
         from: &SandboxMeta,
         to: &SandboxMeta,
@@ -227,7 +204,7 @@ impl SandboxEngine for Docker {
         self.copy_volumes(from, to, spec).await
     }
 
-    async fn start(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+    pub(super) async fn start_container(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         self.with_timeout(
             self.client()?
                 .start_container(&self.container_name(sandbox), None),
@@ -236,7 +213,7 @@ impl SandboxEngine for Docker {
         .map_err(|error| self.explain_start(error))
     }
 
-    async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+    pub(super) async fn stop_sandbox(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         let options = StopContainerOptions {
             t: Some(STOP_SECONDS),
             signal: None,
@@ -249,10 +226,10 @@ impl SandboxEngine for Docker {
         .map(drop)
     }
 
-    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+    pub(super) async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         let (containers, volumes) = self.list(&Filter::Id(sandbox)).await?;
         if !too_new(&containers, &volumes).is_empty() {
-            return Err(EngineError::Failed(format!(
+            return Err(EngineError::failed(format!(
                 "the sandbox {sandbox} cannot be used: {TOO_NEW}"
             )));
         }
@@ -270,7 +247,7 @@ impl SandboxEngine for Docker {
         Ok(())
     }
 
-    async fn remove_shared_home(
+    pub(super) async fn delete_shared_home(
         &self,
         owner: &UserName,
         profile: &ProfileName,
@@ -281,7 +258,7 @@ impl SandboxEngine for Docker {
         let mut volumes = self.list_volumes(&Filter::Owner(owner)).await?;
         volumes.retain(|volume| volume.name.starts_with(&name));
         if volumes.iter().any(|volume| is_too_new(&volume.labels)) {
-            return Err(EngineError::Failed(format!(
+            return Err(EngineError::failed(format!(
                 "that home cannot be removed: {TOO_NEW}"
             )));
         }
@@ -296,7 +273,7 @@ impl SandboxEngine for Docker {
                     .filter(|name| name.profile == *profile)
                     .map(|name| name.to_string())
                     .collect();
-                Err(EngineError::Failed(format!(
+                Err(EngineError::failed(format!(
                     "that home is in use; remove {} first",
                     users.join(", ")
                 )))
@@ -309,7 +286,10 @@ impl SandboxEngine for Docker {
         }
     }
 
-    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+    pub(super) async fn measure_sandbox(
+        &self,
+        sandbox: &SandboxId,
+    ) -> Result<Option<DiskUse>, EngineError> {
         let (containers, volumes) = self.list(&Filter::Id(sandbox)).await?;
         if !too_new(&containers, &volumes).is_empty() {
             return Ok(None);
@@ -317,7 +297,7 @@ impl SandboxEngine for Docker {
         self.measure(sandbox).await
     }
 
-    async fn gc_orphans(&self) -> Result<(), EngineError> {
+    pub(super) async fn remove_orphans(&self) -> Result<(), EngineError> {
         let (containers, volumes) = self.list(&Filter::All).await?;
         let too_new = too_new(&containers, &volumes);
         let exists = |id: &str| {

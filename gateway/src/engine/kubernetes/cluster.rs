@@ -87,9 +87,9 @@ impl Cluster {
         settings: &EngineSettings,
         timeout: Duration,
     ) -> Result<Self, EngineError> {
-        let config = configuration(settings).await.map_err(EngineError::Failed)?;
+        let config = configuration(settings).await.map_err(EngineError::failed)?;
         let client = client(&config).map_err(|error| {
-            EngineError::Failed(format!(
+            EngineError::failed(format!(
                 "cannot use the cluster's credentials ({error}); have the operator correct them"
             ))
         })?;
@@ -119,7 +119,7 @@ impl Cluster {
         let pod = self.call_optional("NotFound", pods.get(&name)).await?;
         let value = pod.and_then(|pod| pod.data.pointer(field)?.as_str()?.parse().ok());
         value.ok_or_else(|| {
-            EngineError::Failed(format!(
+            EngineError::failed(format!(
                 "the gateway cannot find its own Pod as {name}; try again, and leave its hostname as Kubernetes sets it"
             ))
         })
@@ -158,7 +158,7 @@ impl Cluster {
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 429 | 502..=504) => {
                 Err(self.unreachable(status.message))
             }
-            Ok(Err(kube::Error::Api(status))) => Err(EngineError::Failed(format!(
+            Ok(Err(kube::Error::Api(status))) => Err(EngineError::failed(format!(
                 "the cluster refused ({:.600}); ask the gateway's operator",
                 status.message
             ))),
@@ -210,7 +210,7 @@ impl Cluster {
         dry_run: bool,
     ) -> Result<bool, EngineError> {
         let object = serde_json::from_value(manifest)
-            .map_err(|error| EngineError::Failed(error.to_string()))?;
+            .map_err(|error| EngineError::failed(error.to_string()))?;
         let how = PostParams {
             dry_run,
             ..PostParams::default()

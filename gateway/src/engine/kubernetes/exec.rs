@@ -79,7 +79,7 @@ pub async fn ask_guest(
     stdin: Bytes,
     timeout: Duration,
 ) -> Result<String, EngineError> {
-    let pod = pod.parse().map_err(EngineError::Failed)?;
+    let pod = pod.parse().map_err(EngineError::failed)?;
     let argv = [arq_wire::GUEST_PATH]
         .iter()
         .chain(arguments)
@@ -120,6 +120,6 @@ pub async fn ask_guest(
     tokio::select! {
         printed = reading => printed,
         never = sending => never,
-        () = tokio::time::sleep(timeout) => Err(EngineError::Failed(format!("the Pod {pod} did not answer in time; try again"))),
+        () = tokio::time::sleep(timeout) => Err(EngineError::failed(format!("the Pod {pod} did not answer in time; try again"))),
     }
 }

@@ -40,12 +40,12 @@ impl Kubernetes {
                 REACHED => {
                     // Its programs must not keep the network. Its files stay.
                     cluster.delete(Kind::Pod, name).await?;
-                    return Err(EngineError::Failed(
+                    return Err(EngineError::failed(
                         "the cluster does not enforce the NetworkPolicy that cuts sandboxes off; the operator must apply it with a network plugin that does, or set allow_unenforced_network_policy".into(),
                     ));
                 }
                 other => {
-                    return Err(EngineError::Failed(format!(
+                    return Err(EngineError::failed(format!(
                         "cannot check the network of the Pod {name} ({other:.200}); try again, or stop the sandbox"
                     )));
                 }
@@ -68,7 +68,7 @@ impl Kubernetes {
         if let Ok(Ok(_)) = timeout(self.timeout, TcpStream::connect(target)).await {
             return Ok(target);
         }
-        Err(EngineError::Failed(
+        Err(EngineError::failed(
             "the gateway does not listen on its Pod's address, so it cannot check the NetworkPolicy; the operator must correct `listen`".into(),
         ))
     }

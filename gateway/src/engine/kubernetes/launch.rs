@@ -21,7 +21,7 @@ fn pause(began: Instant) -> Duration {
 }
 
 fn cannot_start(why: &str) -> EngineError {
-    EngineError::Failed(format!(
+    EngineError::failed(format!(
         "the cluster cannot start this sandbox ({why:.600}); try again, or ask the gateway's operator"
     ))
 }
@@ -207,7 +207,7 @@ impl Kubernetes {
         let existed = cluster.delete(kind, name).await?;
         while existed && cluster.get(kind, name).await?.is_some() {
             if began.elapsed() >= self.timeout {
-                return Err(EngineError::Failed(format!(
+                return Err(EngineError::failed(format!(
                     "the cluster is still deleting {name}; try again, or ask the gateway's operator to look at its node"
                 )));
             }

@@ -4,28 +4,27 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
 use super::cluster::{Kind, Object};
 use super::manifests::{Claims, OWNER_HASH, PodParams, Source};
-use super::{Kubernetes, exec, only_sandboxes, status};
+use super::{Kubernetes, exec, status};
 use crate::engine::archive::Archive;
 use crate::engine::labels::{self, ID, Naming, ROLE, SPEC_HASH, is_too_new, label, role};
 use crate::engine::{
     ContainerSpec, CreateRequest, DiskUse, EngineError, FileEntry, Filter, ObservedSandbox,
-    Progress, SandboxEngine, SandboxMeta, State, TOO_NEW, WORKSPACE,
+    SandboxMeta, State, TOO_NEW, WORKSPACE,
 };
 use crate::model::digest;
-use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::names::{ProfileName, SandboxId, UserName};
 
 fn refuse_newer<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Result<(), EngineError> {
     if objects
         .into_iter()
         .any(|object| is_too_new(&status::labels(object)))
     {
-        return Err(EngineError::Failed(format!(
+        return Err(EngineError::failed(format!(
             "that cannot be removed: {TOO_NEW}"
         )));
     }
@@ -142,42 +141,25 @@ impl Kubernetes {
         .trim()
         {
             "done" => Ok(()),
-            why => Err(EngineError::Failed(format!(
+            why => Err(EngineError::failed(format!(
                 "cannot copy the skeleton ({why:.200}); try again, or correct the profile's `skeleton`"
             ))),
         }
     }
 }
 
-#[async_trait]
-impl SandboxEngine for Kubernetes {
-    async fn image(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
-        Ok(Some(name.clone()))
-    }
-
-    /// A node pulls what its Pods need.
-    async fn pull(&self, _: &ImageName, _: Progress<'_>) -> Result<(), EngineError> {
-        Ok(())
-    }
-
-    async fn build(
-        &self,
-        _: &ImageName,
-        _: &str,
-        _: Vec<FileEntry>,
-        _: Progress<'_>,
-    ) -> Result<(), EngineError> {
-        Err(only_sandboxes())
-    }
-
+impl Kubernetes {
     /// RuntimeClasses are the whole cluster's, and a rehearsal needs no right to read them.
-    async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
+    pub(super) async fn check_runtime_exists(&self, runtime: &str) -> Result<(), EngineError> {
         let cluster = self.cluster().await?;
         let manifest = self.dry_run_manifest(runtime, &cluster.gateway_image);
         cluster.create(Kind::Pod, manifest, true).await.map(drop)
     }
 
-    async fn find(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
+    pub(super) async fn find(
+        &self,
+        filter: Filter<'_>,
+    ) -> Result<Vec<ObservedSandbox>, EngineError> {
         let (pods, claims) = self.list(&filter).await?;
         let mut by_id: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for object in claims.iter().chain(&pods) {
@@ -201,7 +183,7 @@ impl SandboxEngine for Kubernetes {
                 Filter::Named(wanted, name) => owner == Some(wanted) && sandbox.name == **name,
             };
             let state = if parts.iter().any(|(_, labels)| is_too_new(labels)) {
-                State::Unknown(TOO_NEW.into())
+                State::TooNew
             } else {
                 status::state(pod.map(|(pod, _)| *pod))
             };
@@ -218,13 +200,7 @@ impl SandboxEngine for Kubernetes {
         Ok(found.collect())
     }
 
-    fn container_of(&self, sandbox: &SandboxId) -> Result<ResourceName, EngineError> {
-        self.container_name(sandbox)
-            .parse()
-            .map_err(EngineError::Failed)
-    }
-
-    async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError> {
+    pub(super) async fn create(&self, request: CreateRequest<'_>) -> Result<(), EngineError> {
         let CreateRequest {
             sandbox,
             spec,
@@ -272,7 +248,7 @@ impl SandboxEngine for Kubernetes {
         outcome
     }
 
-    async fn copy(
+    pub(super) async fn copy(
         &self,
         from: &SandboxMeta,
         to: &SandboxMeta,
@@ -285,7 +261,7 @@ impl SandboxEngine for Kubernetes {
                 .find(|claim| status::name(claim) == self.volume_name(&from.id, role))
         };
         let Some(workspace) = own(role::WORKSPACE) else {
-            return Err(EngineError::Failed(format!(
+            return Err(EngineError::failed(format!(
                 "{} has no claim to copy; use git or scp",
                 from.name
             )));
@@ -317,16 +293,11 @@ impl SandboxEngine for Kubernetes {
         self.end_pod(&params.name).await
     }
 
-    /// A Pod starts as it is made.
-    async fn start(&self, _: &SandboxId) -> Result<(), EngineError> {
-        Ok(())
-    }
-
-    async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+    pub(super) async fn stop_sandbox(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         self.end_pod(&self.container_name(sandbox)).await
     }
 
-    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+    pub(super) async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         let (pods, claims) = self.list(&Filter::Id(sandbox)).await?;
         refuse_newer(pods.iter().chain(&claims))?;
         for pod in &pods {
@@ -341,7 +312,7 @@ impl SandboxEngine for Kubernetes {
         Ok(())
     }
 
-    async fn remove_shared_home(
+    pub(super) async fn delete_shared_home(
         &self,
         owner: &UserName,
         profile: &ProfileName,
@@ -362,7 +333,7 @@ impl SandboxEngine for Kubernetes {
             .map(|name| name.to_string())
             .collect();
         if !users.is_empty() {
-            return Err(EngineError::Failed(format!(
+            return Err(EngineError::failed(format!(
                 "that home is in use; remove {} first",
                 users.join(", ")
             )));
@@ -371,7 +342,10 @@ impl SandboxEngine for Kubernetes {
     }
 
     /// Only a sandbox that runs has its volumes mounted anywhere.
-    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+    pub(super) async fn measure_sandbox(
+        &self,
+        sandbox: &SandboxId,
+    ) -> Result<Option<DiskUse>, EngineError> {
         let (cluster, name) = (self.cluster().await?, self.container_name(sandbox));
         let is_usable = |pod: &Object| {
             status::running_since(pod).is_some() && !is_too_new(&status::labels(pod))
@@ -396,7 +370,7 @@ impl SandboxEngine for Kubernetes {
         }))
     }
 
-    async fn gc_orphans(&self) -> Result<(), EngineError> {
+    pub(super) async fn remove_orphans(&self) -> Result<(), EngineError> {
         let cluster = self.cluster().await?;
         let helpers = format!("{},{ROLE}={}", self.selector(&Filter::All), role::HELPER);
         for helper in cluster.list(Kind::Pod, &helpers).await? {

@@ -12,15 +12,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crate::runtime::Tasks;
 use arq_wire::Program;
 use futures_util::StreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::client::{ChannelIo, Exit, Input, Request, Requests, Terminal, WindowSize};
 use super::launch::ProcessSpec;
-use crate::engine::{Container, Engine, ExecSpec, Stream};
+use crate::engine::{Container, ContainerHost, ExecSpec, Stream};
 use crate::model::error::{Error, failure};
 use crate::model::names::{ResourceName, RunAs};
 use reader::{Opening, Reader};
@@ -30,15 +30,15 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 const KILLED: u32 = 128 + 9;
 
 pub struct Direct {
-    pub engine: Arc<dyn Engine>,
+    pub engine: Arc<dyn ContainerHost>,
     pub timeout: Duration,
-    pub tasks: TaskTracker,
+    pub tasks: Tasks,
 }
 
 /// The means to steer a wrapped program.
 #[derive(Clone)]
 struct Process {
-    engine: Arc<dyn Engine>,
+    engine: Arc<dyn ContainerHost>,
     timeout: Duration,
     container: ResourceName,
     user: Option<RunAs>,

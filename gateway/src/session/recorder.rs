@@ -8,17 +8,25 @@ use arq_wire::{Event, Frame, Request, Stream};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::{AsciicastWriter, Audit, SandboxRef, exit_fields};
+use crate::audit::{AsciicastWriter, Audit, SandboxRef, exit_fields};
+use crate::config::LiveConfig;
 use crate::guest::{CallError, Link, unexpected_message};
 use crate::model::error::Error;
-use crate::model::names::SandboxId;
+use crate::runtime::Tasks;
+
 use crate::sandbox::{LifecycleHook, SandboxHandle};
 
 /// A guest that invents programs must not push others' events out of the record with them.
 const BETWEEN_PROGRAMS: Duration = Duration::from_millis(250);
 
+pub struct Recorder {
+    config: LiveConfig,
+    audit: Arc<Audit>,
+    tasks: Tasks,
+}
+
 #[async_trait]
-impl LifecycleHook for Audit {
+impl LifecycleHook for Recorder {
     async fn on_connect(
         self: Arc<Self>,
         handle: SandboxHandle,
@@ -34,19 +42,24 @@ impl LifecycleHook for Audit {
             Err(CallError::Refused(_)) => return Ok(()),
             Err(CallError::Failed(failure)) => return Err(failure),
         };
-        tokio::spawn(async move {
+        self.tasks.clone().spawn_background(async move {
             let _background = link.background_streams();
             let Err(error) = self.follow(&handle, &subject, stream).await;
             link.close_on_protocol_error(&error);
         });
         Ok(())
     }
-
-    /// The record outlasts the sandbox.
-    fn on_remove(&self, _: &SandboxId) {}
 }
 
-impl Audit {
+impl Recorder {
+    pub fn new(config: LiveConfig, audit: Arc<Audit>, tasks: Tasks) -> Arc<Self> {
+        Arc::new(Self {
+            config,
+            audit,
+            tasks,
+        })
+    }
+
     async fn follow(
         &self,
         handle: &SandboxHandle,
@@ -74,7 +87,8 @@ impl Audit {
                 Frame::Message(Event::Began { size, resumed }) if !running => {
                     running = true;
                     if !resumed {
-                        self.record("terminal_started", Some(subject), json!({}));
+                        self.audit
+                            .record_json("terminal_started", Some(subject), json!({}));
                     }
                     if self
                         .config
@@ -84,9 +98,9 @@ impl Audit {
                         .is_some_and(|profile| profile.record)
                     {
                         cast = resumed
-                            .then(|| self.resume_recording(subject))
+                            .then(|| self.audit.resume_recording(subject))
                             .flatten()
-                            .or_else(|| self.begin_recording(subject, size, true).ok()?);
+                            .or_else(|| self.audit.begin_recording(subject, size, true).ok()?);
                     }
                     if let Some(cast) = cast.as_mut().filter(|_| resumed) {
                         cast.marker("gap: the gateway was away");
@@ -95,7 +109,8 @@ impl Audit {
                 }
                 Frame::Message(Event::Exited(exit)) if running => {
                     (cast, running) = (None, false);
-                    self.record("terminal_exited", Some(subject), exit_fields(&exit));
+                    self.audit
+                        .record_json("terminal_exited", Some(subject), exit_fields(&exit));
                     tokio::time::sleep(BETWEEN_PROGRAMS).await;
                 }
                 _ => return Err(unexpected_message()),

@@ -1,0 +1,21 @@
+//! The only place that picks an engine.
+
+use crate::config::{Config, EngineKind};
+use crate::engine::Backend;
+use crate::engine::docker::Docker;
+use crate::engine::kubernetes::Kubernetes;
+use crate::guest::GUEST_HASH;
+use crate::model::names::Instance;
+
+/// Makes no connection: each engine is first reached when it is first asked for something.
+pub fn choose(config: &Config, instance: Instance) -> Backend {
+    let timeout = config.limits.engine_timeout.0;
+    match config.engine.kind {
+        EngineKind::Docker => Docker::new(config.engine.host.clone(), timeout, instance).into(),
+        EngineKind::Kubernetes => {
+            let settings = config.engine.clone();
+            let port = config.listen.0.port();
+            Kubernetes::new(settings, timeout, instance, port, &GUEST_HASH).into()
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Builds the parts that reach into containers, for `serve` and for `check`.
+
+use std::sync::Arc;
+
+use super::backend;
+use crate::audit::Audit;
+use crate::config::LiveConfig;
+use crate::egress::Egress;
+use crate::engine::Engine;
+use crate::guest::{Installer, LinkTimeouts};
+use crate::runtime::Tasks;
+use crate::sandbox::{LifecycleHook, Sandboxes};
+use crate::session::{Recorder, Sessions};
+use crate::store::secrets::Secrets;
+use crate::store::state_dir::StateDir;
+
+pub struct Parts {
+    pub engine: Arc<dyn Engine>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub sessions: Arc<Sessions>,
+    pub egress: Arc<Egress>,
+    pub secrets: Secrets,
+    pub audit: Arc<Audit>,
+}
+
+impl Parts {
+    /// Blocks on the disk.
+    pub fn new(live: &LiveConfig, state: &StateDir, tasks: &Tasks) -> anyhow::Result<Self> {
+        let config = live.get();
+        let instance = match &config.instance {
+            Some(instance) => instance.clone(),
+            None => state.instance()?,
+        };
+        let backend = backend::choose(&config, instance.clone());
+
+        let audit = Audit::new(live.clone(), state, tasks.clone())?;
+
+        let secrets = Secrets::new(state);
+        let egress = Egress::new(
+            live.clone(),
+            state,
+            secrets.clone(),
+            audit.clone(),
+            tasks.clone(),
+        )?;
+
+        let recorder = Recorder::new(live.clone(), audit.clone(), tasks.clone());
+        let hooks: Vec<Arc<dyn LifecycleHook>> = vec![egress.clone(), recorder, audit.clone()];
+        let sandboxes = Sandboxes::new(&backend, hooks, live.clone(), state, tasks.clone())?;
+
+        let installer = backend.containers.map(|host| Installer {
+            host,
+            instance,
+            timeouts: LinkTimeouts::from(&config.limits),
+            tasks: tasks.clone(),
+        });
+        let sessions = Sessions::new(
+            installer,
+            live.clone(),
+            sandboxes.clone(),
+            secrets.clone(),
+            audit.clone(),
+            tasks.clone(),
+        );
+        Ok(Self {
+            engine: backend.engine,
+            sandboxes,
+            sessions: Arc::new(sessions),
+            egress,
+            secrets,
+            audit,
+        })
+    }
+}

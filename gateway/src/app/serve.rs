@@ -1,0 +1,135 @@
+//! `arq-gateway serve`, from start to shutdown.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::parts::Parts;
+use super::reload::Reloader;
+use crate::auth::fingerprint;
+use crate::config::{Address, Config, LiveConfig};
+use crate::control::Control;
+use crate::engine::Engine;
+use crate::runtime::Tasks;
+use crate::ssh;
+use crate::store::state_dir::StateDir;
+use crate::telemetry::metrics::Metrics;
+
+pub async fn serve(path: &Path) -> anyhow::Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    // This is the main thread, which runs no other task, so start-up may block on the disk.
+    let live = LiveConfig::new(Config::load(path)?);
+    let shutdown_timeout = live.get().limits.shutdown_timeout.0;
+    let tasks = Tasks::default();
+    let _sole_use = start(&live, &tasks)?;
+
+    let reloader = Reloader::new(path, live);
+    tasks.spawn_until_stopping(async move {
+        while hangup.recv().await.is_some() {
+            reloader.reload().await;
+        }
+    });
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("shutting down");
+    let unfinished = tasks.shut_down(shutdown_timeout).await;
+    if unfinished > 0 {
+        tracing::warn!(unfinished, "stopped at shutdown_timeout");
+    }
+    Ok(())
+}
+
+/// Starts every listener and background task. Returns the lock on the state folder.
+fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
+    let config = live.get();
+    raise_descriptor_limit();
+    let state = StateDir::open(&config.state_dir)?;
+    let host_key = state.host_key()?;
+    let key = fingerprint(host_key.public_key().key_data());
+    let listener = bind(config.listen.0, "listen")?;
+    let lock = state.lock()?;
+
+    let parts = Parts::new(live, &state, tasks)?;
+    tasks.spawn(parts.sandboxes.clone().run());
+
+    tasks.spawn_until_stopping(parts.audit.clone().keep_pruning());
+
+    tasks.spawn_until_stopping(parts.egress.clone().follow_config());
+    if let Some(Address(address)) = config.preview_listen {
+        match ssh::bind(address) {
+            Ok(previews) => {
+                tasks.spawn_until_stopping(parts.egress.clone().serve_previews(previews))
+            }
+            // Sessions matter more than previews.
+            Err(error) => {
+                tracing::error!(%address, %error, "previews are off; free that port or change `preview_listen`");
+            }
+        }
+    }
+
+    let control = Control {
+        sessions: parts.sessions.clone(),
+        audit: parts.audit.clone(),
+        sandboxes: parts.sandboxes.clone(),
+        egress: parts.egress.clone(),
+        secrets: parts.secrets.clone(),
+    };
+
+    let server = ssh::Server::new(live.clone(), &state, host_key, control, tasks.clone());
+    tasks.spawn_until_stopping(server.clone().watch_keys());
+
+    if let Some(Address(address)) = config.metrics_listen {
+        let listener = bind(address, "metrics_listen")?;
+        tracing::info!(address = %listener.local_addr()?, "serving metrics");
+        let metrics = Metrics {
+            server: server.clone(),
+            sandboxes: parts.sandboxes,
+            audit: parts.audit,
+            engine: parts.engine.clone(),
+        };
+        tasks.spawn_until_stopping(metrics.serve(listener));
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(address = %listener.local_addr()?, host_key = key, version, "listening");
+    tasks.spawn(server.accept(listener));
+    tasks.spawn_until_stopping(log_engine(parts.engine));
+    Ok(lock)
+}
+
+/// `key` is the setting that names the address.
+fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
+    ssh::bind(address)
+        .with_context(|| format!("cannot listen on {address}; free that port or change `{key}`"))
+}
+
+async fn log_engine(engine: Arc<dyn Engine>) {
+    match engine.describe().await {
+        Ok(info) => {
+            tracing::info!(engine = info.name, "engine found");
+            if let Some(warning) = info.warning {
+                tracing::warn!("{warning}");
+            }
+        }
+        Err(error) => tracing::warn!("{}", crate::model::error::Error::from(error)),
+    }
+}
+
+/// The usual soft limit of 1024 would cap connections long before `max_connections` does.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

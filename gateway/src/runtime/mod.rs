@@ -1,0 +1,13 @@
+//! How work is owned and bounded: background tasks, disk I/O, and each user's share.
+
+mod disk;
+mod share;
+mod single_flight;
+mod tasks;
+mod token_bucket;
+
+pub use disk::DiskQueue;
+pub use share::{Permit, Share};
+pub use single_flight::SingleFlight;
+pub use tasks::Tasks;
+pub use token_bucket::TokenBucket;

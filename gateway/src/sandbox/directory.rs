@@ -1,0 +1,208 @@
+//! Finds and describes sandboxes, from the engine's list and the actors' snapshots.
+//!
+//! Finding asks no guest, and describing asks only the guests of those that are described.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arq_wire::TerminalStatus;
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::mailbox::Mailbox;
+use super::operations::{Operations, STATUS_TIMEOUT};
+use super::registry::{Key, Registry};
+use super::shares::Call;
+use super::spec;
+use crate::audit::SandboxRef;
+use crate::config::Config;
+use crate::engine::{ContainerSpec, Filter, ObservedSandbox, SandboxMeta, State};
+use crate::guest::Link;
+use crate::model::error::Error;
+use crate::model::names::{ImageName, ProfileName, UserName};
+
+/// A user's sandbox, as it was a moment ago.
+#[derive(Debug, Clone)]
+pub struct Sandbox {
+    pub meta: SandboxMeta,
+    pub owner: UserName,
+    pub state: State,
+    /// The number of open channels.
+    pub channels: usize,
+    spec_hash: Option<String>,
+}
+
+impl Sandbox {
+    /// How the audit log names it.
+    pub fn reference(&self) -> SandboxRef {
+        SandboxRef::new(&self.meta, &self.owner)
+    }
+
+    pub(super) fn just_created(meta: SandboxMeta, owner: UserName) -> Self {
+        Self {
+            meta,
+            owner,
+            state: State::Running,
+            channels: 0,
+            spec_hash: None,
+        }
+    }
+}
+
+/// A sandbox, with what only its guest and its profile's image can tell.
+#[derive(Debug, Clone)]
+pub struct SandboxStatus {
+    pub sandbox: Sandbox,
+    /// Whether its next start gives it a new container.
+    pub pending: bool,
+    /// `None` if it has no main terminal, or its guest did not answer in time.
+    pub terminal: Option<TerminalStatus>,
+    /// What its container would be if it were made now.
+    pub spec: Option<ContainerSpec>,
+}
+
+pub struct Directory {
+    operations: Arc<Operations>,
+    registry: Registry,
+}
+
+impl Directory {
+    pub fn new(operations: Arc<Operations>, registry: Registry) -> Self {
+        Self {
+            operations,
+            registry,
+        }
+    }
+
+    /// In order of owner and name. The engine's work counts against the share of `caller`.
+    pub async fn list(&self, caller: &UserName, filter: Filter<'_>) -> Result<Vec<Sandbox>, Error> {
+        let mut listed = self.operations.list(Some(caller), filter).await?;
+        for mailbox in self.actors_for(filter) {
+            let snapshot = mailbox.snapshot.borrow().clone();
+            let is_wanted = |it: &SandboxMeta| filter.selects(it, mailbox.activity.owner());
+            if let Some(sandbox) = snapshot.starting.filter(is_wanted) {
+                listed.retain(|it| it.sandbox.id != sandbox.id);
+                listed.push(ObservedSandbox {
+                    sandbox,
+                    state: State::Starting,
+                    spec_hash: None,
+                });
+            } else if let Some(sandbox) =
+                snapshot.supervised.or(snapshot.ephemeral).filter(is_wanted)
+                && !listed.iter().any(|it| it.sandbox.id == sandbox.id)
+            {
+                // It was a spare, whose labels name no owner, or it has only just been made.
+                let by_id = Filter::Id(&sandbox.id);
+                listed.extend(self.operations.inspect(Some(caller), by_id).await?);
+            }
+        }
+        let owned = listed.into_iter().filter_map(|it| self.with_owner(it));
+        let sorted: BTreeMap<_, _> = owned
+            .map(|it| {
+                (
+                    (it.owner.clone(), it.meta.name.clone(), it.meta.id.clone()),
+                    it,
+                )
+            })
+            .collect();
+        Ok(sorted.into_values().collect())
+    }
+
+    /// The actors that may own a sandbox which `filter` selects.
+    fn actors_for(&self, filter: Filter<'_>) -> Vec<Mailbox> {
+        self.registry.matching(|key| match (filter, key) {
+            (Filter::Owner(wanted), Key::Persistent(owner, _)) => owner == wanted,
+            (Filter::Named(wanted, name), Key::Persistent(owner, own)) => {
+                owner == wanted && own == name
+            }
+            _ => true,
+        })
+    }
+
+    /// `None` for a spare, and for an ephemeral sandbox that is on its way out.
+    fn with_owner(&self, observed: ObservedSandbox) -> Option<Sandbox> {
+        let meta = observed.sandbox;
+        let mailbox = self.registry.get(&Key::of(&meta));
+        let snapshot = mailbox.as_ref().map(|it| it.snapshot.borrow().clone());
+        if meta.ephemeral && snapshot.as_ref().is_none_or(|it| it.is_released) {
+            return None;
+        }
+        let assigned = mailbox.and_then(|it| it.activity.owner().cloned());
+        Some(Sandbox {
+            owner: meta.owner.clone().or(assigned)?,
+            meta,
+            state: observed.state,
+            channels: snapshot.map_or(0, |it| it.sessions),
+            spec_hash: observed.spec_hash,
+        })
+    }
+
+    pub async fn describe(&self, caller: &UserName, sandboxes: Vec<Sandbox>) -> Vec<SandboxStatus> {
+        let config = self.operations.config.get();
+        let images = self.image_ids(caller, &config, &sandboxes).await;
+        let describing = sandboxes.into_iter().map(|sandbox| async {
+            let name = &sandbox.meta.name.profile;
+            let profile = spec::profile(&config, name).ok();
+            let image = images.get(name).cloned().flatten();
+            let spec = profile
+                .zip(image)
+                .map(|(profile, image)| spec::container_spec(&sandbox.meta, profile, image));
+            let pending = profile.is_some()
+                && sandbox.spec_hash.is_some()
+                && sandbox.spec_hash != spec.as_ref().map(ContainerSpec::digest);
+            let terminal = match profile {
+                Some(profile) if profile.detachable => self.terminal_status(&sandbox).await,
+                _ => None,
+            };
+            SandboxStatus {
+                sandbox,
+                pending,
+                terminal,
+                spec,
+            }
+        });
+        join_all(describing).await
+    }
+
+    /// The id of the image of each of these sandboxes' profiles, if the engine has it.
+    async fn image_ids(
+        &self,
+        caller: &UserName,
+        config: &Config,
+        sandboxes: &[Sandbox],
+    ) -> HashMap<ProfileName, Option<ImageName>> {
+        let _permit = self
+            .operations
+            .shares
+            .acquire(Some(caller), Call::Query)
+            .await;
+        let mut ids = HashMap::new();
+        for name in sandboxes.iter().map(|it| &it.meta.name.profile) {
+            if let (false, Ok(profile)) = (ids.contains_key(name), spec::profile(config, name)) {
+                let id = self.operations.images.find(profile).await;
+                ids.insert(name.clone(), id.ok().flatten());
+            }
+        }
+        ids
+    }
+
+    async fn terminal_status(&self, sandbox: &Sandbox) -> Option<TerminalStatus> {
+        let asking = async { self.link_of(sandbox).await?.terminal_status().await.ok()? };
+        timeout(STATUS_TIMEOUT, asking).await.ok()?
+    }
+
+    /// The link to a sandbox that runs. It may take a moment, as just after the gateway starts.
+    pub async fn link_of(&self, sandbox: &Sandbox) -> Option<Arc<Link>> {
+        if !matches!(sandbox.state, State::Running | State::Starting) {
+            return None;
+        }
+        let mut mailbox = self.registry.get(&Key::of(&sandbox.meta))?;
+        let linked = mailbox.snapshot.wait_for(|it| it.link.is_some());
+        let snapshot = timeout(STATUS_TIMEOUT, linked).await.ok()?.ok()?.clone();
+        // The name may have passed to another sandbox meanwhile.
+        let is_same = snapshot
+            .supervised
+            .is_some_and(|it| it.id == sandbox.meta.id);
+        snapshot.link.filter(|_| is_same)
+    }
+}

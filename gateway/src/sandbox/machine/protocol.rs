@@ -1,0 +1,121 @@
+//! What goes into the state machine, and what comes out.
+
+use std::time::Duration;
+
+use crate::config::{Cpus, Period, Size};
+use crate::engine::{ObservedSandbox, SandboxMeta};
+use crate::model::error::Error;
+use crate::model::names::SandboxId;
+
+/// Stands for one client's request, from when it is made until that client leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+/// What a client wants. One that names an id fails if the name has passed to another sandbox.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Request {
+    /// A link, creating or starting the sandbox if need be. Once granted, it is an open channel.
+    Login,
+    /// A new sandbox, whose name must be free.
+    Create(CreateSource),
+    /// That the files stay until the client leaves, so that it can copy or measure them.
+    ReadFiles(SandboxId),
+    TearDown(SandboxId, Teardown, Force),
+}
+
+/// What a new sandbox starts from.
+#[derive(Debug, Clone, PartialEq)]
+pub enum CreateSource {
+    /// The profile's image. A limit that is `None` is the profile's.
+    Image {
+        cpus: Option<Cpus>,
+        memory: Option<Size>,
+    },
+    /// A copy of another sandbox's files, with its limits.
+    Fork(SandboxMeta),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Teardown {
+    Stop,
+    Remove,
+}
+
+/// Whether a sandbox that is in use is stopped or removed all the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Force {
+    No,
+    Yes,
+}
+
+/// A profile's reason to stop a sandbox, with the profile's setting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    IdleStop(Period),
+    MaxRuntime(Period),
+}
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    Requested(Ticket, Request),
+    /// The client is gone: it gave up waiting, or is done with what it was granted.
+    Left(Ticket),
+    /// The reconciler saw the sandbox running, a moment ago.
+    SeenRunning(SandboxMeta),
+    /// The connection of this ephemeral sandbox has ended.
+    Released(SandboxMeta),
+    /// The link broke, having lasted this long.
+    LinkLost(Duration),
+    /// The pause of [`Action::RelinkAfter`] is over.
+    RelinkDue,
+    LimitReached(Limit),
+
+    // The outcome of the one `Operation` that is under way.
+    Inspected(Result<Option<ObservedSandbox>, Error>),
+    Started(Result<SandboxMeta, Error>),
+    Connected(Result<(), Error>),
+    TerminalChecked {
+        is_busy: bool,
+    },
+    TornDown(Result<(), Error>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    Grant(Ticket),
+    Refuse(Ticket, Error),
+    /// Begins an operation. No other is under way.
+    Run(Operation),
+    /// Nobody waits for the operation any more. It may end early, and still reports its outcome.
+    Cancel,
+    /// Closes the link, if there is one, and ends its channels with this error.
+    EndLink(Error),
+    /// Puts on record that the sandbox stopped, and that the gateway did not stop it.
+    RecordKilled(SandboxMeta),
+    RelinkAfter(Duration),
+    /// A call to the engine has failed and may yet take effect, so the reconciler must look again.
+    Resync,
+}
+
+/// A piece of I/O. Its doc names the event that reports its outcome.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Operation {
+    /// [`Event::Inspected`].
+    Inspect,
+    /// [`Event::Inspected`], once the engine is done starting or stopping the sandbox.
+    InspectSettled,
+    /// [`Event::Started`].
+    Create(CreateSource),
+    /// [`Event::Started`].
+    Start(ObservedSandbox),
+    /// [`Event::Connected`].
+    Connect(SandboxMeta),
+    /// [`Event::TerminalChecked`].
+    CheckTerminal,
+    /// [`Event::TornDown`]. Holds the reason, for the record.
+    Stop(SandboxMeta, String),
+    /// [`Event::TornDown`].
+    Remove(SandboxMeta),
+    /// [`Event::TornDown`]: removes an ephemeral sandbox, trying until the engine answers.
+    Dispose(SandboxMeta),
+}

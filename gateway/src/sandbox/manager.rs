@@ -1,0 +1,310 @@
+//! All that the rest of the gateway can do with sandboxes. The caller has decided who may.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
+
+use super::activity::ActivityGuard;
+use super::directory::{Directory, Sandbox, SandboxStatus};
+use super::ephemeral::{EphemeralLease, WarmPool};
+use super::hooks::LifecycleHook;
+use super::images::{ImageProgress, Images};
+use super::leftovers::Leftovers;
+use super::machine::{CreateSource, Force, Request, Teardown};
+use super::mailbox::Mailbox;
+use super::operations::Operations;
+use super::quota::Quotas;
+use super::reconciler::Reconciler;
+use super::registry::{Key, Registry};
+use super::shares::Call;
+use crate::config::{LiveConfig, Profile};
+use crate::engine::{Backend, DiskUse, Filter, SandboxMeta, State};
+use crate::guest::{Link, LinkTimeouts};
+use crate::model::error::Error;
+use crate::model::names::{ImageName, ProfileName, SandboxId, SandboxName, UserName};
+use crate::runtime::{SingleFlight, Tasks};
+use crate::store::markers::{Marker, MarkerStore};
+use crate::store::state_dir::StateDir;
+
+/// How long `stop` and `rm` wait for channels to close: a client that has only just left may not
+/// have been noticed yet.
+const CLOSE_GRACE: Duration = Duration::from_millis(500);
+
+/// Counts as one of a sandbox's open channels until it is dropped.
+pub struct SessionGuard {
+    _ticket: DropGuard,
+    _activity: ActivityGuard,
+}
+
+pub struct Sandboxes {
+    operations: Arc<Operations>,
+    registry: Registry,
+    directory: Directory,
+    reconciler: Reconciler,
+    pool: WarmPool,
+    measurements: SingleFlight<SandboxId, Option<DiskUse>>,
+}
+
+impl Sandboxes {
+    /// Blocks on the disk. Nothing is changed on the engine until [`Self::run`] or a request.
+    pub fn new(
+        backend: &Backend,
+        hooks: Vec<Arc<dyn LifecycleHook>>,
+        config: LiveConfig,
+        state: &StateDir,
+        tasks: Tasks,
+    ) -> io::Result<Arc<Self>> {
+        let operations = Arc::new(Operations {
+            engine: backend.engine.clone(),
+            link_timeouts: LinkTimeouts::from(&config.get().limits),
+            config,
+            hooks,
+            markers: MarkerStore::open(state)?,
+            images: Images::new(backend.images.clone(), state.path().into(), tasks.clone()),
+            quotas: Quotas::default(),
+            shares: Arc::default(),
+            leftovers: Leftovers::default(),
+            tasks,
+        });
+        let registry = Registry::new(operations.clone());
+        Ok(Arc::new(Self {
+            directory: Directory::new(operations.clone(), registry.clone()),
+            reconciler: Reconciler::new(operations.clone(), registry.clone()),
+            pool: WarmPool::new(operations.clone(), registry.clone()),
+            measurements: SingleFlight::default(),
+            operations,
+            registry,
+        }))
+    }
+
+    /// Reconciles and keeps the warm pool filled, until the gateway stops.
+    pub async fn run(self: Arc<Self>) {
+        let working = async {
+            self.reconciler.sync_when_possible().await;
+            tokio::join!(self.reconciler.reconcile_loop(), self.pool.refill_loop())
+        };
+        let stopping = self.operations.tasks.stopping();
+        stopping.run_until_cancelled(working).await;
+        self.pool.drain();
+    }
+
+    /// A link to where a login leads, which is created or started if need be. An ephemeral
+    /// profile's sandbox is the one in `lease`.
+    pub async fn acquire(
+        &self,
+        lease: &EphemeralLease,
+        user: &UserName,
+        name: &SandboxName,
+        profile: &Profile,
+    ) -> Result<(Arc<Link>, SessionGuard), Error> {
+        if profile.is_persistent() {
+            return self.acquire_named(user, name).await;
+        }
+        self.reconciler.ensure_synced().await?;
+        let leasing = self.pool.mailbox_of(lease, user, &name.profile, profile);
+        log_in(&leasing.await?).await
+    }
+
+    /// A link to a persistent sandbox, which is created or started if need be.
+    pub async fn acquire_named(
+        &self,
+        owner: &UserName,
+        name: &SandboxName,
+    ) -> Result<(Arc<Link>, SessionGuard), Error> {
+        self.reconciler.ensure_synced().await?;
+        log_in(&self.registry.persistent(owner, name)).await
+    }
+
+    /// Makes and starts a persistent sandbox whose name is free.
+    pub async fn create(
+        &self,
+        owner: &UserName,
+        name: &SandboxName,
+        source: CreateSource,
+    ) -> Result<Sandbox, Error> {
+        self.reconciler.ensure_synced().await?;
+        let _reading = match &source {
+            CreateSource::Fork(from) => {
+                let request = Request::ReadFiles(from.id.clone());
+                Some(self.mailbox_of(from)?.request(request).await?)
+            }
+            CreateSource::Image { .. } => None,
+        };
+        let mailbox = self.registry.persistent(owner, name);
+        let made = mailbox.request(Request::Create(source)).await?.snapshot;
+        let meta = made.supervised.ok_or_else(stopped_meanwhile)?;
+        Ok(Sandbox::just_created(meta, owner.clone()))
+    }
+
+    /// Ends a sandbox's processes, and keeps its files.
+    pub async fn stop(&self, sandbox: &Sandbox, force: Force) -> Result<(), Error> {
+        self.tear_down(sandbox, Teardown::Stop, force).await
+    }
+
+    /// Deletes a sandbox and its files.
+    pub async fn remove(&self, sandbox: &Sandbox, force: Force) -> Result<(), Error> {
+        self.tear_down(sandbox, Teardown::Remove, force).await
+    }
+
+    async fn tear_down(&self, sandbox: &Sandbox, how: Teardown, force: Force) -> Result<(), Error> {
+        let mut mailbox = self.mailbox_of(&sandbox.meta)?;
+        if force == Force::No {
+            let _ = timeout(
+                CLOSE_GRACE,
+                mailbox.snapshot.wait_for(|it| it.sessions == 0),
+            )
+            .await;
+            // Only its guest can say whether a program runs on the main terminal.
+            self.link_of(sandbox).await;
+        }
+        let request = Request::TearDown(sandbox.meta.id.clone(), how, force);
+        mailbox.request(request).await?;
+        Ok(())
+    }
+
+    pub async fn remove_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<(), Error> {
+        self.reconciler.ensure_synced().await?;
+        let operations = self.operations.clone();
+        let permit = operations.shares.acquire(Some(owner), Call::Teardown).await;
+        let missing = format!("{owner} has no shared home of the profile {profile}");
+        let owner = owner.clone();
+        let profile = profile.clone();
+        // Once begun it goes on to its end, or the home would be left half removed.
+        let removing = self.operations.tasks.spawn(async move {
+            let _permit = permit;
+            operations.engine.remove_shared_home(&owner, &profile).await
+        });
+        match removing.await.ok().flatten().transpose()? {
+            Some(true) => Ok(()),
+            Some(false) => Err(Error::not_found(missing)),
+            None => Err(Error::unavailable("the gateway is shutting down")),
+        }
+    }
+
+    /// The sandboxes that `filter` selects, by owner and name. No guest is asked, and the
+    /// engine's work counts against the share of `caller`.
+    pub async fn list(&self, caller: &UserName, filter: Filter<'_>) -> Result<Vec<Sandbox>, Error> {
+        self.reconciler.ensure_synced().await?;
+        self.directory.list(caller, filter).await
+    }
+
+    /// Adds what takes a question to each sandbox's guest, and a look at its profile's image.
+    pub async fn describe(&self, caller: &UserName, sandboxes: Vec<Sandbox>) -> Vec<SandboxStatus> {
+        self.directory.describe(caller, sandboxes).await
+    }
+
+    /// The link to a sandbox, if it runs. Nothing is started.
+    pub async fn link_of(&self, sandbox: &Sandbox) -> Option<Arc<Link>> {
+        self.directory.link_of(sandbox).await
+    }
+
+    /// Measures a sandbox's files, once for all who ask at the same time. `None` if that fails.
+    pub async fn disk_use(&self, sandbox: &Sandbox) -> Option<DiskUse> {
+        if sandbox.state == State::Starting {
+            return None;
+        }
+        let mailbox = self.mailbox_of(&sandbox.meta).ok()?;
+        let operations = self.operations.clone();
+        let id = sandbox.meta.id.clone();
+        let owner = sandbox.owner.clone();
+        let measuring = async move {
+            let permit = operations.shares.acquire(Some(&owner), Call::Measure).await;
+            let reading = mailbox.request(Request::ReadFiles(id.clone())).await.ok()?;
+            let engine = operations.engine.clone();
+            // Once begun it goes on to its end, or its helper container would be left behind.
+            let task = operations.tasks.spawn(async move {
+                let _held = (permit, reading);
+                engine.disk_use(&id).await.ok()?
+            });
+            task.await.ok()??
+        };
+        self.measurements
+            .run(sandbox.meta.id.clone(), measuring)
+            .await
+    }
+
+    /// The name by which an operator finds the sandbox's container on the engine.
+    pub fn container_name(&self, id: &SandboxId) -> String {
+        self.operations.engine.container_name(id)
+    }
+
+    /// False only if the sandbox is known not to run, so that a login would have to start it.
+    pub fn may_be_running(&self, owner: &UserName, name: &SandboxName) -> bool {
+        let actor = self
+            .registry
+            .get(&Key::Persistent(owner.clone(), name.clone()));
+        !self.reconciler.is_synced() || actor.is_some_and(|it| is_running(&it))
+    }
+
+    /// The number of running sandboxes, spares included.
+    pub fn running(&self) -> usize {
+        let actors = self.registry.matching(|_| true);
+        actors.iter().filter(|it| is_running(it)).count()
+    }
+
+    /// Whether a program has ever run on the sandbox's main terminal.
+    pub fn has_run(&self, id: &SandboxId) -> bool {
+        self.operations.markers.has(id, Marker::HasRun)
+    }
+
+    pub async fn note_run(&self, id: &SandboxId) {
+        if let Err(error) = self.operations.markers.set(id, Marker::HasRun).await {
+            tracing::warn!(%error, "cannot note that the main terminal has run; its next start will not resume");
+        }
+    }
+
+    /// The profile's `image`, or the tag that its `dockerfile` is built under.
+    pub async fn image_tag(&self, profile: &Profile) -> Option<ImageName> {
+        self.operations.images.tag(profile).await.ok()
+    }
+
+    pub fn watch_image(&self, profile: &Profile) -> ImageProgress {
+        self.operations.images.watch(profile)
+    }
+
+    /// Checks what a profile needs, and makes nothing. Returns whether its image is there already.
+    pub async fn preflight(&self, profile: &Profile) -> Result<bool, Error> {
+        let operations = &self.operations;
+        if let Some(runtime) = &profile.runtime {
+            operations.engine.check_runtime(runtime).await?;
+        }
+        operations.images.skeleton(profile).await?;
+        Ok(operations.images.find(profile).await?.is_some())
+    }
+
+    /// An ephemeral sandbox that has no actor has lost its connection, and is as good as gone.
+    fn mailbox_of(&self, sandbox: &SandboxMeta) -> Result<Mailbox, Error> {
+        match Key::of(sandbox) {
+            Key::Persistent(owner, name) => Ok(self.registry.persistent(&owner, &name)),
+            key => self.registry.get(&key).ok_or_else(|| {
+                Error::not_found(format!("the sandbox {} has been removed", sandbox.name))
+            }),
+        }
+    }
+}
+
+async fn log_in(mailbox: &Mailbox) -> Result<(Arc<Link>, SessionGuard), Error> {
+    let activity = mailbox.activity.guard();
+    let grant = mailbox.request(Request::Login).await?;
+    let link = grant.snapshot.link.ok_or_else(stopped_meanwhile)?;
+    let guard = SessionGuard {
+        _ticket: grant.guard,
+        _activity: activity,
+    };
+    Ok((link, guard))
+}
+
+fn is_running(mailbox: &Mailbox) -> bool {
+    mailbox.snapshot.borrow().supervised.is_some()
+}
+
+fn stopped_meanwhile() -> Error {
+    Error::conflict("the sandbox was stopped as soon as it had started").with_hint("connect again")
+}
