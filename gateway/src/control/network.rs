@@ -89,21 +89,13 @@ impl CommandContext<'_> {
                     .collect()
             }
         };
-        let mut total = crate::egress::Counts::default();
-        for counts in ids.iter().map(|id| egress.counts(id)) {
-            total.unlisted += counts.unlisted;
-            for (target, count) in counts.hosts {
-                let sum = total.hosts.entry(target).or_default();
-                (sum.reached, sum.refused) =
-                    (sum.reached + count.reached, sum.refused + count.refused);
-            }
-        }
+        let total = egress.counts(&ids);
         let (grants, profile_grants) = (
             egress.granted(&scope),
             egress.granted(&GrantScope::Profile(profile)),
         );
         let hosts = total.hosts.iter().map(|((host, port), count)| json!({ "host": host, "port": port, "reached": count.reached, "refused": count.refused }));
-        let value = json!({ "hosts": hosts.collect::<Vec<_>>(), "grants": grants, "profile_grants": profile_grants, "unlisted": total.unlisted });
+        let value = json!({ "hosts": hosts.collect::<Vec<_>>(), "grants": grants, "profile_grants": profile_grants, "unlisted": total.unlisted, "unlisted_reached": total.unlisted_reached });
         let words = || {
             let rows = total.hosts.iter().map(|((host, port), count)| {
                 [
@@ -157,10 +149,16 @@ impl CommandContext<'_> {
         let pattern: Pattern = host.parse().map_err(Error::invalid)?;
         let profile = self.caller.config().profiles.get(&name);
         if !allow {
-            self.control.egress.revoke(&scope, &pattern)?;
+            self.control
+                .egress
+                .revoke(self.caller.name(), &scope, &pattern)
+                .await?;
         } else if self.caller.is_admin() || profile.is_some_and(|profile| profile.egress.approvals)
         {
-            self.control.egress.allow(&scope, pattern.clone())?;
+            self.control
+                .egress
+                .allow(self.caller.name(), &scope, pattern.clone())
+                .await?;
         } else {
             return Err(failure!(
                 "the profile {name} has `approvals` off, so only an admin may allow a host; ask one"
@@ -186,7 +184,9 @@ impl CommandContext<'_> {
     ) -> Result<(), Error> {
         let (egress, it, port) = (&self.control.egress, self.find(&sandbox).await?, port.get());
         if close {
-            egress.close_preview(&it.sandbox.meta.id, port)?;
+            egress
+                .close_preview(self.caller.name(), &it.sandbox.meta.id, port)
+                .await?;
             return self
                 .console
                 .show(&json!({ "port": port, "closed": true }), String::new)
@@ -198,7 +198,9 @@ impl CommandContext<'_> {
                 self.shown(&it)
             ));
         }
-        let url = egress.open_preview(&it.sandbox.meta, port, wait.0).await?;
+        let url = egress
+            .open_preview(self.caller.name(), &it.sandbox.meta, port, wait.0)
+            .await?;
         let config = self.caller.config();
         if let Some(listener) = egress
             .preview_address()

@@ -58,19 +58,21 @@ impl CommandContext<'_> {
                     .console
                     .read_hidden(&format!("Secret for {name}: "), 2 * MAX_SECRET)
                     .await?;
-                secrets.set(
-                    &user,
-                    &name,
-                    &Secret::parse(&typed)
-                        .map_err(|why| failure!("the secret {why}; nothing was changed"))?,
-                )?;
+                secrets
+                    .set(
+                        &user,
+                        &name,
+                        Secret::parse(&typed)
+                            .map_err(|why| failure!("the secret {why}; nothing was changed"))?,
+                    )
+                    .await?;
                 self.console
                     .show(&json!({ "name": name, "set": true }), || {
                         format!("Stored your secret for {name}.\n")
                     })
                     .await
             }
-            Command::Rm { name } if !secrets.remove(&user, &name)? => {
+            Command::Rm { name } if !secrets.remove(&user, &name).await? => {
                 Err(failure!("you have no secret for {name}"))
             }
             Command::Rm { name } => {
@@ -81,7 +83,8 @@ impl CommandContext<'_> {
                     .await
             }
             Command::Ls => {
-                let own: BTreeSet<CredentialName> = secrets.names(&user).into_iter().collect();
+                let own: BTreeSet<CredentialName> =
+                    secrets.names(&user).await?.into_iter().collect();
                 let value: Vec<_> = known
                     .union(&own)
                     .map(|name| json!({ "name": name, "set": own.contains(name) }))

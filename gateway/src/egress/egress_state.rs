@@ -36,6 +36,8 @@ pub struct Counts {
     pub hosts: BTreeMap<(String, u16), Count>,
     /// Requests that did not fit in `hosts`.
     pub unlisted: u64,
+    /// How many of those were let through.
+    pub unlisted_reached: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -131,6 +133,7 @@ impl EgressState {
                 .and_then(|key| counts.hosts.remove(&key))
                 .unwrap_or_default();
             counts.unlisted += dropped.reached + dropped.refused;
+            counts.unlisted_reached += dropped.reached;
         }
         let count = counts.hosts.entry(key).or_default();
         count.last = Some(Instant::now());

@@ -27,6 +27,7 @@ pub use credentials::tls as upstream_tls;
 pub use egress_state::Counts;
 use egress_state::{EgressState, FlowKind};
 pub use grants::GrantScope;
+pub use previews::PreviewStream;
 use proxy::ProxyConnection;
 use scope::Scope;
 
@@ -35,7 +36,7 @@ use crate::config::{Config, Limits, LiveConfig, Profile};
 use crate::guest::{Link, Listening};
 use crate::model::error::{Error, failure};
 use crate::model::hosts::{Pattern, Target};
-use crate::model::names::SandboxId;
+use crate::model::names::{SandboxId, UserName};
 use crate::sandbox::{LifecycleHook, SandboxHandle};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
@@ -107,8 +108,19 @@ impl Egress {
             .clone()
     }
 
-    pub fn counts(&self, id: &SandboxId) -> Counts {
-        self.egress_state(id).counts()
+    /// The sum of the counts of these sandboxes.
+    pub fn counts<'a>(&self, ids: impl IntoIterator<Item = &'a SandboxId>) -> Counts {
+        let mut total = Counts::default();
+        for counts in ids.into_iter().map(|id| self.egress_state(id).counts()) {
+            total.unlisted += counts.unlisted;
+            total.unlisted_reached += counts.unlisted_reached;
+            for (target, count) in counts.hosts {
+                let sum = total.hosts.entry(target).or_default();
+                sum.reached += count.reached;
+                sum.refused += count.refused;
+            }
+        }
+        total
     }
 
     fn allows(&self, handle: &SandboxHandle, target: &Target) -> bool {
@@ -136,7 +148,12 @@ impl Egress {
             .read(scope, |record| record.hosts.iter().cloned().collect())
     }
 
-    pub fn allow(&self, scope: &GrantScope, pattern: Pattern) -> Result<(), Error> {
+    pub async fn allow(
+        &self,
+        _by: &UserName,
+        scope: &GrantScope,
+        pattern: Pattern,
+    ) -> Result<(), Error> {
         self.grants.change(scope, |record| {
             record.hosts.insert(pattern);
             if record.hosts.len() > MAX_GRANTS {
@@ -149,7 +166,12 @@ impl Egress {
         })
     }
 
-    pub fn revoke(&self, scope: &GrantScope, pattern: &Pattern) -> Result<(), Error> {
+    pub async fn revoke(
+        &self,
+        _by: &UserName,
+        scope: &GrantScope,
+        pattern: &Pattern,
+    ) -> Result<(), Error> {
         let absent = || {
             failure!(
                 "there is no such grant of {pattern}; `egress` lists them, and only the operator can change the profile's own list"

@@ -18,7 +18,10 @@ use super::{Egress, GrantScope};
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::{Error, failure};
-use crate::model::names::SandboxId;
+use crate::model::names::{SandboxId, UserName};
+
+/// A connection to the preview server.
+pub type PreviewStream = TcpStream;
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_PREVIEWS: usize = 16;
@@ -40,6 +43,7 @@ impl Egress {
     /// Waits until `port` listens inside the sandbox, and returns the URL for it.
     pub async fn open_preview(
         &self,
+        _by: &UserName,
         sandbox: &SandboxMeta,
         port: u16,
         wait: Duration,
@@ -82,7 +86,12 @@ impl Egress {
         })
     }
 
-    pub fn close_preview(&self, sandbox: &SandboxId, port: u16) -> Result<(), Error> {
+    pub async fn close_preview(
+        &self,
+        _by: &UserName,
+        sandbox: &SandboxId,
+        port: u16,
+    ) -> Result<(), Error> {
         self.grants
             .change(&GrantScope::Sandbox(sandbox.clone()), |record| {
                 record
@@ -96,7 +105,11 @@ impl Egress {
     }
 
     /// Connects to the preview listener, if `address` names it.
-    pub async fn connect_to_previews(&self, address: &Address) -> Result<TcpStream, Error> {
+    pub async fn connect_to_previews(
+        &self,
+        _by: &UserName,
+        address: &Address,
+    ) -> Result<PreviewStream, Error> {
         let names = |listener: &SocketAddr| match address {
             Address::Tcp { host, port } => {
                 *port == listener.port()

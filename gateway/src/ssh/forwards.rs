@@ -11,7 +11,6 @@ use arq_wire::{Address, Listener, Request};
 use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelId, ChannelOpenFailure, Disconnect};
 use serde_json::json;
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -176,8 +175,8 @@ impl Forwards {
     }
 
     /// The one address on the gateway's side that a client can reach.
-    async fn to_previews(&self, address: &Address) -> Result<TcpStream, Error> {
-        ControlPrincipal::new(self.server.config.get(), &self.connection.principal)?;
+    async fn to_previews(&self, address: &Address) -> Result<crate::egress::PreviewStream, Error> {
+        let caller = ControlPrincipal::new(self.server.config.get(), &self.connection.principal)?;
         if !self.connection.principal.restrictions().may_open(address) {
             return Err(failure!(
                 "your key or certificate does not allow this forward"
@@ -186,7 +185,7 @@ impl Forwards {
         self.server
             .control
             .egress
-            .connect_to_previews(address)
+            .connect_to_previews(caller.name(), address)
             .await
     }
 

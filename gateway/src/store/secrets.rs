@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use hyper::header::HeaderValue;
 
-use crate::config::Credential;
+use crate::config::{Credential, Profile};
 use crate::model::error::{Error, failure};
 use crate::model::names::{CredentialName, UserName};
 use crate::model::text;
@@ -51,11 +51,11 @@ impl Secrets {
         self.0.join(&**user).join(&**name)
     }
 
-    pub fn set(
+    pub async fn set(
         &self,
         user: &UserName,
         name: &CredentialName,
-        secret: &Secret,
+        secret: Secret,
     ) -> Result<(), Error> {
         let path = self.path(user, name);
         state_dir::make_private_dir(state_dir::dir_of(&path))
@@ -64,21 +64,35 @@ impl Secrets {
     }
 
     /// False if there was none.
-    pub fn remove(&self, user: &UserName, name: &CredentialName) -> Result<bool, Error> {
+    pub async fn remove(&self, user: &UserName, name: &CredentialName) -> Result<bool, Error> {
         match fs::remove_file(self.path(user, name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             removed => removed.map(|()| true).map_err(state_dir::unwritable),
         }
     }
 
-    pub fn names(&self, user: &UserName) -> Vec<CredentialName> {
+    pub async fn names(&self, user: &UserName) -> Result<Vec<CredentialName>, Error> {
         let files = fs::read_dir(self.0.join(&**user))
             .into_iter()
             .flatten()
             .flatten();
-        files
+        Ok(files
             .filter_map(|file| file.file_name().to_str()?.parse().ok())
-            .collect()
+            .collect())
+    }
+
+    /// Fails unless every credential of `profile` has a secret for `user`.
+    #[allow(dead_code)]
+    pub async fn require(
+        &self,
+        user: &UserName,
+        profile: &Profile,
+        host_alias: &str,
+    ) -> Result<(), Error> {
+        for (name, credential) in &profile.credentials {
+            self.get(user, name, credential, host_alias)?;
+        }
+        Ok(())
     }
 
     /// Read afresh each time, so that a change applies at once. `host` is for the remedy.
