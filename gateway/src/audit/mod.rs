@@ -1,7 +1,11 @@
 //! The record of what happened: one timeline of events, and recordings of terminals.
 
-mod cast;
+// Until every caller uses the typed events.
+#![allow(dead_code, unused_imports)]
 
+mod cast;
+mod event;
+mod history;
 mod journal;
 mod recordings;
 mod retention;
@@ -18,7 +22,10 @@ use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
 pub use cast::AsciicastWriter;
+pub use event::{Actor, Command, Event, ForwardKind, Outcome, SessionKind};
+pub use history::{Entry, History, IdScope, RecordingReader, Timeline};
 use journal::Journal;
+pub use recordings::Recording;
 
 use crate::config::{LiveConfig, OnFailure};
 use crate::engine::SandboxMeta;
@@ -96,6 +103,36 @@ impl Audit {
             lines: broadcast::Sender::new(FOLLOWER_BACKLOG),
             refusals: Mutex::new((Instant::now(), 0)),
         }))
+    }
+
+    pub async fn record(&self, sandbox: Option<&SandboxRef>, event: Event) {
+        self.record_detached(sandbox, event);
+    }
+
+    pub async fn try_record(
+        &self,
+        sandbox: Option<&SandboxRef>,
+        event: Event,
+    ) -> Result<(), Error> {
+        self.try_record_json(event.name(), sandbox, fields_of(&event))
+    }
+
+    pub fn record_detached(&self, sandbox: Option<&SandboxRef>, event: Event) {
+        match event {
+            Event::LoginRefused { .. } => self.refused_login(fields_of(&event)),
+            _ => self.record_json(event.name(), sandbox, fields_of(&event)),
+        }
+    }
+
+    pub async fn check_recording(&self, sandbox: &SandboxRef) -> Result<(), Error> {
+        let dir = self.dir_of(sandbox);
+        state_dir::make_private_dir(&dir)
+            .and_then(|()| tempfile::tempfile_in(&dir).map(drop))
+            .or_else(|error| self.failed("recordings", &error))
+    }
+
+    pub fn history(self: &Arc<Self>, _by: &UserName) -> History {
+        History(self.clone())
     }
 
     pub fn record_json(&self, event: &'static str, subject: Option<&SandboxRef>, fields: Value) {
@@ -176,6 +213,12 @@ impl Audit {
             )),
         }
     }
+}
+
+fn fields_of(event: &Event) -> Value {
+    Some(json!(event))
+        .filter(Value::is_object)
+        .unwrap_or_else(|| json!({}))
 }
 
 /// JSON that cannot steer a terminal either, if someone prints it.

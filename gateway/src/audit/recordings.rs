@@ -36,7 +36,7 @@ impl Recording {
 }
 
 impl Audit {
-    fn dir_of(&self, subject: &SandboxRef) -> PathBuf {
+    pub(super) fn dir_of(&self, subject: &SandboxRef) -> PathBuf {
         self.recordings
             .join(&*subject.owner)
             .join(format!("{}@{}", subject.name, subject.id))

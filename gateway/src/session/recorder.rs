@@ -113,6 +113,7 @@ impl Recorder {
                         .record_json("terminal_exited", Some(subject), exit_fields(&exit));
                     tokio::time::sleep(BETWEEN_PROGRAMS).await;
                 }
+                Frame::Message(Event::OutOfMemory) => {}
                 _ => return Err(unexpected_message()),
             }
         }

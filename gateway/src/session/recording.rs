@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::client::{ChannelIo, Output, Stream};
-use crate::audit::AsciicastWriter;
+use crate::audit::{AsciicastWriter, Audit, SandboxRef};
+use crate::model::error::Error;
 use parking_lot::Mutex;
 
 struct Recorded {
@@ -28,7 +29,20 @@ impl Output for Recorded {
     }
 }
 
-pub fn tap(client: &mut ChannelIo, cast: AsciicastWriter) {
+/// Records what `client` is shown from now on. Fails if the session must not go ahead unrecorded.
+pub async fn record_terminal(
+    audit: &Audit,
+    sandbox: &SandboxRef,
+    size: arq_wire::WindowSize,
+    client: &mut ChannelIo,
+) -> Result<(), Error> {
+    if let Some(cast) = audit.begin_recording(sandbox, size, false)? {
+        tap(client, cast);
+    }
+    Ok(())
+}
+
+fn tap(client: &mut ChannelIo, cast: AsciicastWriter) {
     let cast = Arc::new(Mutex::new(cast));
     client.output = Arc::new(Recorded {
         client: client.output.clone(),

@@ -65,10 +65,8 @@ impl Sessions {
             connection.with(json!({ "session": session, "kind": kind, "command": command })),
         )?;
         let running = async {
-            if let Some(size) = size.filter(|_| to.profile.record && !is_main)
-                && let Some(cast) = self.audit.begin_recording(&subject, size, false)?
-            {
-                recording::tap(&mut client, cast);
+            if let Some(size) = size.filter(|_| to.profile.record && !is_main) {
+                recording::record_terminal(&self.audit, &subject, size, &mut client).await?;
             }
             let link = match &transport {
                 Transport::Guest(link) => link,

@@ -1,0 +1,255 @@
+//! The events of the audit log, with the names and fields that its lines have.
+
+use std::net::SocketAddr;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::model::names::UserName;
+use crate::model::text;
+
+/// The most bytes of a command that are logged. Linux runs no longer argument (`MAX_ARG_STRLEN`).
+const MAX_COMMAND: usize = 128 << 10;
+
+/// Something that happened. A field that is `None` is left out of its line.
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum Event {
+    Login {
+        #[serde(flatten)]
+        actor: Actor,
+        login: String,
+    },
+    LoginRefused {
+        login: String,
+        key: String,
+        address: SocketAddr,
+        reason: String,
+    },
+    Session {
+        #[serde(flatten)]
+        actor: Actor,
+        /// An id that pairs this with its `Exit`, among sessions that overlap.
+        session: String,
+        kind: SessionKind,
+        #[serde(flatten)]
+        command: Option<Command<String>>,
+    },
+    Exit {
+        session: Option<String>,
+        user: Option<UserName>,
+        #[serde(flatten)]
+        outcome: Outcome,
+    },
+    SessionRefused {
+        #[serde(flatten)]
+        actor: Actor,
+        login: String,
+        reason: String,
+    },
+    Forward {
+        #[serde(flatten)]
+        actor: Actor,
+        kind: ForwardKind,
+        to: Option<String>,
+        allowed: bool,
+        login: Option<String>,
+        reason: Option<String>,
+    },
+    Control {
+        #[serde(flatten)]
+        actor: Actor,
+        #[serde(flatten)]
+        command: Command<Vec<String>>,
+        error: Option<String>,
+    },
+    /// A command failed after its `Control` was written ahead of it.
+    ControlFailed {
+        #[serde(flatten)]
+        actor: Actor,
+        #[serde(flatten)]
+        command: Command<Vec<String>>,
+        error: String,
+    },
+    Egress {
+        host: String,
+        port: u16,
+        allowed: bool,
+        rule: Option<String>,
+        reason: Option<String>,
+        error: Option<String>,
+        /// Marks a summary that stands for so many requests.
+        count: Option<u64>,
+    },
+    Credential {
+        credential: Option<String>,
+        method: Option<String>,
+        route: Option<String>,
+        status: Option<u16>,
+        rule: Option<String>,
+        reason: Option<String>,
+        /// Marks a summary that stands for so many requests.
+        count: Option<u64>,
+    },
+    /// Events came too fast to be logged one by one.
+    Skipped {
+        reason: String,
+        count: Option<u64>,
+    },
+    Created,
+    Started,
+    Stopped {
+        reason: String,
+    },
+    Removed {
+        reason: Option<String>,
+    },
+    TerminalStarted,
+    TerminalExited {
+        #[serde(flatten)]
+        outcome: Outcome,
+        reason: Option<String>,
+    },
+}
+
+impl Event {
+    /// The `event` field of its line.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Login { .. } => "login",
+            Self::LoginRefused { .. } => "login_refused",
+            Self::Session { .. } => "session",
+            Self::Exit { .. } => "exit",
+            Self::SessionRefused { .. } => "session_refused",
+            Self::Forward { .. } => "forward",
+            Self::Control { .. } => "control",
+            Self::ControlFailed { .. } => "control_failed",
+            Self::Egress { .. } => "egress",
+            Self::Credential { .. } => "credential",
+            Self::Skipped { .. } => "skipped",
+            Self::Created => "created",
+            Self::Started => "started",
+            Self::Stopped { .. } => "stopped",
+            Self::Removed { .. } => "removed",
+            Self::TerminalStarted => "terminal_started",
+            Self::TerminalExited { .. } => "terminal_exited",
+        }
+    }
+}
+
+/// Who caused an event.
+#[derive(Debug, Clone, Serialize)]
+pub struct Actor {
+    pub user: UserName,
+    /// The fingerprint of the key that they logged in with.
+    pub key: String,
+    pub address: SocketAddr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionKind {
+    Shell,
+    Exec,
+    Sftp,
+    /// A login to the main terminal.
+    Terminal,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ForwardKind {
+    Local,
+    Remote,
+    Agent,
+}
+
+/// How a session or a program ended. It serializes as one field, such as `{"status":0}`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Status(u32),
+    Signal(String),
+    /// The client left first.
+    Disconnected,
+    Error(String),
+}
+
+impl Serialize for Outcome {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(1))?;
+        match self {
+            Self::Status(status) => map.serialize_entry("status", status)?,
+            Self::Signal(name) => map.serialize_entry("signal", name)?,
+            Self::Disconnected => map.serialize_entry("disconnected", &true)?,
+            Self::Error(error) => map.serialize_entry("error", error)?,
+        }
+        map.end()
+    }
+}
+
+impl From<&arq_wire::Exit> for Outcome {
+    fn from(exit: &arq_wire::Exit) -> Self {
+        match exit {
+            arq_wire::Exit::Status(status) => Self::Status((*status).into()),
+            arq_wire::Exit::Signal { name, .. } => {
+                Self::Signal(text::sanitize(&format!("{name:.32}")))
+            }
+        }
+    }
+}
+
+/// A command as it was given. If the log cannot hold it exactly, it has its length and hash too.
+#[derive(Debug, Clone, Serialize)]
+pub struct Command<T> {
+    command: T,
+    truncated: Option<bool>,
+    command_length: Option<usize>,
+    command_sha256: Option<String>,
+}
+
+impl<T> Command<T> {
+    fn exact(command: T) -> Self {
+        Self {
+            command,
+            truncated: None,
+            command_length: None,
+            command_sha256: None,
+        }
+    }
+
+    fn inexact(command: T, original: &[u8]) -> Self {
+        Self {
+            command,
+            truncated: (original.len() > MAX_COMMAND).then_some(true),
+            command_length: Some(original.len()),
+            command_sha256: Some(hex::encode(digest(&SHA256, original))),
+        }
+    }
+}
+
+impl Command<String> {
+    /// A shell's command line. Bytes that are not UTF-8 become U+FFFD.
+    pub fn line(bytes: &[u8]) -> Self {
+        let kept = bytes.get(..MAX_COMMAND).unwrap_or(bytes);
+        let command = String::from_utf8_lossy(kept).into_owned();
+        if command.as_bytes() == bytes {
+            Self::exact(command)
+        } else {
+            Self::inexact(command, bytes)
+        }
+    }
+}
+
+impl Command<Vec<String>> {
+    /// A control command. Its length and hash are those of the words joined by NUL.
+    pub fn words(words: Vec<String>) -> Self {
+        let joined = words.join("\0");
+        if joined.len() <= MAX_COMMAND {
+            return Self::exact(words);
+        }
+        let kept = &joined[..joined.floor_char_boundary(MAX_COMMAND)];
+        let kept = kept.split('\0').map(String::from).collect();
+        Self::inexact(kept, joined.as_bytes())
+    }
+}
