@@ -1,6 +1,8 @@
 //! An SSH server that bridges each channel into a container.
 //!
-//! Imports point one way: `cli -> app -> ssh -> control -> session, egress -> sandbox -> guest -> engine`.
+//! Each folder imports only from those after it: `cli`, `app`, `telemetry`, `ssh`, `control`,
+//! `session`, `egress`, `auth`, `sandbox`, `audit`, `guest`, `engine`, `store`, `config`, `runtime`
+//! and `model`. `docs/design.md` follows three requests through them.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(

@@ -16,6 +16,7 @@ use crate::auth::fingerprint;
 use crate::config::{Address, Config, LiveConfig};
 use crate::control::Control;
 use crate::engine::Engine;
+use crate::model::error::Error;
 use crate::runtime::Tasks;
 use crate::ssh;
 use crate::store::state_dir::StateDir;
@@ -92,12 +93,12 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
     if let Some(Address(address)) = config.metrics_listen {
         let listener = bind(address, "metrics_listen")?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
-        let metrics = Metrics {
-            server: server.clone(),
-            sandboxes: parts.sandboxes,
-            audit: parts.audit,
-            engine: parts.engine.clone(),
-        };
+        let metrics = Metrics::new(
+            server.clone(),
+            parts.sandboxes,
+            parts.audit,
+            parts.engine.clone(),
+        );
         tasks.spawn_until_stopping(metrics.serve(listener));
     }
     let version = env!("CARGO_PKG_VERSION");
@@ -121,7 +122,7 @@ async fn log_engine(engine: Arc<dyn Engine>) {
                 tracing::warn!("{warning}");
             }
         }
-        Err(error) => tracing::warn!("{}", crate::model::error::Error::from(error)),
+        Err(error) => tracing::warn!("{}", Error::from(error)),
     }
 }
 

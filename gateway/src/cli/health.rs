@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use super::ConfigFile;
+use super::config_file::ConfigFile;
 use crate::config::{Address, Config};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);

@@ -50,10 +50,8 @@ struct Target {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let (config, keys) = (
-        options.dir.join("gateway.toml"),
-        options.dir.join("keys/admin"),
-    );
+    let config = options.dir.join("gateway.toml");
+    let keys = options.dir.join("keys/admin");
     let key_lines = options.key.as_deref().map(public_keys).transpose()?;
     // A key file that is already there is used as it is, unless --key would have to replace it.
     for file in [Some(&config), key_lines.as_ref().map(|_| &keys)]

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod config_file;
 mod health;
 mod init;
 mod ssh_config;
@@ -11,8 +12,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+
+use config_file::ConfigFile;
 
 use crate::app;
 use crate::guest;
@@ -59,19 +62,6 @@ enum Command {
     /// Write the guest program to a file, as a Pod's init container does
     #[command(hide = true)]
     Guest { file: PathBuf, hash: Option<String> },
-}
-
-#[derive(Debug, Args)]
-struct ConfigFile {
-    /// The config file
-    #[arg(
-        long,
-        short,
-        env = "ARQ_CONFIG",
-        default_value = "gateway.toml",
-        value_name = "FILE"
-    )]
-    config: PathBuf,
 }
 
 /// Runs `arq-gateway` with the process's arguments.

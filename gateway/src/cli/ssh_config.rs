@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::ensure;
 use russh::keys::PublicKey;
 
-use super::ConfigFile;
+use super::config_file::ConfigFile;
 use crate::config::Config;
 use crate::store::state_dir::StateDir;
 
@@ -66,10 +66,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let host_key = StateDir::open(&config.state_dir)?.host_key()?;
     let public = PublicKey::new(host_key.public_key().key_data().clone(), "").to_openssh()?;
     let host = options.host.as_deref().unwrap_or(&config.host_alias);
-    let (block, line) = (
-        host_block(host, options, &config)?,
-        format!("{host} {public}"),
-    );
+    let block = host_block(host, options, &config)?;
+    let line = format!("{host} {public}");
     match options.only {
         Some(Part::Config) => print!("{block}"),
         Some(Part::KnownHosts) => println!("{line}"),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub const HTTPS: u16 = 443;
 
-/// In lower case, with no final dot.
+/// A DNS name, in lower case and with no final dot.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostName(String);
@@ -94,7 +94,7 @@ impl Target {
     }
 }
 
-/// As it is written in an allowlist.
+/// Displays as it would be written in an allowlist.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Pattern {

@@ -59,6 +59,7 @@ macro_rules! name {
     };
 }
 
+/// Whether `name` starts with a character that `first` takes, and goes on with those or any of `later`.
 fn matches_charset(name: &str, longest: usize, first: fn(char) -> bool, later: &str) -> bool {
     name.len() <= longest
         && name.starts_with(first)
@@ -152,7 +153,7 @@ impl Default for HostAlias {
 }
 
 impl ResourceName {
-    /// The engine's name for having no network.
+    /// The name of Docker's network that has no interface but loopback.
     pub fn none() -> Self {
         Self("none".into())
     }
@@ -165,6 +166,7 @@ name!(
 );
 
 impl SandboxId {
+    /// An id that is always the same for these parts.
     pub fn derived(parts: [&str; 2]) -> Self {
         Self(format!("{:.12}", crate::model::digest::short(parts)))
     }
@@ -182,6 +184,7 @@ pub struct SandboxName {
 }
 
 impl SandboxName {
+    /// The name of an ephemeral sandbox: `PROFILE.ID`.
     pub fn generated(profile: ProfileName, id: &SandboxId) -> Self {
         Self {
             profile,
@@ -211,9 +214,10 @@ impl FromStr for SandboxName {
 impl fmt::Display for SandboxName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.profile)?;
-        self.suffix
-            .iter()
-            .try_for_each(|suffix| write!(f, ".{suffix}"))
+        match &self.suffix {
+            Some(suffix) => write!(f, ".{suffix}"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,8 +1,12 @@
 //! OpenSSH's wildcard patterns, in which `*` is any run of characters and `?` is one.
 
+/// Whether the whole of `text` fits `pattern`.
 pub fn matches(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut p, mut t) = (0, 0);
+    let pattern = pattern.as_bytes();
+    let text = text.as_bytes();
+    // The positions reached in the pattern and in the text.
+    let mut p = 0;
+    let mut t = 0;
     // Only the latest `*` ever needs to take more, so no input costs more than length times length.
     let mut retry = None;
     while t < text.len() {
@@ -11,7 +15,10 @@ pub fn matches(pattern: &str, text: &str) -> bool {
                 p += 1;
                 retry = Some((p, t + 1));
             }
-            Some(&c) if c == b'?' || c == text[t] => (p, t) = (p + 1, t + 1),
+            Some(&c) if c == b'?' || c == text[t] => {
+                p += 1;
+                t += 1;
+            }
             _ => {
                 let Some(from) = retry else { return false };
                 (p, t) = from;

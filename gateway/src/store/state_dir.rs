@@ -51,11 +51,19 @@ impl StateDir {
         &self.0
     }
 
-    /// Held for as long as a gateway serves. A second one would sweep away the first one's work.
+    /// Claims the folder for as long as the returned file is open. A second gateway on it would take
+    /// the first one's sandboxes for leftovers, so one that cannot lock it does not start.
     pub fn lock(&self) -> anyhow::Result<File> {
+        self.lock_with(File::try_lock)
+    }
+
+    fn lock_with(
+        &self,
+        try_lock: impl FnOnce(&File) -> Result<(), fs::TryLockError>,
+    ) -> anyhow::Result<File> {
         let dir = File::open(&self.0)?;
         let shown = self.0.display();
-        match dir.try_lock() {
+        match try_lock(&dir) {
             Ok(()) => Ok(dir),
             Err(fs::TryLockError::WouldBlock) => bail!(
                 "another gateway is using the state_dir {shown}; stop it, or give this one its own"
@@ -121,7 +129,7 @@ pub fn make_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Of several processes that race to make the file, all read the winner's.
+/// Reads a file that is made first if there is none. Of several processes that race to make the file, all read the winner's.
 fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
     if !path.try_exists()? {
         match create(path, content()?.as_bytes()) {
@@ -144,6 +152,7 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     File::open(dir_of(path))?.sync_all()
 }
 
+/// The user's words for a failed write to the state folder.
 pub fn unwritable(error: io::Error) -> Error {
     Error::unavailable(format!(
         "the gateway cannot write to its state_dir ({error})"
@@ -151,6 +160,7 @@ pub fn unwritable(error: io::Error) -> Error {
     .with_hint("ask its operator to free some space")
 }
 
+/// A synced temporary file beside `path`.
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(dir_of(path))?;
     file.write_all(content)?;
@@ -158,6 +168,7 @@ fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
+/// The folder that holds `path`, which is `.` for a bare name.
 pub fn dir_of(path: &Path) -> &Path {
     path.parent()
         .filter(|dir| !dir.as_os_str().is_empty())
@@ -175,6 +186,23 @@ mod tests {
         let error = StateDir::open(dir.path()).unwrap_err().to_string();
         assert!(error.contains("upgrade arq-gateway"), "{error}");
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_locked_is_not_served() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = StateDir::open(dir.path()).unwrap();
+        let no_locks = |_: &File| Err(fs::TryLockError::Error(io::ErrorKind::Unsupported.into()));
+        let error = state.lock_with(no_locks).unwrap_err().to_string();
+        assert!(error.contains("cannot lock"), "{error}");
+        let _first = state.lock().unwrap();
+        assert!(
+            state
+                .lock()
+                .unwrap_err()
+                .to_string()
+                .contains("another gateway")
+        );
     }
 
     #[test]

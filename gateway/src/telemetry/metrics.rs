@@ -10,12 +10,14 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 use crate::audit::Audit;
 use crate::engine::Engine;
+use crate::runtime::SingleFlight;
 use crate::sandbox::Sandboxes;
 use crate::ssh::Server;
 
@@ -23,39 +25,66 @@ const MAX_CONNECTIONS: usize = 64;
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Metrics {
-    pub server: Arc<Server>,
-    pub sandboxes: Arc<Sandboxes>,
-    pub audit: Arc<Audit>,
-    pub engine: Arc<dyn Engine>,
+    server: Arc<Server>,
+    sandboxes: Arc<Sandboxes>,
+    audit: Arc<Audit>,
+    engine: Arc<dyn Engine>,
+    /// Whoever reaches this port has not logged in, so all of them share one call to the engine.
+    probe: SingleFlight<(), bool>,
 }
 
 impl Metrics {
-    pub async fn serve(self, listener: TcpListener) {
-        let (this, permits) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        while let Ok(permit) = permits.clone().acquire_owned().await {
-            let Ok((socket, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let this = this.clone();
-            tokio::spawn(async move {
-                let service = service_fn(|request| this.answer(request.uri().path().to_owned()));
-                let serving = hyper::server::conn::http1::Builder::new()
-                    .timer(TokioTimer::new())
-                    .header_read_timeout(REQUEST_TIMEOUT)
-                    .keep_alive(false)
-                    .half_close(true)
-                    .serve_connection(TokioIo::new(socket), service);
-                drop((timeout(CONNECTION_TIMEOUT, serving).await, permit));
-            });
+    pub fn new(
+        server: Arc<Server>,
+        sandboxes: Arc<Sandboxes>,
+        audit: Arc<Audit>,
+        engine: Arc<dyn Engine>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            server,
+            sandboxes,
+            audit,
+            engine,
+            probe: SingleFlight::default(),
+        })
+    }
+
+    /// Never returns. Dropping it ends the open connections too.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok((socket, _)) => {
+                        connections.spawn(self.clone().serve_connection(socket));
+                    }
+                    Err(_) => sleep(PAUSE_AFTER_ERROR).await,
+                },
+            }
         }
+    }
+
+    async fn serve_connection(self: Arc<Self>, socket: TcpStream) {
+        let service = service_fn(|request| self.answer(request.uri().path().to_owned()));
+        let serving = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .keep_alive(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(socket), service);
+        let _ = timeout(CONNECTION_TIMEOUT, serving).await;
     }
 
     async fn answer(&self, path: String) -> Result<Response<Full<Bytes>>, Infallible> {
         let (status, body) = match &*path {
-            "/metrics" => (StatusCode::OK, self.report().await),
+            "/metrics" => match self.report().await {
+                Ok(report) => (StatusCode::OK, report),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+            },
             "/healthz" if self.engine_is_up().await => (StatusCode::OK, "ok\n".into()),
             "/healthz" => (
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -76,21 +105,27 @@ impl Metrics {
     }
 
     async fn engine_is_up(&self) -> bool {
-        matches!(
-            timeout(ENGINE_TIMEOUT, self.engine.describe()).await,
-            Ok(Ok(_))
-        )
+        let engine = self.engine.clone();
+        let probing =
+            async move { matches!(timeout(ENGINE_TIMEOUT, engine.describe()).await, Ok(Ok(_))) };
+        self.probe.run((), probing).await
     }
 
-    async fn report(&self) -> String {
-        let ((connections, logins), counts) = (self.server.load(), self.audit.counts());
-        let heading =
-            |name, kind, help| format!("# HELP arq_{name} {help}\n# TYPE arq_{name} {kind}\n");
-        let gauges = [
+    /// Each part keeps its own figures, and they are gathered here when they are asked for.
+    async fn report(&self) -> prometheus::Result<String> {
+        let (connections, logins) = self.server.load();
+        let counts = self.audit.counts();
+        let engine_up = usize::from(self.engine_is_up().await);
+        let tasks = tokio::runtime::Handle::current()
+            .metrics()
+            .num_alive_tasks();
+
+        let registry = Registry::new_custom(Some("arq".into()), None)?;
+        for (name, help, value) in [
             (
                 "engine_up",
                 "Whether the container engine answers.",
-                usize::from(self.engine_is_up().await),
+                engine_up,
             ),
             ("connections", "Open SSH connections.", connections),
             (
@@ -103,35 +138,28 @@ impl Metrics {
                 "Running sandboxes, spares included.",
                 self.sandboxes.running(),
             ),
-            (
-                "tasks",
-                "The gateway's live tasks.",
-                tokio::runtime::Handle::current()
-                    .metrics()
-                    .num_alive_tasks(),
-            ),
-        ];
-        let mut text: String = gauges
-            .map(|(name, help, value)| {
-                heading(name, "gauge", help) + &format!("arq_{name} {value}\n")
-            })
-            .concat();
-        text += &heading(
+            ("tasks", "The gateway's live tasks.", tasks),
+        ] {
+            let gauge = IntGauge::new(name, help)?;
+            gauge.set(value.try_into().unwrap_or(i64::MAX));
+            registry.register(Box::new(gauge))?;
+        }
+
+        let options = Opts::new(
             "events_total",
-            "counter",
             "Events of the audit log, by their name there.",
         );
-        text.extend(
-            counts
-                .events
-                .iter()
-                .map(|(event, count)| format!("arq_events_total{{event=\"{event}\"}} {count}\n")),
-        );
-        text += &heading(
-            "audit_failures_total",
-            "counter",
-            "Events and recordings that could not be written or begun.",
-        );
-        text + &format!("arq_audit_failures_total {}\n", counts.failures)
+        let events = IntCounterVec::new(options, &["event"])?;
+        for (event, count) in counts.events {
+            events.with_label_values(&[event]).inc_by(count);
+        }
+        registry.register(Box::new(events))?;
+
+        let help = "Events and recordings that could not be written or begun.";
+        let failures = IntCounter::new("audit_failures_total", help)?;
+        failures.inc_by(counts.failures);
+        registry.register(Box::new(failures))?;
+
+        TextEncoder::new().encode_to_string(&registry.gather())
     }
 }

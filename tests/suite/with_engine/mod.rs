@@ -18,6 +18,7 @@ mod profiles;
 mod reload;
 mod restrictions;
 mod sandboxes;
+mod saving;
 
 use arq_tests::{Container, Setup};
 

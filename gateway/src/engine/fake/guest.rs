@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use arq_wire::frame::Kind;
+use arq_wire::frame::{HEADER, Kind};
 use arq_wire::{Address, Event, Exit, Program, Refusal, Reply, Request, Stream, TerminalStatus};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt};
@@ -67,7 +67,8 @@ impl Guest {
                 let output = self.run(&process.program);
                 let status = u8::from(output.is_none());
                 if let Some(output) = output.filter(|it| !it.is_empty()) {
-                    stream.sender.frame(Kind::Stdout, output.into()).await?;
+                    let frame = [&[0; HEADER], output.as_bytes()].concat();
+                    stream.sender.frame(Kind::Stdout, frame).await?;
                 }
                 stream
                     .sender

@@ -10,6 +10,7 @@ mod image_volumes;
 mod images;
 mod lifecycle;
 mod mounts;
+mod neighbours;
 mod resources;
 mod secrets;
 
