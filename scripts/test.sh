@@ -172,6 +172,7 @@ unset ARQ_TEST_KUBECONFIG
 marks=(no_engine)
 if $docker; then
     marks+=(docker any_engine)
+    if tests/suite/upgrade/build.sh --check; then marks+=(docker_history); fi
     # These mostly wait, so the compiler runs beside them.
     {
         tests/image/build.sh
@@ -190,6 +191,10 @@ trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
 tests=$(marked_tests)
 without_marks "${marks[@]}" <<<"$tests" | report_left_out
 for name in $(without_marks "${marks[@]}" <<<"$tests" | names); do runner_args+=(--skip "$name"); done
+
+# The test would build it too, but beside others that have deadlines.
+released=$(marked_tests "${runner_args[@]}" | with_marks docker_history)
+if [[ -n $released ]]; then tests/suite/upgrade/build.sh >/dev/null; fi
 
 if $docker; then
     wait "$images"

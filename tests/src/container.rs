@@ -63,6 +63,18 @@ pub fn test_image() -> &'static str {
     name_of(&DEBIAN)
 }
 
+/// Builds the Debian image plus these Dockerfile steps, and returns its name. It ends with the run.
+#[track_caller]
+pub fn extend_test_image(steps: &str) -> String {
+    let name = format!("arq-test-{}-{}", RUN.id, unique());
+    // The label comes first, so that the janitor finds the image of every step.
+    let dockerfile = format!("FROM {}\nLABEL {}\n{steps}\n", test_image(), RUN.label());
+    docker(["build", "--force-rm", "--network=none", "--tag", &name, "-"])
+        .feed(dockerfile)
+        .ok();
+    name
+}
+
 /// The name of the image that holds nothing but busybox.
 pub fn busybox_image() -> &'static str {
     name_of(&BUSYBOX)

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -22,8 +22,11 @@ fn binary() -> PathBuf {
 
 /// The binary under test, with a home that is not the user's.
 pub fn arq_gateway<'a>(args: impl IntoIterator<Item = &'a str>) -> Cmd {
-    Cmd::new(binary())
-        .args(args)
+    gateway_command(&binary()).args(args)
+}
+
+fn gateway_command(binary: &Path) -> Cmd {
+    Cmd::new(binary)
         .env("HOME", &RUN.dir)
         .env("ARQ_LOG", "info")
 }
@@ -44,6 +47,12 @@ impl Gateway {
     #[track_caller]
     pub fn serve(setup: Setup) -> Self {
         Self::serve_by(arq_gateway([]), setup)
+    }
+
+    /// As [`Self::serve`], with another build than the one under test.
+    #[track_caller]
+    pub fn serve_binary(binary: impl AsRef<Path>, setup: Setup) -> Self {
+        Self::serve_by(gateway_command(binary.as_ref()), setup)
     }
 
     /// Serves from a container that, like the compose stack's, has the engine's socket and the
@@ -85,14 +94,8 @@ impl Gateway {
             .env("ARQ_LOG", setup.log_level)
             .deadline(Duration::from_secs(3600))
             .spawn();
-        let address_in = |log: &str| -> Option<SocketAddr> {
-            let event = events(log).find(|event| event["message"] == "listening")?;
-            event["address"].as_str()?.parse().ok()
-        };
-        process.stderr.wait_until(|log| address_in(log).is_some());
-        let log = process.stderr.text();
-        let Some(address) = address_in(&log) else {
-            panic!("the gateway did not start:\n{log}")
+        let Some(address) = logged_address(&process, "listening") else {
+            panic!("the gateway did not start:\n{}", process.stderr.text())
         };
         let host_key = setup.dir.path("state/host_key");
         let host_key = Cmd::new("ssh-keygen")
@@ -130,6 +133,13 @@ impl Gateway {
     /// The log's lines, parsed.
     pub fn events(&self) -> Vec<Value> {
         events(&self.log()).collect()
+    }
+
+    /// The address that it logs with this message, such as "serving previews".
+    #[track_caller]
+    pub fn address_for(&self, message: &str) -> SocketAddr {
+        logged_address(&self.server.0, message)
+            .unwrap_or_else(|| panic!("the gateway never logged {message:?}"))
     }
 
     /// Waits for a warning that holds `text`.
@@ -232,10 +242,7 @@ impl Gateway {
     /// A figure of `/metrics`, by its whole name. The config must set `metrics_listen`.
     #[track_caller]
     pub fn metric(&self, name: &str) -> u64 {
-        let log = self.log();
-        let serving = events(&log).find(|event| event["message"] == "serving metrics");
-        let serving = serving.expect("metrics_listen is not set");
-        let mut stream = TcpStream::connect(serving["address"].as_str().unwrap()).unwrap();
+        let mut stream = TcpStream::connect(self.address_for("serving metrics")).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         let report = io::read_to_string(stream).unwrap();
@@ -263,6 +270,16 @@ impl Gateway {
 fn events(log: &str) -> impl Iterator<Item = Value> {
     log.lines()
         .filter_map(|line| serde_json::from_str(line).ok())
+}
+
+/// Waits for the event with this message, and returns its address.
+fn logged_address(gateway: &Process, message: &str) -> Option<SocketAddr> {
+    let find = |log: &str| {
+        let event = events(log).find(|event| event["message"] == message)?;
+        event["address"].as_str()?.parse().ok()
+    };
+    gateway.stderr.wait_until(|log| find(log).is_some());
+    find(&gateway.stderr.text())
 }
 
 impl Server {

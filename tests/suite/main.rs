@@ -11,4 +11,5 @@ mod kubernetes;
 mod load;
 mod standalone;
 mod terminals;
+mod upgrade;
 mod with_engine;
