@@ -53,7 +53,8 @@ unset ARQ_TEST_KUBECONFIG
 trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
 
 if $load; then
-    ARQ_LOAD=full cargo test --locked -p arq-tests --test suite -- "load::${1-}" --skip with_engine:: --nocapture --test-threads=1
+    ARQ_LOAD=full cargo test --locked -p arq-tests --test suite -- \
+        "load::${1-}" --skip with_engine:: --nocapture --test-threads=1
 else
     cargo test --locked -p arq-tests --bench speed -- "$@"
 fi

@@ -8,6 +8,7 @@ mod churn;
 mod crowd;
 mod files;
 mod kills;
+mod neighbours;
 mod outages;
 mod strangers;
 mod usage;
