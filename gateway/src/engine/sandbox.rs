@@ -10,7 +10,7 @@ use crate::model::digest;
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ResourceName, RunAs, SandboxId, SandboxName, UserName};
 
-pub const WORKSPACE: &str = "/workspace";
+pub use arq_wire::pod::WORKSPACE;
 
 /// What stays the same for a sandbox's whole life. The engine keeps it in labels.
 #[derive(Debug, Clone, PartialEq)]

@@ -9,54 +9,62 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, seek};
 use rustix::io::Errno;
 
-/// Fills the folder `to`, passing over what fails with one of the errors in `excused`.
-pub fn tree(from: &Path, to: &Path, excused: &[ErrorKind]) -> io::Result<()> {
-    let judge = |path: &Path, outcome: io::Result<()>| match outcome {
-        Err(error) if !excused.contains(&error.kind()) => {
+/// The copy of each file with several names, by the device and inode of the original.
+type HardLinks = HashMap<(u64, u64), PathBuf>;
+
+/// Copies all that is in `from` into the folder `to`, but for what fails with an error in `ignored`.
+pub fn tree(from: &Path, to: &Path, ignored: &[ErrorKind]) -> io::Result<()> {
+    let check = |path: &Path, outcome: io::Result<()>| match outcome {
+        Err(error) if !ignored.contains(&error.kind()) => {
             let path = path.strip_prefix(from).unwrap_or(path).display();
             Err(io::Error::other(format!("cannot copy {path}: {error}")))
         }
         _ => Ok(()),
     };
-    let (mut linked, mut made) = (HashMap::new(), Vec::new());
+    let mut linked = HardLinks::new();
+    let mut made = Vec::new();
     let mut unread = vec![(from.to_owned(), to.to_owned())];
     while let Some((from, to)) = unread.pop() {
         let entries = match fs::read_dir(&from) {
             Ok(entries) => entries,
             Err(error) => {
-                judge(&from, Err(error))?;
+                check(&from, Err(error))?;
                 continue;
             }
         };
         for entry in entries {
             let entry = entry?;
-            let (from, to) = (entry.path(), to.join(entry.file_name()));
-            let copied = entry.metadata().and_then(|about| {
-                if !about.is_dir() {
-                    return leaf(&from, &to, &about, &mut linked);
+            let from = entry.path();
+            let to = to.join(entry.file_name());
+            let copied = entry.metadata().and_then(|metadata| {
+                if !metadata.is_dir() {
+                    return copy_file(&from, &to, &metadata, &mut linked);
                 }
                 fs::create_dir(&to)?;
                 unread.push((from.clone(), to.clone()));
-                made.push((to, about));
+                made.push((to, metadata));
                 Ok(())
             });
-            judge(&from, copied)?;
+            check(&from, copied)?;
         }
     }
-    // Last and deepest first, since a folder's own mode may forbid filling it.
-    made.iter()
-        .rev()
-        .try_for_each(|(folder, about)| finish(folder, about))
+    // Folders get their modes last, the deepest first, since a mode may forbid writing inside.
+    for (folder, metadata) in made.iter().rev() {
+        copy_mode_and_time(folder, metadata)?;
+    }
+    Ok(())
 }
 
-fn leaf(
+/// Copies anything but a folder. Sockets and devices are left out.
+fn copy_file(
     from: &Path,
     to: &Path,
-    about: &Metadata,
-    linked: &mut HashMap<(u64, u64), PathBuf>,
+    metadata: &Metadata,
+    linked: &mut HardLinks,
 ) -> io::Result<()> {
-    let (kind, inode) = (about.file_type(), (about.dev(), about.ino()));
-    if let Some(first) = linked.get(&inode).filter(|_| about.nlink() > 1) {
+    let kind = metadata.file_type();
+    let inode = (metadata.dev(), metadata.ino());
+    if let Some(first) = linked.get(&inode).filter(|_| metadata.nlink() > 1) {
         return fs::hard_link(first, to);
     }
     if kind.is_symlink() {
@@ -69,18 +77,18 @@ fn leaf(
             .read(true)
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(from)?;
-        contents(source, File::create_new(to)?, about.len())?;
+        copy_contents(source, File::create_new(to)?, metadata.len())?;
     } else {
         return Ok(());
     }
-    if about.nlink() > 1 {
+    if metadata.nlink() > 1 {
         linked.insert(inode, to.to_owned());
     }
-    finish(to, about)
+    copy_mode_and_time(to, metadata)
 }
 
-/// Holes stay holes.
-fn contents(mut from: File, mut to: File, length: u64) -> io::Result<()> {
+/// Copies the first `length` bytes, and leaves a hole wherever the original has one.
+fn copy_contents(mut from: File, mut to: File, length: u64) -> io::Result<()> {
     let mut done = 0;
     while done < length {
         let start = match seek(&from, SeekFrom::Data(done)) {
@@ -98,13 +106,13 @@ fn contents(mut from: File, mut to: File, length: u64) -> io::Result<()> {
     to.set_len(length)
 }
 
-fn finish(path: &Path, about: &Metadata) -> io::Result<()> {
-    if !about.is_symlink() {
-        fs::set_permissions(path, about.permissions())?;
+fn copy_mode_and_time(path: &Path, metadata: &Metadata) -> io::Result<()> {
+    if !metadata.is_symlink() {
+        fs::set_permissions(path, metadata.permissions())?;
     }
     let time = Timespec {
-        tv_sec: about.mtime(),
-        tv_nsec: about.mtime_nsec(),
+        tv_sec: metadata.mtime(),
+        tv_nsec: metadata.mtime_nsec(),
     };
     let times = Timestamps {
         last_access: time,
@@ -126,7 +134,8 @@ mod tests {
 
     #[test]
     fn holes_and_hard_links_take_no_more_room() {
-        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let from = tempfile::tempdir().unwrap();
+        let to = tempfile::tempdir().unwrap();
         let sparse = File::create(from.path().join("a")).unwrap();
         sparse.write_all_at(b"first", 0).unwrap();
         sparse.write_all_at(b"second", 8 << 20).unwrap();
@@ -135,7 +144,10 @@ mod tests {
         tree(from.path(), to.path(), &[]).unwrap();
         let copy = to.path().join("b");
         assert!(fs::read(&copy).unwrap() == fs::read(from.path().join("a")).unwrap());
-        let about = fs::metadata(copy).unwrap();
-        assert!(about.nlink() == 2 && about.blocks() < 1024, "{about:?}");
+        let metadata = fs::metadata(copy).unwrap();
+        assert!(
+            metadata.nlink() == 2 && metadata.blocks() < 1024,
+            "{metadata:?}"
+        );
     }
 }

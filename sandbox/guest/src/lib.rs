@@ -17,6 +17,7 @@ mod copy;
 mod daemon;
 mod dial;
 mod handover;
+mod image_volumes;
 mod link;
 mod listen;
 mod pipe;

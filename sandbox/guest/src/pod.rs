@@ -1,4 +1,4 @@
-//! Makes a sandbox ready from the inside, as its user, where the engine cannot do so from outside.
+//! The commands with which the guest prepares and checks a Pod from the inside, as the sandbox's user.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use arq_wire::account::ImageUsers;
 use arq_wire::pod::{
-    CUT_OFF, EXIT_OTHER_IDENTITY, FILES, IDENTITY_REPORT, Identity, OTHER_IDENTITY, REACHED,
-    RUNTIME_DIR, SOURCES, VOLUMES,
+    CUT_OFF, EXIT_OTHER_IMAGE, EXPECTED_IMAGE_VOLUMES, FILES, IMAGE_REPORT, Identity, ImageFacts,
+    OTHER_IDENTITY, REACHED, RUNTIME_DIR, SOURCES, UNPACKED, VOLUMES, WORKSPACE,
 };
 
-use crate::copy;
+use crate::{copy, image_volumes};
 
-/// What a policy can cause, unlike a lack of descriptors or memory.
+/// The errors that a NetworkPolicy can cause. Others, such as a lack of descriptors, prove nothing.
 const BLOCKED: [ErrorKind; 5] = [
     ErrorKind::TimedOut,
     ErrorKind::ConnectionRefused,
@@ -24,14 +24,15 @@ const BLOCKED: [ErrorKind; 5] = [
     ErrorKind::NetworkUnreachable,
     ErrorKind::PermissionDenied,
 ];
-/// A lost packet must not pass for a policy, so there are several, spread out.
+/// How often `probe` tries to connect, so that one lost packet does not pass for a policy.
 const ATTEMPTS: usize = 4;
-const ATTEMPT: Duration = Duration::from_millis(250);
+/// How long each attempt may take, and how far apart they start.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// `arq-guest furnish RUN_AS IDENTITY`: writes the user files, and fills each volume that is new.
 ///
-/// If the image makes another identity of `RUN_AS`, it reports that one and touches no volume.
-pub fn init_volumes(run_as: &str, expected: &str) -> io::Result<ExitCode> {
+/// If the Pod was made for other [`ImageFacts`] than the image's, it reports those and touches no volume.
+pub fn init_volumes(run_as: &str, expected_identity: &str) -> io::Result<ExitCode> {
     let text = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
     let users = ImageUsers {
         passwd: text("/etc/passwd"),
@@ -40,57 +41,78 @@ pub fn init_volumes(run_as: &str, expected: &str) -> io::Result<ExitCode> {
     };
     let run_as = Some(run_as).filter(|run_as| !run_as.is_empty());
     let account = users.account(run_as).map_err(io::Error::other)?;
-    let identity = Identity::from(&account);
-    if identity.to_string() != expected {
-        fs::write(IDENTITY_REPORT, identity.to_report()?)?;
-        eprintln!("arq-guest: {OTHER_IDENTITY}{identity}");
-        return Ok(ExitCode::from(EXIT_OTHER_IDENTITY));
+    let mut facts = ImageFacts::from(Identity::from(&account));
+    let mut is_expected = facts.identity.to_string() == expected_identity;
+    // Release 0.1.0 of the gateway does not set this, and mounts nothing at a `VOLUME`.
+    if let Ok(expected_volumes) = std::env::var(EXPECTED_IMAGE_VOLUMES) {
+        facts.volumes = image_volumes::find(&facts.identity)?;
+        is_expected &= facts.volume_list() == expected_volumes;
     }
-    let kit = Path::new(RUNTIME_DIR);
-    fs::write(kit.join("passwd"), account.passwd.unwrap_or(users.passwd))?;
-    fs::write(kit.join("group"), account.group.unwrap_or(users.group))?;
+    if !is_expected {
+        fs::write(IMAGE_REPORT, facts.to_report()?)?;
+        eprintln!("arq-guest: {OTHER_IDENTITY}{}", facts.identity);
+        return Ok(ExitCode::from(EXIT_OTHER_IMAGE));
+    }
+
+    let runtime = Path::new(RUNTIME_DIR);
+    fs::write(
+        runtime.join("passwd"),
+        account.passwd.unwrap_or(users.passwd),
+    )?;
+    fs::write(runtime.join("group"), account.group.unwrap_or(users.group))?;
+    prepare_volumes(&facts)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn prepare_volumes(facts: &ImageFacts) -> io::Result<()> {
     let volumes = [
-        ("workspace", Some("/workspace"), 0o755),
-        ("home", Some(&*account.home), 0o755),
+        ("workspace", Some(WORKSPACE), 0o755),
+        ("home", Some(&*facts.identity.home), 0o755),
         ("tmp", None, 0o1777),
     ];
     for (name, in_image, mode) in volumes {
         fill(name, in_image, mode)
             .map_err(|error| io::Error::other(format!("cannot fill the volume {name}: {error}")))?;
     }
-    Ok(ExitCode::SUCCESS)
+    for path in &facts.volumes {
+        if let Some((volume, inner)) = facts.identity.locate(path) {
+            let files = Path::new(VOLUMES).join(volume).join(FILES);
+            image_volumes::make_mount_point(&files, inner)
+                .map_err(|error| io::Error::other(format!("cannot make {path}: {error}")))?;
+        }
+    }
+    Ok(())
 }
 
-/// A new volume starts as a copy of its source if it has one, or else of the image's folder.
+/// Fills a volume that is new: from its source if it has one, or else from the image's folder.
 fn fill(name: &str, in_image: Option<&str>, mode: u32) -> io::Result<()> {
     let volume = Path::new(VOLUMES).join(name);
-    let (files, source) = (
-        volume.join(FILES),
-        Path::new(SOURCES).join(name).join(FILES),
-    );
+    let files = volume.join(FILES);
     if files.try_exists()? {
         return Ok(());
     }
-    // Under another name until it is whole.
+    // The copy gets its real name last, so that one which was cut short is made again.
     let partial = volume.join("partial");
     if partial.try_exists()? {
         fs::remove_dir_all(&partial)?;
     }
     fs::create_dir(&partial)?;
     fs::set_permissions(&partial, Permissions::from_mode(mode))?;
+    let source = Path::new(SOURCES).join(name).join(FILES);
     if source.try_exists()? {
+        // A source that is running may delete a file before it is copied.
         copy::tree(&source, &partial, &[ErrorKind::NotFound])?;
     } else if let Some(folder) = in_image {
-        let excused = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
-        copy::tree(Path::new(folder), &partial, &excused)?;
+        let ignored = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
+        copy::tree(Path::new(folder), &partial, &ignored)?;
     }
     fs::rename(partial, files)
 }
 
-/// `arq-guest unpack FOLDER`: unpacks the tar archive on stdin, and prints "done".
+/// `arq-guest unpack FOLDER`: unpacks the tar archive on stdin, and prints [`UNPACKED`].
 pub fn unpack(folder: &Path) -> io::Result<()> {
     tar::Archive::new(io::stdin().lock()).unpack(folder)?;
-    println!("done");
+    println!("{UNPACKED}");
     Ok(())
 }
 
@@ -100,7 +122,7 @@ pub fn probe(address: &str) -> io::Result<()> {
     let mut answers = false;
     for attempt in 1..=ATTEMPTS {
         let began = Instant::now();
-        match TcpStream::connect_timeout(&address, ATTEMPT) {
+        match TcpStream::connect_timeout(&address, ATTEMPT_TIMEOUT) {
             Ok(_) => answers = true,
             Err(error) if BLOCKED.contains(&error.kind()) => {}
             Err(error) => return Err(error),
@@ -108,7 +130,7 @@ pub fn probe(address: &str) -> io::Result<()> {
         if answers || attempt == ATTEMPTS {
             break;
         }
-        std::thread::sleep(ATTEMPT.saturating_sub(began.elapsed()));
+        std::thread::sleep(ATTEMPT_TIMEOUT.saturating_sub(began.elapsed()));
     }
     println!("{}", if answers { REACHED } else { CUT_OFF });
     Ok(())

@@ -7,7 +7,8 @@ use super::{Sandbox, get, undisturbed};
 
 #[test(deployment)]
 fn a_session_runs_in_a_pod_that_the_network_policy_selects() {
-    let (_cluster, sandbox) = (undisturbed(), Sandbox::of("dev"));
+    let _cluster = undisturbed();
+    let sandbox = Sandbox::of("dev");
     let output = sandbox.ssh.exec("cat; id -u; exit 3").feed("in\n");
     assert_eq!(output.exits(3).text(), "in\n1000");
 
@@ -22,7 +23,8 @@ fn a_session_runs_in_a_pod_that_the_network_policy_selects() {
 
 #[test(deployment)]
 fn the_namespace_admits_only_restricted_pods_and_both_kinds_are_such() {
-    let (_cluster, sandbox) = (undisturbed(), Sandbox::of("dev"));
+    let _cluster = undisturbed();
+    let sandbox = Sandbox::of("dev");
     sandbox.ssh.run("true").ok();
     for pod in [sandbox.pod(), get("pod", Deployed::POD)] {
         let mut copy = json!({
@@ -40,7 +42,8 @@ fn the_namespace_admits_only_restricted_pods_and_both_kinds_are_such() {
 
 #[test(deployment)]
 fn a_sandbox_has_no_token_and_no_service_variables() {
-    let (_cluster, sandbox) = (undisturbed(), Sandbox::of("dev"));
+    let _cluster = undisturbed();
+    let sandbox = Sandbox::of("dev");
     let variables = sandbox.ssh.run("env").ok();
     assert_holds(&variables, "HOME=");
     for prefix in ["KUBERNETES_", "ARQ_GATEWAY_"] {

@@ -34,7 +34,7 @@ fn made(kinds: &str) -> Vec<Value> {
     list.run().json()["items"].as_array().unwrap().clone()
 }
 
-/// A sandbox of the deployed gateway, made at its first use and removed with the value.
+/// A sandbox of the deployed gateway, made at its first use and removed on drop.
 struct Sandbox {
     name: String,
     ssh: Client,

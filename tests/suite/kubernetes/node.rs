@@ -4,12 +4,14 @@ use std::sync::RwLockWriteGuard;
 use std::time::Duration;
 use std::{env, thread};
 
-use arq_tests::{ClusterObject, Deployed, Output, assert_holds, docker, eventually, kubectl};
-use serde_json::json;
+use arq_tests::{
+    ClusterObject, Deployed, Output, assert_holds, docker, eventually, kubectl, kubectl_in,
+};
+use serde_json::{Value, json};
 
 use super::{Sandbox, alone, get, made};
 
-/// The node, for one test alone. It is put right with the value.
+/// The node, for one test alone. Dropping it restores the API server and the network.
 struct Node {
     container: String,
     _cluster: RwLockWriteGuard<'static, ()>,
@@ -29,6 +31,16 @@ impl Node {
     fn run(&self, script: &str, argument: &str) -> Output {
         docker(["exec", &self.container, script, argument]).run()
     }
+
+    /// Replaces a Pod's guest with one that always claims to be cut off.
+    fn forge_probe(&self, pod: &Value) {
+        let uid = pod["metadata"]["uid"].as_str().unwrap();
+        let guest =
+            format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~empty-dir/kit/guest");
+        let replace = format!("rm {guest} && cat >{guest} && chmod 755 {guest}");
+        let exec = docker(["exec", "-i", &self.container, "sh", "-c", &replace]);
+        exec.feed("#!/bin/sh\necho 'cut off'\n").ok();
+    }
 }
 
 impl Drop for Node {
@@ -47,7 +59,8 @@ fn assert_refused_for_the_policy(output: Output) {
 
 #[test(deployment, own_node)]
 fn an_unenforced_policy_is_refused_and_leaves_nothing_until_pods_are_cut_off() {
-    let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
+    let node = Node::take();
+    let sandbox = Sandbox::of("dev");
     let uids = || -> Vec<_> {
         let objects = made("pods,pvc").into_iter();
         objects.map(|one| one["metadata"]["uid"].clone()).collect()
@@ -66,7 +79,8 @@ fn an_unenforced_policy_is_refused_and_leaves_nothing_until_pods_are_cut_off() {
 
 #[test(deployment, own_node)]
 fn a_policy_that_comes_late_is_waited_for() {
-    let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
+    let node = Node::take();
+    let sandbox = Sandbox::of("dev");
     node.run("network.sh", "open").ok();
     let mut session = sandbox.ssh.exec("echo ran").spawn();
     eventually("the Pod runs", || {
@@ -80,17 +94,60 @@ fn a_policy_that_comes_late_is_waited_for() {
 }
 
 #[test(deployment, own_node)]
-fn a_new_gateway_checks_the_policy_again_and_keeps_the_files() {
-    let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
+fn a_new_gateway_takes_no_pods_word_for_the_policy_and_keeps_the_files() {
+    let node = Node::take();
+    let sandbox = Sandbox::of("dev");
     sandbox.ssh.run("echo kept >/workspace/file").ok();
+    node.forge_probe(&sandbox.pod());
+    assert_eq!(sandbox.ssh.run("/.arq/guest probe x").ok(), "cut off");
+
     node.run("network.sh", "open").ok();
     Deployed::shared().replace_pod();
-    assert_refused_for_the_policy(sandbox.ssh.run("echo ran"));
-    eventually("the Pod that has a network is gone", || {
+    eventually("the Pod that has a network is gone, with no login", || {
         sandbox.objects("pods").is_empty()
+    });
+    assert_refused_for_the_policy(sandbox.ssh.run("echo ran"));
+    eventually("no canary is left", || {
+        let canaries = kubectl(["get", "pods", "--selector=arq.canary", "--output=name"]);
+        canaries.run().ok().is_empty()
     });
     node.run("network.sh", "reject").ok();
     assert_eq!(sandbox.ssh.run("cat /workspace/file").ok(), "kept");
+}
+
+#[test(deployment, own_node)]
+fn a_pod_that_leaves_no_room_for_a_canary_is_stopped_and_makes_room_for_the_others() {
+    let _node = Node::take();
+    let namespace = ClusterObject::create(json!({ "apiVersion": "v1", "kind": "Namespace" }));
+    let gateway = Deployed::apply(&namespace.name, "start_timeout = '25s'");
+    let kubectl = |line: &str| kubectl_in(&namespace.name, line.split(' ')).run();
+    let sandboxes = ["dev.a", "dev.b"].map(|name| gateway.client.login(name));
+    for ssh in &sandboxes {
+        ssh.run("touch kept /tmp/this-start").ok();
+    }
+    // The gateway's Pod and those two.
+    kubectl("create quota tight --hard=pods=3").ok();
+    eventually("the quota counts", || {
+        kubectl("get quota tight --output=json").json()["status"]["used"]["pods"] == "3"
+    });
+
+    gateway.replace_pod();
+    eventually("one Pod is left", || {
+        let pods = kubectl("get pods --selector=arq.id --output=name").ok();
+        pods.lines().count() == 1
+    });
+    eventually("a canary has come and gone", || {
+        let events = kubectl("get events --field-selector=reason=Started --output=name").ok();
+        events.contains("canary")
+            && kubectl("get pods --selector=arq.canary --output=name")
+                .ok()
+                .is_empty()
+    });
+    kubectl("delete quota tight").ok();
+    let mut survived =
+        sandboxes.map(|ssh| ssh.run("ls kept && ls /tmp").ok().contains("this-start"));
+    survived.sort();
+    assert_eq!(survived, [false, true]);
 }
 
 #[test(deployment, own_node)]
@@ -110,7 +167,8 @@ fn the_operator_can_accept_an_unenforced_policy() {
 
 #[test(deployment, own_node)]
 fn the_gateway_outlasts_the_api_server_and_heals() {
-    let (node, sandbox) = (Node::take(), Sandbox::of("dev"));
+    let node = Node::take();
+    let sandbox = Sandbox::of("dev");
     let process = || {
         let status = &get("pod", Deployed::POD)["status"]["containerStatuses"][0];
         status["containerID"].as_str().unwrap().to_owned()

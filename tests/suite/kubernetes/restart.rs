@@ -7,7 +7,8 @@ use super::{Sandbox, alone, get};
 /// The client knows only the first host key, so each login shows that it has stayed.
 #[test(deployment)]
 fn the_host_key_and_a_main_terminal_outlive_the_gateways_pod() {
-    let (_cluster, sandbox) = (alone(), Sandbox::of("kept"));
+    let _cluster = alone();
+    let sandbox = Sandbox::of("kept");
     let attach = || Terminal::run(sandbox.ssh.tty().shell(), 24, 80);
     let first = attach();
     first.process.expect("$ ");

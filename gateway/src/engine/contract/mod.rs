@@ -69,3 +69,30 @@ mod docker {
 
     every_claim!(rig);
 }
+
+mod kubernetes {
+    use std::time::Duration;
+
+    use super::rig::Rig;
+    use super::variable;
+    use crate::config::EngineSettings;
+    use crate::engine::kubernetes::Kubernetes;
+    use crate::guest::GUEST_HASH;
+
+    /// The engine as a gateway outside the cluster has it, with the shipped service account's rights.
+    async fn rig() -> Rig {
+        let settings = EngineSettings {
+            kubeconfig: Some(variable("ARQ_TEST_GATEWAY_KUBECONFIG")),
+            gateway_image: Some(variable("ARQ_TEST_GATEWAY_IMAGE")),
+            shared_storage_class: Some("arq-test".parse().unwrap()),
+            request_percent: 1,
+            allow_unenforced_network_policy: true,
+            ..EngineSettings::default()
+        };
+        let timeout = Duration::from_secs(60);
+        let engine = Kubernetes::new(settings, timeout, super::new_instance(), 0, &GUEST_HASH);
+        Rig::new(engine.into(), variable("ARQ_TEST_IMAGE")).await
+    }
+
+    every_claim!(rig);
+}

@@ -1,142 +1,80 @@
-//! The connection to the API server, and calls to it within a deadline.
+//! Calls to the API server, each within a deadline and in the sandboxes' namespace.
 
-use std::str::FromStr;
+use std::fmt::Debug;
 use std::time::Duration;
 
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::api::{
-    ApiResource, AttachParams, DeleteParams, DynamicObject, GroupVersionKind, ListParams,
-    PostParams,
-};
-use kube::client::{ConfigExt, Connection};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
-use serde_json::Value;
-use tower::{BoxError, ServiceBuilder};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{AttachParams, DeleteParams, ListParams, PostParams};
+use kube::client::Connection;
+use kube::core::response::reason;
+use kube::{Api, Client, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
 
+use super::client;
 use crate::config::EngineSettings;
 use crate::engine::EngineError;
+use crate::model::error::Error;
 
-/// Finds a link whose other end has vanished, and keeps load balancers from dropping an idle one.
-const KEEPALIVE: Duration = Duration::from_secs(15);
-
-pub type Object = DynamicObject;
-
-#[derive(Clone, Copy)]
-pub enum Kind {
-    Pod,
-    Claim,
-    Event,
+/// A kind of object that lives in a namespace, such as a Pod or a claim.
+pub trait Object:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+{
 }
 
+impl<K> Object for K where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+{
+}
+
+#[derive(Clone)]
 pub struct Cluster {
     client: Client,
     address: String,
     namespace: String,
-    timeout: Duration,
-    /// The image that brings the guest.
-    pub gateway_image: String,
+    /// The deadline of one call.
+    pub timeout: Duration,
 }
 
-async fn configuration(settings: &EngineSettings) -> Result<Config, String> {
-    let Some(file) = &settings.kubeconfig else {
-        return Config::incluster().map_err(|error| {
-            format!("the gateway is not in a Pod with a service account ({error}); deploy it in the cluster, or set `engine.kubeconfig`")
-        });
-    };
-    let reading = async {
-        Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &KubeConfigOptions::default())
-            .await
-    };
-    // A parser's message may quote the file, which holds credentials.
-    reading.await.map_err(|error| {
-        let cause = error.to_string();
-        let cause = cause.split([':', '\n']).next().unwrap_or_default();
-        format!(
-            "cannot use {} ({cause}); correct `engine.kubeconfig`",
-            file.display()
-        )
-    })
+/// How long to pause between polls, having waited since `began`. A long wait polls seldom.
+pub fn poll_interval(began: Instant) -> Duration {
+    (began.elapsed() / 25).clamp(Duration::from_millis(100), Duration::from_secs(2))
 }
 
-/// kube's own client leaves Nagle's algorithm on, which would hold keystrokes back.
-fn client(config: &Config) -> Result<Client, kube::Error> {
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(KEEPALIVE));
-    tcp.set_keepalive_interval(Some(KEEPALIVE));
-    tcp.set_keepalive_retries(Some(3));
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_max_idle_per_host(8)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, &config.default_namespace))
+/// Turns the server's answer that there is no such object into `None`.
+///
+/// It goes by the reason, since a bare 404 may come from a proxy and say nothing of the object.
+fn optional<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.reason == reason::NOT_FOUND => Ok(None),
+        answer => answer.map(Some),
+    }
 }
 
 impl Cluster {
-    pub async fn connect(
-        settings: &EngineSettings,
-        timeout: Duration,
-    ) -> Result<Self, EngineError> {
-        let config = configuration(settings).await.map_err(EngineError::failed)?;
-        let client = client(&config).map_err(|error| {
-            EngineError::failed(format!(
-                "cannot use the cluster's credentials ({error}); have the operator correct them"
-            ))
-        })?;
-        let mut cluster = Self {
+    pub async fn open(settings: &EngineSettings, timeout: Duration) -> Result<Self, EngineError> {
+        let (client, address) = client::open(settings.kubeconfig.clone()).await?;
+        let namespace = settings.namespace.as_deref();
+        Ok(Self {
+            namespace: namespace.unwrap_or(client.default_namespace()).into(),
             client,
-            address: config.cluster_url.to_string().trim_end_matches('/').into(),
-            namespace: settings
-                .namespace
-                .as_ref()
-                .map_or(config.default_namespace, ToString::to_string),
+            address,
             timeout,
-            gateway_image: settings.gateway_image.as_deref().unwrap_or_default().into(),
-        };
-        if settings.gateway_image.is_none() {
-            cluster.gateway_image = cluster.own_pod("/spec/containers/0/image").await?;
-        }
-        Ok(cluster)
-    }
-
-    /// A field of the gateway's own Pod, by its JSON pointer.
-    pub async fn own_pod<T: FromStr>(&self, field: &str) -> Result<T, EngineError> {
-        let name = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        let pods = self.api_in(self.client.default_namespace(), Kind::Pod);
-        let pod = self.call_optional("NotFound", pods.get(&name)).await?;
-        let value = pod.and_then(|pod| pod.data.pointer(field)?.as_str()?.parse().ok());
-        value.ok_or_else(|| {
-            EngineError::failed(format!(
-                "the gateway cannot find its own Pod as {name}; try again, and leave its hostname as Kubernetes sets it"
-            ))
         })
     }
 
-    fn api(&self, kind: Kind) -> Api<Object> {
-        self.api_in(&self.namespace, kind)
-    }
-
-    fn api_in(&self, namespace: &str, kind: Kind) -> Api<Object> {
-        let kind = match kind {
-            Kind::Pod => "Pod",
-            Kind::Claim => "PersistentVolumeClaim",
-            Kind::Event => "Event",
-        };
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
-        Api::namespaced_with(self.client.clone(), namespace, &resource)
+    fn api<K: Object>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
     }
 
     pub fn unreachable(&self, cause: impl ToString) -> EngineError {
@@ -146,105 +84,117 @@ impl Cluster {
         }
     }
 
-    /// `None` if the server gives the reason `excused`.
-    async fn call_optional<T>(
-        &self,
-        ignored_reason: &str,
-        call_optional: impl Future<Output = Result<T, kube::Error>>,
-    ) -> Result<Option<T>, EngineError> {
-        match tokio::time::timeout(self.timeout, call_optional).await {
-            Ok(Ok(answer)) => Ok(Some(answer)),
-            Ok(Err(kube::Error::Api(status))) if status.reason == ignored_reason => Ok(None),
+    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, EngineError> {
+        match tokio::time::timeout(self.timeout, call).await {
+            Ok(Ok(answer)) => Ok(answer),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 429 | 502..=504) => {
                 Err(self.unreachable(status.message))
             }
-            Ok(Err(kube::Error::Api(status))) => Err(EngineError::failed(format!(
-                "the cluster refused ({:.600}); ask the gateway's operator",
-                status.message
-            ))),
+            Ok(Err(kube::Error::Api(status))) => {
+                let message = format!("the cluster refused ({:.600})", status.message);
+                let error = Error::unavailable(message).with_hint("ask the gateway's operator");
+                Err(error.into())
+            }
             Ok(Err(error)) => Err(self.unreachable(anyhow::Error::new(error).root_cause())),
             Err(_) => Err(self.unreachable("it did not answer in time")),
         }
     }
 
-    async fn call<T>(
-        &self,
-        call_optional: impl Future<Output = Result<T, kube::Error>>,
-    ) -> Result<T, EngineError> {
-        let answer = self.call_optional("never", call_optional).await?;
-        answer.ok_or_else(|| self.unreachable("it gave no answer"))
-    }
-
+    /// The cluster's version, address and namespace.
     pub async fn describe(&self) -> Result<String, EngineError> {
-        let version = self
-            .call(self.client.apiserver_version())
-            .await?
-            .git_version;
+        let version = self.call(self.client.apiserver_version()).await?;
         Ok(format!(
-            "Kubernetes {version} at {}, namespace {}",
-            self.address, self.namespace
+            "Kubernetes {} at {}, namespace {}",
+            version.git_version, self.address, self.namespace
         ))
     }
 
-    pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, EngineError> {
-        self.call_optional("NotFound", self.api(kind).get(name))
+    /// Reads a field of the Pod that the gateway runs in, which is named as its host is.
+    pub async fn own_pod<T>(&self, field: fn(Pod) -> Option<T>) -> Result<T, EngineError> {
+        let host = rustix::system::uname();
+        let name = host.nodename().to_string_lossy();
+        let pods = Api::<Pod>::default_namespaced(self.client.clone());
+        let pod = self.call(async { optional(pods.get(&name).await) }).await?;
+        pod.and_then(field).ok_or_else(|| {
+            Error::unavailable(format!("the gateway cannot find its own Pod as {name}"))
+                .with_hint("try again, and leave its hostname as Kubernetes sets it")
+                .into()
+        })
+    }
+
+    pub async fn get<K: Object>(&self, name: &str) -> Result<Option<K>, EngineError> {
+        self.call(async { optional(self.api().get(name).await) })
             .await
     }
 
-    pub async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<Object>, EngineError> {
-        let wanted = ListParams::default().labels(labels);
-        Ok(self.call(self.api(kind).list(&wanted)).await?.items)
+    pub async fn list<K: Object>(&self, selector: &str) -> Result<Vec<K>, EngineError> {
+        let wanted = ListParams::default().labels(selector);
+        Ok(self.call(self.api().list(&wanted)).await?.items)
     }
 
-    pub async fn events(&self, metadata: &Object) -> Result<Vec<Object>, EngineError> {
-        let uid = metadata.metadata.uid.as_deref().unwrap_or_default();
+    pub async fn events(&self, object: &impl Resource) -> Result<Vec<Event>, EngineError> {
+        let uid = object.meta().uid.as_deref().unwrap_or_default();
         let wanted = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        Ok(self.call(self.api(Kind::Event).list(&wanted)).await?.items)
+        Ok(self.call(self.api().list(&wanted)).await?.items)
     }
 
-    /// False if there is one of that name already.
-    pub async fn create(
-        &self,
-        kind: Kind,
-        manifest: Value,
-        dry_run: bool,
-    ) -> Result<bool, EngineError> {
-        let object = serde_json::from_value(manifest)
-            .map_err(|error| EngineError::failed(error.to_string()))?;
-        let how = PostParams {
-            dry_run,
+    /// Returns false if there is an object of that name already.
+    pub async fn create<K: Object>(&self, object: &K) -> Result<bool, EngineError> {
+        let creating = async {
+            match self.api().create(&PostParams::default(), object).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
+                answer => answer.map(|_| true),
+            }
+        };
+        self.call(creating).await
+    }
+
+    /// Fails unless the cluster would admit this Pod. Makes nothing.
+    pub async fn dry_run(&self, pod: &Pod) -> Result<(), EngineError> {
+        let params = PostParams {
+            dry_run: true,
             ..PostParams::default()
         };
-        Ok(self
-            .call_optional("AlreadyExists", self.api(kind).create(&how, &object))
-            .await?
-            .is_some())
+        self.call(self.api().create(&params, pod)).await?;
+        Ok(())
     }
 
-    /// False if there was none. It may linger for a while.
-    pub async fn delete(&self, kind: Kind, name: &str) -> Result<bool, EngineError> {
-        let how = DeleteParams::default();
-        Ok(self
-            .call_optional("NotFound", self.api(kind).delete(name, &how))
-            .await?
-            .is_some())
+    /// Begins to delete an object, which may linger for a while. Returns whether there was one.
+    pub async fn delete<K: Object>(&self, name: &str) -> Result<bool, EngineError> {
+        let params = DeleteParams::default();
+        let deleting = async { optional(self.api::<K>().delete(name, &params).await) };
+        Ok(self.call(deleting).await?.is_some())
     }
 
-    /// `None` if there is no such Pod.
+    /// Like [`Self::delete`], but returns only once the name is free, and a Pod's volumes too.
+    pub async fn delete_and_wait<K: Object>(&self, name: &str) -> Result<bool, EngineError> {
+        let began = Instant::now();
+        let existed = self.delete::<K>(name).await?;
+        while existed && self.get::<K>(name).await?.is_some() {
+            if began.elapsed() >= self.timeout {
+                let error = Error::unavailable(format!("the cluster is still deleting {name}"))
+                    .with_hint("try again, or ask the gateway's operator to look at its node");
+                return Err(error.into());
+            }
+            sleep(poll_interval(began)).await;
+        }
+        Ok(existed)
+    }
+
+    /// Opens the WebSocket of a new process in a container. `None` if there is no such Pod.
     pub async fn exec(
         &self,
         pod: &str,
         container: &str,
-        argv: Vec<String>,
+        argv: Vec<&str>,
     ) -> Result<Option<Connection>, EngineError> {
         let streams = AttachParams::default().container(container).stdin(true);
         let connecting = async {
-            let request = kube::core::Request::new(self.api(Kind::Pod).resource_url())
-                .exec(pod, argv, &streams);
-            self.client
-                .connect(request.map_err(kube::Error::BuildRequest)?)
-                .await
+            let request = kube::core::Request::new(self.api::<Pod>().resource_url())
+                .exec(pod, argv, &streams)
+                .map_err(kube::Error::BuildRequest)?;
+            optional(self.client.connect(request).await)
         };
-        self.call_optional("NotFound", connecting).await
+        self.call(connecting).await
     }
 }

@@ -1,17 +1,59 @@
-//! The gateway's trait, as Kubernetes meets it.
+//! The gateway's [`Engine`] trait, as Kubernetes meets it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use arq_wire::pod::{Identity, UNPACKED};
 use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use tokio::sync::OnceCell;
 
-use super::cluster::{Kind, Object};
-use super::{Kubernetes, exec, status};
-use crate::engine::labels::Naming;
+use super::cluster::Cluster;
+use super::inventory::{Inventory, is_too_new};
+use super::isolation::NetworkCheck;
+use super::launcher::Launcher;
+use super::manifests::{self, Claims, PodManifests, PodParams, Task};
+use super::pods::PodRunner;
+use super::storage::Storage;
+use super::{exec, status};
+use crate::config::EngineSettings;
+use crate::engine::archive::Archive;
+use crate::engine::labels::{Naming, role};
+use crate::engine::sandbox::TOO_NEW;
 use crate::engine::{
-    Backend, ContainerSpec, CreateRequest, DiskUse, Engine, EngineError, EngineInfo, Filter,
-    GuestStream, ObservedSandbox, SandboxMeta, StartRequest,
+    Backend, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry, Filter,
+    GuestStream, ObservedSandbox, SandboxMeta, StartRequest, WORKSPACE,
 };
-use crate::model::names::{ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::error::Error;
+use crate::model::names::{Instance, ProfileName, SandboxId, UserName};
+
+/// Connects to the cluster at its first use, so that the gateway can start during an outage.
+pub struct Kubernetes {
+    settings: EngineSettings,
+    timeout: Duration,
+    instance: Instance,
+    /// The gateway's SSH port, which no sandbox may be able to reach.
+    port: u16,
+    guest_hash: &'static str,
+    parts: OnceCell<Parts>,
+}
+
+/// The engine's parts, once it has its credentials and knows the gateway's image.
+struct Parts {
+    cluster: Cluster,
+    manifests: PodManifests,
+    inventory: Inventory,
+    storage: Storage,
+    launcher: Launcher,
+    network: NetworkCheck,
+}
+
+impl Naming for Kubernetes {
+    fn instance(&self) -> &Instance {
+        &self.instance
+    }
+}
 
 impl From<Kubernetes> for Backend {
     fn from(kubernetes: Kubernetes) -> Self {
@@ -23,39 +65,118 @@ impl From<Kubernetes> for Backend {
     }
 }
 
+fn too_new_to_remove() -> EngineError {
+    Error::conflict(format!("that cannot be removed: {TOO_NEW}")).into()
+}
+
 impl Kubernetes {
-    async fn running_pod(
-        &self,
-        sandbox: &SandboxId,
-    ) -> Result<(ResourceName, Object, jiff::Timestamp), EngineError> {
-        let name: ResourceName = Naming::container_name(self, sandbox)
-            .parse()
-            .map_err(EngineError::failed)?;
-        let pod = self.cluster().await?.get(Kind::Pod, &name).await?;
-        let pod = pod.ok_or_else(|| EngineError::Missing(name.clone()))?;
-        let started =
-            status::running_since(&pod).ok_or_else(|| EngineError::Stopped(name.clone()))?;
-        Ok((name, pod, started))
+    pub fn new(
+        settings: EngineSettings,
+        timeout: Duration,
+        instance: Instance,
+        port: u16,
+        guest_hash: &'static str,
+    ) -> Self {
+        Self {
+            settings,
+            timeout,
+            instance,
+            port,
+            guest_hash,
+            parts: OnceCell::new(),
+        }
     }
+
+    async fn parts(&self) -> Result<&Parts, EngineError> {
+        self.parts.get_or_try_init(|| self.open()).await
+    }
+
+    async fn open(&self) -> Result<Parts, EngineError> {
+        let Self {
+            settings, instance, ..
+        } = self;
+        let cluster = Cluster::open(settings, self.timeout).await?;
+        let own_image = |pod: Pod| pod.spec?.containers.into_iter().next()?.image;
+        let manifests = PodManifests {
+            settings: settings.clone(),
+            instance: instance.clone(),
+            gateway_image: match &settings.gateway_image {
+                Some(image) => image.to_string(),
+                None => cluster.own_pod(own_image).await?,
+            },
+            own_guest: settings.gateway_image.is_none().then_some(self.guest_hash),
+        };
+        let runner = PodRunner {
+            cluster: cluster.clone(),
+            start_timeout: settings.start_timeout,
+        };
+        Ok(Parts {
+            inventory: Inventory {
+                cluster: cluster.clone(),
+                instance: instance.clone(),
+            },
+            storage: Storage::new(cluster.clone(), settings.clone(), instance.clone()),
+            launcher: Launcher::new(runner.clone(), manifests.clone()),
+            network: NetworkCheck::new(runner, manifests.clone(), self.port),
+            manifests,
+            cluster,
+        })
+    }
+
+    /// The sandbox's Pod, and when it started. Fails unless it runs.
+    async fn running_pod(&self, sandbox: &SandboxId) -> Result<(Pod, Timestamp), EngineError> {
+        let name = Naming::container_name(self, sandbox);
+        let pod = self.parts().await?.cluster.get::<Pod>(&name).await?;
+        let name = name.parse().map_err(Error::internal)?;
+        let Some(pod) = pod else {
+            return Err(EngineError::Missing(name));
+        };
+        let started = status::running_since(&pod).ok_or(EngineError::Stopped(name))?;
+        Ok((pod, started))
+    }
+}
+
+/// Unpacks a profile's skeleton into the home of a Pod's user.
+async fn copy_skeleton(
+    cluster: &Cluster,
+    pod: &str,
+    user: &Identity,
+    skeleton: &[FileEntry],
+) -> Result<(), EngineError> {
+    let mut archive = Archive::new();
+    for entry in skeleton {
+        archive.add("", entry, (user.uid, user.gid))?;
+    }
+    let printed =
+        exec::run_guest(cluster, pod, &["unpack", &user.home], &archive.finish()?).await?;
+    if printed != UNPACKED {
+        let error = Error::unavailable(format!("cannot copy the skeleton ({printed:.200})"))
+            .with_hint("try again, or correct the profile's `skeleton`");
+        return Err(error.into());
+    }
+    Ok(())
 }
 
 #[async_trait]
 impl Engine for Kubernetes {
     async fn describe(&self) -> Result<EngineInfo, EngineError> {
-        let cluster = self.cluster().await?;
+        let parts = self.parts().await?;
         // The version is open to anyone, so it would not show that the gateway has its rights.
-        let nothing = format!("{},!arq.id", self.selector(&Filter::All));
-        cluster.list(Kind::Pod, &nothing).await?;
+        parts.inventory.check_access().await?;
+        let warning = "allow_unenforced_network_policy is set, \
+                       so nothing checks that sandboxes are cut off from the network";
+        let is_unchecked = self.settings.allow_unenforced_network_policy;
         Ok(EngineInfo {
-            name: cluster.describe().await?,
-            warning: self.settings.allow_unenforced_network_policy.then(|| {
-                "allow_unenforced_network_policy is set, so nothing checks that sandboxes are cut off from the network".into()
-            }),
+            name: parts.cluster.describe().await?,
+            warning: is_unchecked.then(|| warning.into()),
         })
     }
 
+    /// RuntimeClasses belong to the whole cluster, and a dry run needs no right to read them.
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
-        self.check_runtime_exists(runtime).await
+        let parts = self.parts().await?;
+        let pod = parts.manifests.dry_run(runtime);
+        parts.cluster.dry_run(&pod).await
     }
 
     fn container_name(&self, sandbox: &SandboxId) -> String {
@@ -63,50 +184,94 @@ impl Engine for Kubernetes {
     }
 
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
-        self.find(filter).await
+        self.parts().await?.inventory.sandboxes(filter).await
     }
 
     async fn start(&self, request: StartRequest<'_>) -> Result<(), EngineError> {
         let StartRequest {
             sandbox,
             spec,
-            guest,
             skeleton,
             ..
         } = request;
+        let parts = self.parts().await?;
         let skeleton = skeleton.await?;
-        self.create(CreateRequest {
+        let volumes = parts.storage.ensure(sandbox, spec).await?;
+        let params = PodParams {
+            name: Naming::container_name(self, &sandbox.id),
             sandbox,
             spec,
-            guest,
-            skeleton,
-        })
-        .await
+            claims: volumes.claims.clone(),
+            task: Task::Serve,
+        };
+        let starting = async {
+            let (pod, user) = parts.launcher.launch(&params).await?;
+            parts.network.check_new(&pod).await?;
+            if volumes.home_is_new && !skeleton.is_empty() {
+                copy_skeleton(&parts.cluster, &params.name, &user, &skeleton).await?;
+            }
+            Ok(())
+        };
+        let outcome = starting.await;
+        if outcome.is_err() {
+            // The first error is the one to report. A Pod that stays is checked before any command.
+            let _ = parts.cluster.delete::<Pod>(&params.name).await;
+            // A new home holds nothing of its user's yet, and if it stayed it would get no skeleton.
+            if volumes.home_is_new
+                && let Some(home) = &volumes.claims.home
+            {
+                let _ = parts
+                    .cluster
+                    .delete_and_wait::<PersistentVolumeClaim>(home)
+                    .await;
+            }
+        }
+        outcome
     }
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {
-        let (name, pod, started) = self.running_pod(sandbox).await?;
-        self.check_isolation(&pod).await?;
-        let argv = vec![arq_wire::GUEST_PATH.into(), "connect".into()];
+        let parts = self.parts().await?;
+        let (pod, started) = self.running_pod(sandbox).await?;
+        parts.network.check_running(&pod).await?;
+        let uptime = Timestamp::now().duration_since(started);
         Ok(GuestStream {
-            exec: exec::start(self.cluster().await?, &name, argv).await?,
-            uptime: jiff::Timestamp::now()
-                .duration_since(started)
-                .try_into()
-                .unwrap_or_default(),
+            exec: exec::start_guest(&parts.cluster, status::name(&pod), &["connect"]).await?,
+            uptime: uptime.try_into().unwrap_or_default(),
         })
     }
 
     async fn check_running(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.running_pod(sandbox).await.map(drop)
+        self.running_pod(sandbox).await?;
+        Ok(())
     }
 
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.stop_sandbox(sandbox).await
+        let name = Naming::container_name(self, sandbox);
+        self.parts()
+            .await?
+            .cluster
+            .delete_and_wait::<Pod>(&name)
+            .await?;
+        Ok(())
     }
 
     async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.remove_sandbox(sandbox).await
+        let Parts {
+            cluster, inventory, ..
+        } = self.parts().await?;
+        let objects = inventory.objects(Filter::Id(sandbox)).await?;
+        if objects.are_too_new() {
+            return Err(too_new_to_remove());
+        }
+        for pod in &objects.pods {
+            cluster.delete_and_wait::<Pod>(status::name(pod)).await?;
+        }
+        for claim in &objects.claims {
+            cluster
+                .delete::<PersistentVolumeClaim>(status::name(claim))
+                .await?;
+        }
+        Ok(())
     }
 
     async fn fork(
@@ -115,11 +280,66 @@ impl Engine for Kubernetes {
         to: &SandboxMeta,
         spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
-        self.copy(from, to, spec).await
+        let parts = self.parts().await?;
+        let objects = parts.inventory.objects(Filter::Id(&from.id)).await?;
+        let Some(workspace) = objects.claim(role::WORKSPACE) else {
+            let error = Error::conflict(format!("{} has no claim to copy", from.name));
+            return Err(error.with_hint("use git or scp").into());
+        };
+        let mut source = Claims {
+            workspace: Some(status::name(workspace).into()),
+            home: None,
+        };
+        let mut claims = Claims {
+            workspace: Some(
+                parts
+                    .storage
+                    .create_like(workspace, to, role::WORKSPACE)
+                    .await?,
+            ),
+            home: None,
+        };
+        if !spec.shared_home
+            && let Some(home) = objects.claim(role::HOME)
+        {
+            source.home = Some(status::name(home).into());
+            claims.home = Some(parts.storage.create_like(home, to, role::HOME).await?);
+        }
+        let is_running = objects
+            .pods
+            .iter()
+            .any(|pod| status::running_since(pod).is_some());
+        let params = PodParams {
+            name: format!("{}-helper", Naming::container_name(self, &to.id)),
+            sandbox: to,
+            spec,
+            claims,
+            task: Task::Copy {
+                source,
+                beside: is_running.then(|| from.id.clone()),
+            },
+        };
+        parts.launcher.launch(&params).await?;
+        parts.cluster.delete_and_wait::<Pod>(&params.name).await?;
+        Ok(())
     }
 
+    /// Only a sandbox that runs has its volumes mounted anywhere, so no other can be measured.
     async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
-        self.measure_sandbox(sandbox).await
+        let cluster = &self.parts().await?.cluster;
+        let name = Naming::container_name(self, sandbox);
+        let is_usable = |pod: &Pod| status::running_since(pod).is_some() && !is_too_new(pod);
+        let Some(pod) = cluster.get(&name).await?.filter(is_usable) else {
+            return Ok(None);
+        };
+        let mut arguments = vec!["usage", WORKSPACE];
+        arguments.extend(manifests::home_of(&pod));
+        let printed = exec::run_guest(cluster, &name, &arguments, &[]).await?;
+        let mut figures = printed.lines().map_while(|line| line.parse().ok());
+        Ok(figures.next().map(|workspace| DiskUse {
+            workspace,
+            home: figures.next(),
+        }))
     }
 
     async fn remove_shared_home(
@@ -127,10 +347,39 @@ impl Engine for Kubernetes {
         owner: &UserName,
         profile: &ProfileName,
     ) -> Result<bool, EngineError> {
-        self.delete_shared_home(owner, profile).await
+        let parts = self.parts().await?;
+        let name = self.shared_home_name(owner, profile);
+        let _lock = parts.storage.lock_shared_home(&name).await;
+        match parts.cluster.get::<PersistentVolumeClaim>(&name).await? {
+            None => return Ok(false),
+            Some(home) if is_too_new(&home) => return Err(too_new_to_remove()),
+            Some(_) => {}
+        }
+        let owned = parts.inventory.sandboxes(Filter::Owner(owner)).await?;
+        let users: Vec<String> = owned
+            .iter()
+            .filter(|observed| observed.sandbox.name.profile == *profile)
+            .map(|observed| observed.sandbox.name.to_string())
+            .collect();
+        if !users.is_empty() {
+            let hint = format!("remove {} first", users.join(", "));
+            return Err(Error::conflict("that home is in use")
+                .with_hint(hint)
+                .into());
+        }
+        parts
+            .cluster
+            .delete_and_wait::<PersistentVolumeClaim>(&name)
+            .await
     }
 
     async fn gc_orphans(&self) -> Result<(), EngineError> {
-        self.remove_orphans().await
+        let parts = self.parts().await?;
+        for helper in parts.inventory.helpers().await? {
+            if !is_too_new(&helper) {
+                parts.cluster.delete::<Pod>(status::name(&helper)).await?;
+            }
+        }
+        Ok(())
     }
 }

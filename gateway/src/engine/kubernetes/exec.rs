@@ -1,38 +1,43 @@
-//! `pods/exec`: a WebSocket whose messages each start with the number of a stream.
+//! Runs the guest in a Pod through `pods/exec`.
 //!
-//! kube's own wrapper moves both directions in one loop, so a full one would stall the other.
+//! That is a WebSocket whose messages each start with the number of a stream. kube's own wrapper moves
+//! both directions in one loop, so a full one would stall the other.
 
 use std::future::ready;
 use std::io;
-use std::time::Duration;
 
+use arq_wire::GUEST_PATH;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_util::io::{CopyToBytes, SinkWriter};
 
 use super::cluster::Cluster;
 use super::manifests::SANDBOX;
-use crate::engine::{EngineError, Exec, Stream};
-use crate::model::names::ResourceName;
+use crate::engine::{EngineError, Exec, Frames, Stream};
+use crate::model::error::Error;
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
 const STATUS: u8 = 3;
-const MAX_ANSWER: usize = 64 << 10;
-const INPUT_PIECE: usize = 128 << 10;
+/// How much of a command's output is read.
+const MAX_OUTPUT: usize = 64 << 10;
+/// How much of its input goes into one message.
+const INPUT_CHUNK: usize = 128 << 10;
 
-/// Shutting its input down ends the whole exec.
-pub async fn start(
+/// Starts the guest with these arguments. Shutting the input down ends the whole exec.
+pub async fn start_guest(
     cluster: &Cluster,
-    pod: &ResourceName,
-    argv: Vec<String>,
+    pod: &str,
+    arguments: &[&str],
 ) -> Result<Exec, EngineError> {
-    let connection = cluster.exec(pod, SANDBOX, argv).await?;
-    let connection = connection.ok_or_else(|| EngineError::Missing(pod.clone()))?;
+    let argv = [&[GUEST_PATH], arguments].concat();
+    let Some(connection) = cluster.exec(pod, SANDBOX, argv).await? else {
+        return Err(EngineError::Missing(pod.parse().map_err(Error::internal)?));
+    };
     let (sink, messages) = connection.into_stream().split();
     let frame = |data: Bytes| {
         ready(Ok::<_, io::Error>(Message::binary(
@@ -60,66 +65,55 @@ fn unframe(message: Bytes) -> Option<(Stream, Bytes)> {
         [STDOUT, _, ..] => Some((Stream::Stdout, message.slice(1..))),
         [STDERR, _, ..] => Some((Stream::Stderr, message.slice(1..))),
         [STATUS, ..] => {
-            let status: Value = serde_json::from_slice(&message[1..]).ok()?;
-            // The runtime's own failures, which Docker too gives as output.
-            let words = status["message"]
-                .as_str()
-                .filter(|_| status["reason"] != "NonZeroExitCode")?;
-            Some((Stream::Stderr, words.to_owned().into()))
+            let status: Status = serde_json::from_slice(&message[1..]).ok()?;
+            if status.reason.as_deref() == Some("NonZeroExitCode") {
+                return None;
+            }
+            // The runtime could not start the process. Docker gives that as output too.
+            Some((Stream::Stderr, status.message?.into()))
         }
         _ => None,
     }
 }
 
 /// Runs one of the guest's commands to its end, and returns the start of all that it printed.
-pub async fn ask_guest(
+pub async fn run_guest(
     cluster: &Cluster,
     pod: &str,
     arguments: &[&str],
-    stdin: Bytes,
-    timeout: Duration,
+    stdin: &[u8],
 ) -> Result<String, EngineError> {
-    let pod = pod.parse().map_err(EngineError::failed)?;
-    let argv = [arq_wire::GUEST_PATH]
-        .iter()
-        .chain(arguments)
-        .map(ToString::to_string);
-    let Exec {
-        mut input,
-        mut output,
-        ..
-    } = start(cluster, &pod, argv.collect()).await?;
+    let mut exec = start_guest(cluster, pod, arguments).await?;
     let sending = async {
-        // If it has stopped reading, its output says why.
-        for piece in stdin.chunks(INPUT_PIECE) {
-            if input
-                .write_all(piece)
-                .await
-                .and(input.flush().await)
-                .is_err()
-            {
+        for chunk in stdin.chunks(INPUT_CHUNK) {
+            // If the guest has stopped reading, its output says why.
+            if exec.input.write_all(chunk).await.is_err() || exec.input.flush().await.is_err() {
                 break;
             }
         }
         std::future::pending().await
     };
-    let reading = async {
-        let mut printed = Vec::new();
-        while printed.len() < MAX_ANSWER
-            && let Some(frame) = output.next().await
-        {
-            match frame {
-                Ok((_, data)) => printed.extend_from_slice(&data),
-                // The server may hang up on input that the program left unread.
-                Err(error) if printed.is_empty() => return Err(error),
-                Err(_) => break,
-            }
-        }
-        Ok(String::from_utf8_lossy(&printed).into_owned())
-    };
     tokio::select! {
-        printed = reading => printed,
+        printed = read_output(exec.output) => printed,
         never = sending => never,
-        () = tokio::time::sleep(timeout) => Err(EngineError::failed(format!("the Pod {pod} did not answer in time; try again"))),
+        () = tokio::time::sleep(cluster.timeout) => {
+            let error = Error::unavailable(format!("the Pod {pod} did not answer in time"));
+            Err(error.with_hint("try again").into())
+        }
     }
+}
+
+async fn read_output(mut output: Frames) -> Result<String, EngineError> {
+    let mut printed = Vec::new();
+    while printed.len() < MAX_OUTPUT
+        && let Some(frame) = output.next().await
+    {
+        match frame {
+            Ok((_, data)) => printed.extend_from_slice(&data),
+            Err(error) if printed.is_empty() => return Err(error),
+            // The server may hang up on input that the program left unread.
+            Err(_) => break,
+        }
+    }
+    Ok(String::from_utf8_lossy(&printed).trim().into())
 }

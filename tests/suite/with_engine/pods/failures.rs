@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::setup;
 
-const IMPATIENT: &str = "start_timeout = '8s'";
+const SHORT_TIMEOUT: &str = "start_timeout = '8s'";
 
 #[track_caller]
 fn assert_refused(setup: Setup, reasons: &[&str]) {
@@ -40,7 +40,7 @@ fn pod_that_fits_no_node() {
 
 #[test(kubernetes)]
 fn claim_that_is_never_bound() {
-    let setup = setup(&[IMPATIENT, "storage_class = 'no-such-class'"], &[]);
+    let setup = setup(&[SHORT_TIMEOUT, "storage_class = 'no-such-class'"], &[]);
     assert_refused(setup, &["unbound"]);
 }
 
@@ -53,10 +53,10 @@ fn image_that_cannot_be_pulled() {
 
 #[test(kubernetes, own_node)]
 fn quota_that_has_no_room_for_the_pod_or_for_its_second_claim() {
-    for (resource, most) in [("pods", "0"), ("persistentvolumeclaims", "1")] {
+    for (resource, limit) in [("pods", "0"), ("persistentvolumeclaims", "1")] {
         let namespace = ClusterObject::create(json!({"apiVersion": "v1", "kind": "Namespace"}));
         let kubectl = |line: &str| kubectl_in(&namespace.name, line.split(' ')).run();
-        kubectl(&format!("create quota tight --hard={resource}={most}")).ok();
+        kubectl(&format!("create quota tight --hard={resource}={limit}")).ok();
         eventually("the namespace is ready and its quota counts", || {
             kubectl("get serviceaccount default").code == Some(0)
                 && kubectl("get quota tight --output=json").json()["status"]["used"][resource]

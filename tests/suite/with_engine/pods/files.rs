@@ -1,4 +1,4 @@
-//! Whose a Pod's files are, and what they outlast.
+//! Who owns a Pod's files, and what they outlast.
 
 use arq_tests::{Gateway, Key, Setup, assert_holds, busybox_image, eventually, kubectl, namespace};
 use serde_json::json;
@@ -43,7 +43,7 @@ fn deleted_pod_comes_back_with_its_files() {
 
 /// Asserts that the user has a passwd entry and owns its three folders. Returns `UID:GID NAME`.
 #[track_caller]
-fn furnished_user(setup: Setup) -> String {
+fn checked_user(setup: Setup) -> String {
     let gateway = setup.start();
     let ssh = &gateway.client;
     let user = ssh.run("echo $(id -u):$(id -g) $(id -un)").ok();
@@ -59,7 +59,7 @@ fn furnished_user(setup: Setup) -> String {
 #[test(kubernetes)]
 fn user_that_the_image_lacks_gets_a_passwd_entry_and_its_folders() {
     for setup in [setup(&[], &[]), Setup::of_pods(busybox_image())] {
-        let user = furnished_user(setup.set("profiles.dev", "run_as = '4321:4322'"));
+        let user = checked_user(setup.set("profiles.dev", "run_as = '4321:4322'"));
         let name = user.strip_prefix("4321:4322 ").expect(&user);
         assert!(name.starts_with(char::is_alphabetic), "{user}");
     }
@@ -67,14 +67,14 @@ fn user_that_the_image_lacks_gets_a_passwd_entry_and_its_folders() {
 
 #[test(kubernetes)]
 fn user_may_be_given_by_name() {
-    let user = furnished_user(setup(&[], &["run_as = 'www-data'"]));
+    let user = checked_user(setup(&[], &["run_as = 'www-data'"]));
     assert_eq!(user, "33:33 www-data");
 }
 
 #[test(kubernetes)]
 fn image_with_only_busybox_works() {
     assert_eq!(
-        furnished_user(Setup::of_pods(busybox_image())),
+        checked_user(Setup::of_pods(busybox_image())),
         "1000:1000 dev"
     );
 }

@@ -78,7 +78,8 @@ fn sandboxes_come_up_with_their_files() {
     let (setup, claims) = frozen("1");
     fill(&setup.instance().name, &claims);
     let gateway = setup.start();
-    let (ssh, instance) = (&gateway.client, gateway.instance());
+    let ssh = &gateway.client;
+    let instance = gateway.instance();
     for (sandbox, home) in [("dev.kept", "home"), ("team.a", "shared-home")] {
         let volumes = [
             instance.volumes(&["arq.role=workspace", &format!("arq.name={sandbox}")]),
@@ -93,7 +94,7 @@ fn sandboxes_come_up_with_their_files() {
         json!(["00881d5c22eb", 1.5, 768 << 20])
     );
 
-    // Only names that have not changed are found and removed.
+    // A claim is removed by its name, so one whose name had changed since version 1 would stay.
     for command in ["rm --force dev.kept", "rm --force team.a", "rm --home team"] {
         ssh.control(command).ok();
     }

@@ -3,6 +3,7 @@
 mod failures;
 mod files;
 mod formats;
+mod image_volumes;
 mod settings;
 
 use arq_tests::{Setup, test_image};

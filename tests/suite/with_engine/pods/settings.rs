@@ -50,7 +50,7 @@ fn limits_become_limits_and_a_share_of_them_requests() {
     assert_eq!(resources(&gateway, "dev", "limits"), (0.4, 128.0));
     assert_eq!(resources(&gateway, "dev", "requests"), (0.1, 32.0));
 
-    // Those of `new` outlast the Pod.
+    // The limits that were given to `new` hold for later Pods too.
     ssh.control("new dev.big --cpus 0.8 --memory 256m").ok();
     ssh.control("stop dev.big").ok();
     let gateway = gateway.restart();

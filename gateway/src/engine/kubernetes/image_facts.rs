@@ -1,20 +1,21 @@
-//! Which user, group and home an image makes of a profile's `run_as`.
+//! What is known of each image: the identity that it gives a `run_as`, and its `VOLUME`s.
 //!
 //! A Pod must name these before its image has been seen. The group becomes `fsGroup`, and under a
 //! wrong one the kubelet regroups every file of the Pod's claims and opens it to that group. As all
 //! users of an image share the answer, none of them may have a say in it.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 
 use arq_wire::account::ImageUsers;
-use arq_wire::pod::{EXIT_OTHER_IDENTITY, Identity, OTHER_IDENTITY};
+use arq_wire::pod::{EXIT_OTHER_IMAGE, Identity, ImageFacts, OTHER_IDENTITY};
+use lru::LruCache;
+use parking_lot::Mutex;
 
 use super::status::Termination;
 use crate::engine::ContainerSpec;
 use crate::model::names::{ImageName, RunAs};
-use parking_lot::Mutex;
 
-const MAX_KNOWN_IMAGES: usize = 64;
+const MAX_KNOWN_IMAGES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 type Key = (ImageName, Option<RunAs>);
 
@@ -22,27 +23,26 @@ fn key(spec: &ContainerSpec) -> Key {
     (spec.image.clone(), spec.run_as.clone())
 }
 
-/// The identities with which a Pod has succeeded.
-#[derive(Default)]
-pub struct Identities(Mutex<HashMap<Key, Identity>>);
+/// The facts with which a Pod has succeeded.
+pub struct KnownImages(Mutex<LruCache<Key, ImageFacts>>);
 
-impl Identities {
-    /// The identity to try first. `None` if only the image knows the group.
-    pub fn expected(&self, spec: &ContainerSpec) -> Option<Identity> {
-        let confirmed = self.0.lock().get(&key(spec)).cloned();
-        confirmed.or_else(|| guess(spec.run_as.as_deref()))
+impl KnownImages {
+    pub fn new() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_KNOWN_IMAGES)))
     }
 
-    pub fn confirm(&self, spec: &ContainerSpec, identity: Identity) {
-        let mut confirmed = self.0.lock();
-        if confirmed.len() >= MAX_KNOWN_IMAGES {
-            confirmed.clear();
-        }
-        confirmed.insert(key(spec), identity);
+    /// The facts to try first. `None` if only the image knows the group.
+    pub fn expected(&self, spec: &ContainerSpec) -> Option<ImageFacts> {
+        let confirmed = self.0.lock().get(&key(spec)).cloned();
+        confirmed.or_else(|| guess(spec.run_as.as_deref()).map(ImageFacts::from))
+    }
+
+    pub fn confirm(&self, spec: &ContainerSpec, facts: ImageFacts) {
+        self.0.lock().put(key(spec), facts);
     }
 
     pub fn forget(&self, spec: &ContainerSpec) {
-        self.0.lock().remove(&key(spec));
+        self.0.lock().pop(&key(spec));
     }
 }
 
@@ -56,28 +56,29 @@ fn guess(run_as: Option<&str>) -> Option<Identity> {
     Some(Identity::from(&account))
 }
 
-/// The identity that a probe Pod reported. It must not be called for a Pod that mounts a claim.
-pub fn reported(ended: &Termination) -> Option<Identity> {
-    if ended.exit_code == i64::from(EXIT_OTHER_IDENTITY) {
-        return Identity::from_report(&ended.message);
+/// The facts that a probe Pod reported. It must not be called for a Pod that mounts a claim.
+pub fn reported(ended: &Termination) -> Option<ImageFacts> {
+    if ended.exit_code == i32::from(EXIT_OTHER_IMAGE) {
+        return ImageFacts::from_report(&ended.message);
     }
     // `gateway_image` may bring the guest of release 0.1.0, whose report is its one line of output.
     let line = ended.message.strip_prefix("arq-guest: ")?.trim_end();
-    line.strip_prefix(OTHER_IDENTITY)?.parse().ok()
+    let identity: Identity = line.strip_prefix(OTHER_IDENTITY)?.parse().ok()?;
+    Some(identity.into())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(exit_code: i64, message: &str) -> Option<String> {
+    fn read(exit_code: i32, message: &str) -> Option<String> {
         let message = message.to_owned();
-        reported(&Termination { exit_code, message }).map(|identity| identity.to_string())
+        reported(&Termination { exit_code, message }).map(|facts| facts.identity.to_string())
     }
 
     #[test]
     fn a_report_counts_only_with_its_exit_code() {
-        let report = r#"{"uid":33,"gid":34,"home":"/var/www"}"#;
+        let report = r#"{"identity":{"uid":33,"gid":34,"home":"/var/www"},"volumes":[]}"#;
         assert_eq!(read(3, report).as_deref(), Some("33:34:/var/www"));
         assert_eq!(read(1, report), None);
     }

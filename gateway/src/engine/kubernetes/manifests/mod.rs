@@ -1,0 +1,15 @@
+//! The Pods and claims that the gateway asks for, free of I/O.
+
+mod canary;
+mod claim;
+mod container;
+mod metadata;
+mod pod;
+#[cfg(test)]
+mod tests;
+
+pub use canary::{CANARY, CanarySize, canary};
+pub use claim::claim;
+pub use container::{INIT_VOLUMES, SANDBOX, home_of};
+pub use metadata::{OWNER_HASH, owner_hash};
+pub use pod::{Claims, PodManifests, PodParams, Task};

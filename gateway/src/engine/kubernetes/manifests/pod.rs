@@ -1,0 +1,316 @@
+//! The Pod of a sandbox, and the helper Pods that are made like it.
+
+use arq_wire::pod::{IMAGE_REPORT, Identity, ImageFacts};
+use k8s_openapi::api::core::v1::{
+    Affinity, Container, EmptyDirVolumeSource, LocalObjectReference, NodeAffinity, NodeSelector,
+    NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaimVolumeSource, Pod, PodAffinity,
+    PodAffinityTerm, PodDNSConfig, PodSecurityContext, PodSpec, ResourceRequirements,
+    SeccompProfile, Toleration, Volume,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::ObjectMeta;
+
+use super::container::{self, RUNTIME_VOLUME, SANDBOX};
+use super::metadata::metadata;
+use crate::config::EngineSettings;
+use crate::engine::labels::{ID, Naming, ROLE, SPEC_HASH, role};
+use crate::engine::{ContainerSpec, SandboxMeta};
+use crate::model::names::{Instance, SandboxId};
+
+/// A little longer than the guest gives its programs to end.
+const STOP_SECONDS: i64 = 5;
+
+/// The names of a workspace's and a home's claims. A volume without one ends with its Pod.
+#[derive(Clone, Default)]
+pub struct Claims {
+    pub workspace: Option<String>,
+    pub home: Option<String>,
+}
+
+impl Claims {
+    /// Each claim by the name of its volume in the Pod.
+    pub fn by_volume(&self) -> [(&'static str, Option<&str>); 2] {
+        [
+            ("workspace", self.workspace.as_deref()),
+            ("home", self.home.as_deref()),
+        ]
+    }
+}
+
+/// What a Pod is for.
+pub enum Task {
+    /// Runs the sandbox until the Pod is deleted.
+    Serve,
+    /// Copies `source` into the Pod's own claims, and ends.
+    Copy {
+        source: Claims,
+        /// A sandbox whose Pod has `source` mounted, which ties those claims to its node.
+        beside: Option<SandboxId>,
+    },
+    /// Reports the [`ImageFacts`], and ends. It mounts no claim, so that no user has a say in them.
+    ProbeImage,
+}
+
+pub struct PodParams<'a> {
+    pub name: String,
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
+    pub claims: Claims,
+    pub task: Task,
+}
+
+/// Writes the manifests of one gateway's Pods.
+#[derive(Clone)]
+pub struct PodManifests {
+    pub settings: EngineSettings,
+    pub instance: Instance,
+    /// The image that brings the guest.
+    pub gateway_image: String,
+    /// The hash of this build's guest, if `gateway_image` should be this very build.
+    pub own_guest: Option<&'static str>,
+}
+
+impl Naming for PodManifests {
+    fn instance(&self) -> &Instance {
+        &self.instance
+    }
+}
+
+fn empty_dir(name: &str, source: EmptyDirVolumeSource) -> Volume {
+    Volume {
+        name: name.into(),
+        empty_dir: Some(source),
+        ..Volume::default()
+    }
+}
+
+fn claimed(name: &str, claim: &str) -> Volume {
+    Volume {
+        name: name.into(),
+        persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
+            claim_name: claim.into(),
+            read_only: None,
+        }),
+        ..Volume::default()
+    }
+}
+
+/// What the `restricted` Pod Security level asks of a Pod.
+fn restricted() -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        seccomp_profile: Some(SeccompProfile {
+            type_: "RuntimeDefault".into(),
+            localhost_profile: None,
+        }),
+        ..PodSecurityContext::default()
+    }
+}
+
+/// The nodes on which this build's guest can run.
+fn own_platform() -> Option<NodeAffinity> {
+    let arch = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        _ => return None,
+    };
+    let is = |key: &str, value: &str| NodeSelectorRequirement {
+        key: key.into(),
+        operator: "In".into(),
+        values: Some(vec![value.into()]),
+    };
+    let term = NodeSelectorTerm {
+        match_expressions: Some(vec![
+            is("kubernetes.io/os", "linux"),
+            is("kubernetes.io/arch", arch),
+        ]),
+        match_fields: None,
+    };
+    Some(NodeAffinity {
+        required_during_scheduling_ignored_during_execution: Some(NodeSelector {
+            node_selector_terms: vec![term],
+        }),
+        preferred_during_scheduling_ignored_during_execution: None,
+    })
+}
+
+/// The node that runs this sandbox's Pod.
+fn node_of(sandbox: &SandboxId) -> PodAffinity {
+    let labels = [
+        (ID.into(), sandbox.to_string()),
+        (ROLE.into(), role::SANDBOX.into()),
+    ];
+    let term = PodAffinityTerm {
+        label_selector: Some(LabelSelector {
+            match_labels: Some(labels.into()),
+            match_expressions: None,
+        }),
+        topology_key: "kubernetes.io/hostname".into(),
+        ..PodAffinityTerm::default()
+    };
+    PodAffinity {
+        required_during_scheduling_ignored_during_execution: Some(vec![term]),
+        preferred_during_scheduling_ignored_during_execution: None,
+    }
+}
+
+fn tolerations(settings: &EngineSettings) -> Vec<Toleration> {
+    let configured = settings.tolerations.iter().cloned();
+    let converted = configured.map(|toleration| Toleration {
+        key: toleration.key,
+        operator: toleration.operator,
+        value: toleration.value,
+        effect: toleration.effect,
+        toleration_seconds: toleration.toleration_seconds,
+    });
+    converted.collect()
+}
+
+impl PodManifests {
+    /// What all Pods that run have in common: the guest, and no knowledge of the cluster.
+    pub(super) fn base(
+        &self,
+        uid: u32,
+        gid: u32,
+        mut containers: Vec<Container>,
+        resources: &ResourceRequirements,
+    ) -> PodSpec {
+        containers.insert(
+            0,
+            container::install_guest(&self.gateway_image, self.own_guest),
+        );
+        for container in &mut containers {
+            container.resources = Some(resources.clone());
+        }
+        // All but the last are init containers, so that they run in order.
+        let main = containers.split_off(containers.len() - 1);
+        let pull_secrets = self.settings.pull_secrets.iter();
+        let pull_secrets = pull_secrets.map(|name| LocalObjectReference {
+            name: name.to_string(),
+        });
+        PodSpec {
+            init_containers: Some(containers),
+            containers: main,
+            volumes: Some(vec![empty_dir(RUNTIME_VOLUME, Default::default())]),
+            restart_policy: Some("Never".into()),
+            termination_grace_period_seconds: Some(STOP_SECONDS),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            // So that a look-up fails at once, and names nothing of the cluster's.
+            dns_policy: Some("None".into()),
+            dns_config: Some(PodDNSConfig {
+                nameservers: Some(vec!["127.0.0.1".into()]),
+                ..PodDNSConfig::default()
+            }),
+            image_pull_secrets: Some(pull_secrets.collect()),
+            security_context: Some(PodSecurityContext {
+                run_as_user: Some(uid.into()),
+                run_as_group: Some(gid.into()),
+                fs_group: Some(gid.into()),
+                // The default would open every private file to the group, at each start.
+                fs_group_change_policy: Some("OnRootMismatch".into()),
+                ..restricted()
+            }),
+            ..PodSpec::default()
+        }
+    }
+
+    /// The volumes for /tmp, the workspace and the home.
+    fn file_volumes(&self, params: &PodParams<'_>) -> Vec<Volume> {
+        // Files in /tmp count as memory, so they may take only half of it.
+        let in_memory = EmptyDirVolumeSource {
+            medium: Some("Memory".into()),
+            size_limit: Some(Quantity((params.spec.memory.0 / 2).to_string())),
+        };
+        let on_disk = EmptyDirVolumeSource {
+            medium: None,
+            size_limit: Some(Quantity(self.settings.storage_size.0.to_string())),
+        };
+        let mut volumes = vec![empty_dir("tmp", in_memory)];
+        let is_probe = matches!(params.task, Task::ProbeImage);
+        for (name, claim) in params.claims.by_volume() {
+            volumes.push(match claim.filter(|_| !is_probe) {
+                Some(claim) => claimed(name, claim),
+                None => empty_dir(name, on_disk.clone()),
+            });
+        }
+        volumes
+    }
+
+    /// The Pod for `params`. It fails before it touches a volume if its image differs from `facts`.
+    pub fn pod(&self, params: &PodParams<'_>, facts: &ImageFacts) -> Pod {
+        let PodParams { sandbox, spec, .. } = params;
+        let mut volumes = self.file_volumes(params);
+        let mut affinity = Affinity {
+            node_affinity: self.own_guest.and(own_platform()),
+            ..Affinity::default()
+        };
+        let (role, containers) = match &params.task {
+            Task::Serve => {
+                let init = container::init_volumes(spec, facts, &[]);
+                (role::SANDBOX, vec![init, container::sandbox(spec, facts)])
+            }
+            Task::Copy { source, beside } => {
+                let mut copied = Vec::new();
+                for (name, claim) in source.by_volume() {
+                    if let Some(claim) = claim {
+                        volumes.push(claimed(&container::source_volume(name), claim));
+                        copied.push(name);
+                    }
+                }
+                affinity.pod_affinity = beside.as_ref().map(node_of);
+                let copy = container::init_volumes(spec, facts, &copied);
+                (role::HELPER, vec![copy])
+            }
+            Task::ProbeImage => {
+                let mut probe = container::init_volumes(spec, facts, &[]);
+                probe.termination_message_path = Some(IMAGE_REPORT.into());
+                (role::HELPER, vec![probe])
+            }
+        };
+
+        let Identity { uid, gid, .. } = facts.identity;
+        let resources = container::resources(
+            spec.cpus.thousandths(),
+            spec.memory.0,
+            self.settings.request_percent,
+        );
+        let mut pod = self.base(uid, gid, containers, &resources);
+        pod.volumes.get_or_insert_default().extend(volumes);
+        let hostname = sandbox.name.to_string().replace('.', "-");
+        pod.hostname = Some(hostname.trim_end_matches('-').into());
+        pod.runtime_class_name = spec.runtime.as_ref().map(ToString::to_string);
+        pod.node_selector = Some(self.settings.node_selector.clone());
+        pod.tolerations = Some(tolerations(&self.settings));
+        pod.affinity = Some(affinity);
+
+        let mut labels = self.labels(sandbox, role);
+        labels.insert(SPEC_HASH.into(), spec.digest());
+        Pod {
+            metadata: metadata(&params.name, labels),
+            spec: Some(pod),
+            status: None,
+        }
+    }
+
+    /// A Pod that is never made, with only what admission needs to judge `runtime`.
+    pub fn dry_run(&self, runtime: &str) -> Pod {
+        let mut container =
+            container::container(SANDBOX, &self.gateway_image, &["arq-gateway"], Vec::new());
+        container.resources = Some(container::small(100));
+        Pod {
+            metadata: ObjectMeta {
+                name: Some(format!("arq-{}-rehearsal", self.instance)),
+                ..ObjectMeta::default()
+            },
+            spec: Some(PodSpec {
+                containers: vec![container],
+                runtime_class_name: Some(runtime.into()),
+                security_context: Some(restricted()),
+                ..PodSpec::default()
+            }),
+            status: None,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Files beneath an image's `VOLUME` are kept like the rest of the workspace and home.
+
+use std::env;
+
+use arq_tests::{Cmd, Setup, busybox_image, docker};
+
+/// Builds an image of busybox and these steps, puts it on the node, and gives it to the profile.
+fn with_image(setup: Setup, steps: &str) -> Setup {
+    let instance = &setup.instance().name;
+    let image = format!("arq-tests-{instance}:volumes");
+    let base = busybox_image();
+    let dockerfile = format!("FROM {base}\nLABEL arq.instance={instance}\nUSER root\n{steps}\n");
+    let build = docker(["build", "--network=none", "--tag", &image, "-"]);
+    build.feed(dockerfile).ok();
+    let load = Cmd::new(concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/load.sh"));
+    let node = env::var("ARQ_TEST_NODE").unwrap();
+    load.args([&node, &image]).run().ok();
+    setup.set("profiles.dev", &format!("image = '{image}'"))
+}
+
+#[test(kubernetes, own_node)]
+fn files_outlast_a_stop_and_are_forked() {
+    let steps = "RUN mkdir /home/dev/.m2 && echo 0 >/home/dev/.m2/seed\n\
+                 VOLUME [\"/workspace/\", \"/workspace/a b/\", \"/workspace/a b/c\", \"/home/dev/.m2\"]";
+    let gateway = with_image(Setup::of_pods(busybox_image()), steps).start();
+    let ssh = &gateway.client;
+    ssh.run("echo 1 >'a b/f' && echo 2 >'a b/c/f' && echo 3 >~/.m2/f")
+        .ok();
+    ssh.control("fork dev dev.copy").ok();
+    ssh.control("stop --force dev").ok();
+    for sandbox in ["dev", "dev.copy"] {
+        let read = "cat ~/.m2/seed 'a b/f' 'a b/c/f' ~/.m2/f";
+        assert_eq!(ssh.login(sandbox).run(read).ok(), "0\n1\n2\n3", "{sandbox}");
+    }
+}
+
+#[test(kubernetes, own_node)]
+fn image_that_gains_a_volume_hides_no_file_and_starts_despite_a_link_there() {
+    let gateway = Setup::of_pods(busybox_image()).start();
+    let prepare = "mkdir a && echo 1 >a/f && ln -s /tmp b";
+    gateway.client.run(prepare).ok();
+    gateway.client.control("stop --force dev").ok();
+
+    let steps = "VOLUME /workspace/a /workspace/b/c";
+    let gateway = with_image(gateway.kill(), steps).start();
+    let read = "cat a/f && readlink b.moved && echo 2 >b/c/f && cat b/c/f";
+    assert_eq!(gateway.client.run(read).ok(), "1\n/tmp\n2");
+}
