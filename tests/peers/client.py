@@ -62,6 +62,22 @@ async def exec_twice():
         print((await process.wait()).stdout, end="")
 
 
+async def exec_later(command):
+    """Opens a channel, and asks for its command only after a line on stdin; prints all output."""
+    request = asyncssh.SSHClientChannel._make_request
+
+    async def delayed(channel, kind, *fields):
+        if kind == b"exec":
+            print("open", flush=True)
+            await asyncio.to_thread(sys.stdin.readline)
+        return await request(channel, kind, *fields)
+
+    asyncssh.SSHClientChannel._make_request = delayed
+    async with connect(key_file) as connection:
+        result = await connection.run(command)
+        print(result.stdout, result.stderr, result.exit_status)
+
+
 async def ask_socket(path, request):
     """Sends a request to a Unix socket on the server's side; prints the answer, or the refusal."""
     async with connect(key_file) as connection:
@@ -79,6 +95,7 @@ actions = {
     "signal": signal,
     "sign-with": sign_with,
     "exec-twice": exec_twice,
+    "exec-later": exec_later,
     "ask-socket": ask_socket,
 }
 asyncio.run(actions[action](*arguments))

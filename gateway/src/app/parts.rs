@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::guest::{Installer, LinkTimeouts};
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, Sandboxes};
-use crate::session::{Recorder, Sessions};
+use crate::session::{self, Recorder, Sessions};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
 
@@ -54,14 +54,14 @@ impl Parts {
             timeouts: LinkTimeouts::from(&config.limits),
             tasks: tasks.clone(),
         });
-        let sessions = Sessions::new(
+        let services = session::Services {
             installer,
-            live.clone(),
-            sandboxes.clone(),
-            secrets.clone(),
-            audit.clone(),
-            tasks.clone(),
-        );
+            sandboxes: sandboxes.clone(),
+            egress: egress.clone(),
+            secrets: secrets.clone(),
+            audit: audit.clone(),
+        };
+        let sessions = Sessions::new(services, &config.limits, tasks.clone());
         Ok(Self {
             engine: backend.engine,
             sandboxes,

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::parts::Parts;
 use super::reload::Reloader;
-use crate::auth::fingerprint;
+use crate::auth::{KeyStore, fingerprint};
 use crate::config::{Address, Config, LiveConfig};
 use crate::control::Control;
 use crate::engine::Engine;
@@ -87,8 +87,15 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
         secrets: parts.secrets.clone(),
     };
 
-    let server = ssh::Server::new(live.clone(), &state, host_key, control, tasks.clone());
-    tasks.spawn_until_stopping(server.clone().watch_keys());
+    let keys = Arc::new(KeyStore::new(live.clone()));
+    let services = ssh::Services {
+        keys: keys.clone(),
+        sessions: parts.sessions.clone(),
+        control,
+        audit: parts.audit.clone(),
+    };
+    let server = ssh::Server::new(live.clone(), &state, host_key, services, tasks.clone());
+    tasks.spawn_until_stopping(async move { keys.poll().await });
 
     if let Some(Address(address)) = config.metrics_listen {
         let listener = bind(address, "metrics_listen")?;
@@ -103,7 +110,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
     }
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(address = %listener.local_addr()?, host_key = key, version, "listening");
-    tasks.spawn(server.accept(listener));
+    tasks.spawn(ssh::accept_loop(server, listener));
     tasks.spawn_until_stopping(log_engine(parts.engine));
     Ok(lock)
 }

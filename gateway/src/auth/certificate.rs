@@ -29,6 +29,11 @@ pub fn restrictions(
         pty: permits("permit-pty"),
         port_forwarding: permits("permit-port-forwarding"),
         agent_forwarding: permits("permit-agent-forwarding"),
+        // `ssh-keygen -O clear` leaves no permission, as `restrict` does on a key.
+        restricted: !certificate
+            .extensions()
+            .keys()
+            .any(|name| name.starts_with("permit-")),
         ..Restrictions::default()
     };
     for (name, value) in certificate.critical_options().iter() {

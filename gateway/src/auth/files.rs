@@ -1,19 +1,16 @@
-//! Reads the key files at each login, and parses and warns again only when one has changed.
+//! The bytes of the key files that a config names.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::Keyring;
 use crate::config::Config;
 use crate::model::names::UserName;
 use crate::model::text;
-use parking_lot::Mutex;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct KeyFile {
     pub path: PathBuf,
     pub content: Result<Vec<u8>, String>,
-    /// It is there and could not be read, as when descriptors run out.
+    /// It exists but could not be read, as when descriptors run out.
     pub is_unreadable: bool,
 }
 
@@ -31,6 +28,7 @@ impl KeyFile {
     }
 }
 
+/// Every key file, as it stood at one moment.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Contents {
     pub users: Vec<(UserName, Option<KeyFile>)>,
@@ -38,35 +36,17 @@ pub(super) struct Contents {
     pub revoked: Option<KeyFile>,
 }
 
-#[derive(Debug, Default)]
-pub struct KeyFiles {
-    latest: Mutex<Option<(Contents, Arc<Keyring>)>>,
-}
-
-impl KeyFiles {
+impl Contents {
     /// Blocks on the disk.
-    pub fn read(&self, config: &Config) -> Arc<Keyring> {
+    pub fn read(config: &Config) -> Self {
         let read = |path: &Option<PathBuf>| path.as_deref().map(KeyFile::read);
-        let contents = Contents {
-            users: config
-                .users
-                .iter()
+        let users = config.users.iter();
+        Self {
+            users: users
                 .map(|(name, user)| (name.clone(), read(&user.authorized_keys)))
                 .collect(),
             authorities: read(&config.trusted_user_cas),
             revoked: read(&config.revoked_keys),
-        };
-        let mut latest = self.latest.lock();
-        if let Some((known, keyring)) = &*latest
-            && *known == contents
-        {
-            return keyring.clone();
         }
-        let keyring = Arc::new(Keyring::new(&contents));
-        for warning in keyring.warnings() {
-            tracing::warn!("{warning}");
-        }
-        *latest = Some((contents, keyring.clone()));
-        keyring
     }
 }

@@ -55,7 +55,9 @@ pub(super) fn split_unquoted(text: &str, separator: fn(char) -> bool) -> Option<
     let mut characters = text.char_indices().peekable();
     while let Some((at, c)) = characters.next() {
         match c {
-            '\\' => drop(characters.next_if(|&(_, next)| next == '"')),
+            '\\' => {
+                characters.next_if(|&(_, next)| next == '"');
+            }
             '"' => quoted = !quoted,
             c if !quoted && separator(c) => return Some((&text[..at], &text[at + c.len_utf8()..])),
             _ => {}

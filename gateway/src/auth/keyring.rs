@@ -5,41 +5,17 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use russh::keys::ssh_key::public::KeyData;
-use russh::keys::{Algorithm, Certificate, HashAlg};
+use russh::keys::{Algorithm, Certificate};
 
 use super::certificate;
 use super::files::{Contents, KeyFile};
 use super::key_line::{self, KeyLine, check_signature, check_strength};
 use super::options::Options;
-use super::restrictions::Restrictions;
+use super::principal::{Principal, Proof};
 use super::revoked::Revoked;
 use super::source::Sources;
 use crate::model::names::UserName;
 use crate::model::text;
-
-/// Proof that a login was accepted. Only a [`Keyring`] can make one.
-#[derive(Debug, Clone)]
-pub struct Principal {
-    user: UserName,
-    restrictions: Restrictions,
-    proof: Proof,
-}
-
-#[derive(Debug, Clone)]
-enum Proof {
-    Key(KeyData),
-    Certificate(Box<Certificate>),
-}
-
-impl Principal {
-    pub fn user(&self) -> &UserName {
-        &self.user
-    }
-
-    pub fn restrictions(&self) -> &Restrictions {
-        &self.restrictions
-    }
-}
 
 /// Why a login was refused: for the log, never for the client.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -52,35 +28,37 @@ impl<T: Into<String>> From<T> for AuthError {
     }
 }
 
-pub fn fingerprint(key: &KeyData) -> String {
-    key.fingerprint(HashAlg::Sha256).to_string()
-}
-
+/// One line of a user's key file.
 #[derive(Debug)]
 struct AuthorizedKey {
     user: UserName,
+    /// `FILE:LINE`, for messages.
     place: String,
     /// `None` when the line cannot be enforced, which bars the key on every other line too.
     options: Option<Options>,
 }
 
+/// The parsed key files.
 #[derive(Debug)]
 pub struct Keyring {
+    /// Goes up by one with each change of the files.
+    version: u64,
     users: BTreeSet<UserName>,
     entries: HashMap<KeyData, Vec<AuthorizedKey>>,
     authorities: Vec<KeyData>,
     revoked: Revoked,
-    /// If not, nobody is let in.
+    /// Whether all of `revoked_keys` could be read. Nobody can log in while it cannot.
     revoked_is_whole: bool,
     warnings: Vec<String>,
-    /// What an unreadable file lists is unknown, which is not the same as withdrawn.
+    /// The users whose key file could not be read. Their keys are unknown, not withdrawn.
     unread_users: BTreeSet<UserName>,
     unread_authorities: bool,
 }
 
 impl Keyring {
-    pub(super) fn new(contents: &Contents) -> Self {
+    pub(super) fn new(contents: &Contents, version: u64) -> Self {
         let mut ring = Self {
+            version,
             users: contents
                 .users
                 .iter()
@@ -96,8 +74,9 @@ impl Keyring {
         };
         for (user, file) in &contents.users {
             if let Some(file) = file {
-                ring.unread_users
-                    .extend(file.is_unreadable.then(|| user.clone()));
+                if file.is_unreadable {
+                    ring.unread_users.insert(user.clone());
+                }
                 ring.each_line(file, |ring, place, line| ring.list(user, place, line));
             }
         }
@@ -183,6 +162,10 @@ impl Keyring {
         }
     }
 
+    pub(super) fn version(&self) -> u64 {
+        self.version
+    }
+
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -197,7 +180,7 @@ impl Keyring {
             .flatten()
             .filter(|entry| entry.user == *user)
             .filter_map(|entry| entry.options.as_ref())
-            .filter(|options| options.expiry.is_none_or(|expiry| expiry >= now))
+            .filter(|options| !options.has_expired(now))
             .count()
     }
 
@@ -229,27 +212,44 @@ impl Keyring {
         }
     }
 
-    /// Whether the operator has taken an earlier login's right away. Expiry does not count, as with
-    /// sshd, and neither does a file that cannot be read.
-    pub fn has_revoked(&self, principal: &Principal) -> bool {
-        let (may_be_listed, is_revoked) = match &principal.proof {
-            Proof::Key(key) => {
-                let mut entries = self.entries.get(key).into_iter().flatten();
-                let is_listed = entries.any(|entry| entry.user == principal.user);
-                (
-                    is_listed || self.unread_users.contains(&principal.user),
-                    self.revoked.holds_key(key),
-                )
+    /// Brings an earlier login up to date with its key's options. `None` if the operator has
+    /// withdrawn it. Expiry withdraws nothing, as with sshd, and neither does an unreadable file.
+    pub(super) fn refresh(&self, mut principal: Principal) -> Option<Principal> {
+        if self.version <= principal.keyring_version {
+            return Some(principal);
+        }
+        principal.keyring_version = self.version;
+        match &principal.proof {
+            Proof::Certificate(certificate) => {
+                let is_trusted = self.unread_authorities
+                    || self.authorities.contains(certificate.signature_key());
+                (is_trusted && !self.revoked.holds_certificate(certificate)).then_some(principal)
             }
-            Proof::Certificate(certificate) => (
-                self.unread_authorities || self.authorities.contains(certificate.signature_key()),
-                self.revoked.holds_certificate(certificate),
-            ),
-        };
-        !self.users.contains(&principal.user) || is_revoked || !may_be_listed
+            Proof::Key(key) if self.revoked.holds_key(key) => None,
+            Proof::Key(_) if self.unread_users.contains(&principal.user) => Some(principal),
+            Proof::Key(key) => {
+                principal.restrictions = self.options_for(key, &principal)?.restrictions.clone();
+                Some(principal)
+            }
+        }
     }
 
-    /// Whether to ask for a signature. An offer hides whether the key comes in a certificate.
+    /// The options of the line that would have let `principal` in, or else of an expired one.
+    /// Other users' lines do not count, so that nobody is cut off by another's file.
+    fn options_for(&self, key: &KeyData, principal: &Principal) -> Option<&Options> {
+        let entries = self.entries.get(key)?.iter();
+        let own = entries.filter(|entry| entry.user == principal.user);
+        let lines: Vec<&Options> = own
+            .map(|entry| entry.options.as_ref())
+            .collect::<Option<_>>()?;
+        lines
+            .into_iter()
+            .filter(|options| options.allows_address(principal.address))
+            .min_by_key(|options| options.has_expired(principal.logged_in_at))
+    }
+
+    /// Decides whether an offered key is worth a signature. An offer does not show whether the key
+    /// comes in a certificate, so any sound key passes while an authority is trusted.
     pub fn check_offer(
         &self,
         key: &KeyData,
@@ -262,10 +262,11 @@ impl Keyring {
         if self.trusts_certificates() {
             return Ok(());
         }
-        self.authenticate_key(key, address, now).map(drop)
+        self.authenticate_key(key, address, now)?;
+        Ok(())
     }
 
-    /// As with sshd, the first line whose conditions hold decides.
+    /// Logs a key in. As with sshd, the first line whose conditions hold decides.
     pub fn authenticate_key(
         &self,
         key: &KeyData,
@@ -280,26 +281,25 @@ impl Keyring {
         } in self.entries_of(key)?
         {
             let Some(options) = options else { continue };
-            if options.expiry.is_some_and(|expiry| expiry < now) {
+            if options.has_expired(now) {
                 why = format!("the key at {place} has expired");
-            } else if options
-                .from
-                .as_ref()
-                .is_some_and(|from| !from.allow(address))
-            {
+            } else if !options.allows_address(address) {
                 why = format!("the key at {place} is not allowed from this address");
             } else {
                 return Ok(Principal {
                     user: user.clone(),
                     restrictions: options.restrictions.clone(),
                     proof: Proof::Key(key.clone()),
+                    address,
+                    logged_in_at: now,
+                    keyring_version: self.version,
                 });
             }
         }
         Err(why.into())
     }
 
-    /// The first principal that is a configured user names the user.
+    /// Logs a certificate in. The first principal that is a configured user names the user.
     pub fn authenticate_certificate(
         &self,
         certificate: &Certificate,
@@ -322,57 +322,36 @@ impl Keyring {
             user: user.clone(),
             restrictions,
             proof: Proof::Certificate(certificate.clone().into()),
+            address,
+            logged_in_at: now,
+            keyring_version: self.version,
         })
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::auth::key_line::tests::sample;
-
-    fn file(text: &str) -> Option<KeyFile> {
-        Some(KeyFile {
-            path: "keys".into(),
-            content: Ok(text.into()),
-            is_unreadable: false,
-        })
-    }
-
-    fn admit(users: &[(&str, &str)], revoked: Option<KeyFile>) -> Result<Principal, AuthError> {
-        let users = users.iter().map(|(name, keys)| {
-            (
-                name.parse().unwrap(),
-                file(&keys.replace("KEY", &sample(1).1)),
-            )
-        });
-        let ring = Keyring::new(&Contents {
-            users: users.collect(),
-            authorities: None,
-            revoked,
-        });
-        ring.authenticate_key(&sample(1).0, [192, 0, 2, 1].into(), Timestamp::now())
-    }
-
-    #[test]
-    fn the_first_line_whose_conditions_hold_decides() {
-        let principal = admit(&[("a", "from=\"192.0.2.9\" KEY\nno-pty KEY\nKEY")], None).unwrap();
-        assert!(!principal.restrictions().pty);
-    }
-
-    #[test]
-    fn a_plain_line_does_not_undo_an_unenforceable_one() {
-        assert!(admit(&[("a", "KEY\nverify-required KEY")], None).is_err());
-    }
-
-    #[test]
-    fn a_key_of_two_users_is_neithers() {
-        assert!(admit(&[("a", "KEY"), ("b", "expiry-time=\"20000101\" KEY")], None).is_err());
-    }
-
-    #[test]
-    fn a_damaged_revocation_lets_nobody_in() {
-        assert!(admit(&[("a", "KEY")], file("")).is_ok());
-        assert!(admit(&[("a", "KEY")], file("ssh-ed25519 AAAAC3")).is_err());
+impl Keyring {
+    /// From each user's key file, in which `KEY` stands for the first sample key. A file that is
+    /// `UNREADABLE` is just that, and the user `revoked` stands for `revoked_keys`.
+    pub(super) fn for_test(version: u64, files: &[(&str, &str)]) -> Self {
+        let mut contents = Contents::default();
+        for &(name, text) in files {
+            let is_unreadable = text == "UNREADABLE";
+            let text = text.replace("KEY", &key_line::tests::sample(1).1);
+            let file = Some(KeyFile {
+                path: name.into(),
+                content: if is_unreadable {
+                    Err(text)
+                } else {
+                    Ok(text.into())
+                },
+                is_unreadable,
+            });
+            match name {
+                "revoked" => contents.revoked = file,
+                user => contents.users.push((user.parse().unwrap(), file)),
+            }
+        }
+        Self::new(&contents, version)
     }
 }

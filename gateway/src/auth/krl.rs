@@ -1,10 +1,33 @@
 //! OpenSSH's binary key revocation list, as `ssh-keygen -k` writes it (PROTOCOL.krl).
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
-use super::revoked::Revoked;
+use russh::keys::ssh_encoding::{Decode, Decoder};
 
 pub const MAGIC: &[u8] = b"SSHKRL\n\0";
+
+const FORMAT_VERSION: u32 = 1;
+
+type Fields<'a> = Decoder<&'a [u8]>;
+
+/// What a list revokes.
+#[derive(Debug, Default)]
+pub struct Krl {
+    /// Keys in wire form, and SHA-1 and SHA-256 digests of that form.
+    pub keys: HashSet<Vec<u8>>,
+    pub certificates: Vec<Certificates>,
+}
+
+/// The list is cut short, or holds something of a later format.
+#[derive(Debug)]
+pub struct Unreadable;
+
+impl From<russh::keys::ssh_encoding::Error> for Unreadable {
+    fn from(_: russh::keys::ssh_encoding::Error) -> Self {
+        Self
+    }
+}
 
 /// The revoked certificates of one authority, or of all when `authority` is empty.
 #[derive(Debug, Default)]
@@ -33,68 +56,70 @@ impl Certificates {
 }
 
 /// Parses what follows [`MAGIC`]. An unknown section may revoke something, so it is an error.
-pub fn parse(bytes: &[u8]) -> Option<Revoked> {
-    let mut list = Fields(bytes);
-    if list.array()? != 1u32.to_be_bytes() {
-        return None;
+pub fn parse(bytes: &[u8]) -> Result<Krl, Unreadable> {
+    let list = &mut Decoder::from_bytes(bytes)?;
+    if u32::decode(list)? != FORMAT_VERSION {
+        return Err(Unreadable);
     }
-    let (_version_date_and_flags, _reserved, _comment) =
-        (list.array::<24>()?, list.string()?, list.string()?);
-    let mut revoked = Revoked::default();
-    while !list.0.is_empty() {
-        let ([kind], mut section) = (list.array()?, Fields(list.string()?));
-        match kind {
-            1 => revoked.certificates.push(certificates(section)?),
+    let _list_version = u64::decode(list)?;
+    let _date = u64::decode(list)?;
+    let _flags = u64::decode(list)?;
+    let _reserved = list.drain_prefixed()?;
+    let _comment = list.drain_prefixed()?;
+    let mut krl = Krl::default();
+    while !list.is_finished() {
+        match u8::decode(list)? {
+            1 => krl.certificates.push(section(list, certificates)?),
             // Keys, their SHA-1 digests and their SHA-256 digests.
-            2 | 3 | 5 => {
-                while !section.0.is_empty() {
-                    revoked.keys.insert(section.string()?.to_vec());
-                }
-            }
-            _ => return None,
+            2 | 3 | 5 => krl.keys.extend(section(list, strings)?),
+            _ => return Err(Unreadable),
         }
     }
-    Some(revoked)
+    Ok(krl)
 }
 
-fn certificates(mut section: Fields<'_>) -> Option<Certificates> {
+fn certificates(fields: &mut Fields<'_>) -> Result<Certificates, Unreadable> {
     let mut set = Certificates {
-        authority: section.string()?.to_vec(),
+        authority: Vec::decode(fields)?,
         ..Certificates::default()
     };
-    let _reserved = section.string()?;
-    while !section.0.is_empty() {
-        let ([kind], mut part) = (section.array()?, Fields(section.string()?));
-        while !part.0.is_empty() {
-            match kind {
-                0x20 => set
-                    .serials
-                    .push(part.number().map(|serial| serial..=serial)?),
-                0x21 => set.serials.push(part.number()?..=part.number()?),
-                0x22 => set.bitmaps.push((part.number()?, part.string()?.to_vec())),
-                0x23 => set.key_ids.push(part.string()?.to_vec()),
-                _ => return None,
+    let _reserved = fields.drain_prefixed()?;
+    while !fields.is_finished() {
+        let kind = u8::decode(fields)?;
+        section(fields, |part| {
+            while !part.is_finished() {
+                match kind {
+                    0x20 => {
+                        let serial = u64::decode(part)?;
+                        set.serials.push(serial..=serial);
+                    }
+                    0x21 => set.serials.push(u64::decode(part)?..=u64::decode(part)?),
+                    0x22 => set.bitmaps.push((u64::decode(part)?, Vec::decode(part)?)),
+                    0x23 => set.key_ids.push(Vec::decode(part)?),
+                    _ => return Err(Unreadable),
+                }
             }
-        }
+            Ok(())
+        })?;
     }
-    Some(set)
+    Ok(set)
 }
 
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
+fn strings(fields: &mut Fields<'_>) -> Result<Vec<Vec<u8>>, Unreadable> {
+    let mut strings = Vec::new();
+    while !fields.is_finished() {
+        strings.push(Vec::decode(fields)?);
     }
+    Ok(strings)
+}
 
-    fn number(&mut self) -> Option<u64> {
-        self.array().map(u64::from_be_bytes)
-    }
-
-    fn string(&mut self) -> Option<&'a [u8]> {
-        let length = u32::from_be_bytes(self.array()?) as usize;
-        self.0.split_off(..length)
-    }
+/// Reads the fields behind a length, of any size that the list has room for.
+fn section<T>(
+    fields: &mut Fields<'_>,
+    read: impl FnOnce(&mut Fields<'_>) -> Result<T, Unreadable>,
+) -> Result<T, Unreadable> {
+    let length = u32::decode(fields)? as usize;
+    fields.read_nested(length, read)
 }
 
 #[cfg(test)]
@@ -105,7 +130,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::auth::files::KeyFile;
     use crate::auth::key_line::tests::sample;
+    use crate::auth::revoked::Revoked;
 
     fn written_by_ssh_keygen(spec: &str) -> Vec<u8> {
         let dir = tempfile::tempdir().unwrap();
@@ -140,12 +167,19 @@ mod tests {
             sample(2).1,
             sample(3).1
         );
-        let revoked = parse(&written_by_ssh_keygen(&spec)).unwrap();
+        let list = written_by_ssh_keygen(&spec);
+        let mut revoked = Revoked::default();
+        let file = KeyFile {
+            path: "krl".into(),
+            content: Ok([MAGIC, &list].concat()),
+            is_unreadable: false,
+        };
+        revoked.read(&file).unwrap();
         assert_eq!(
             [1, 2, 3, 4].map(|seed| revoked.holds_key(&sample(seed).0)),
             [true, true, true, false]
         );
-        let set = &revoked.certificates[0];
+        let set = &parse(&list).unwrap().certificates[0];
         for serial in (0..2100).chain([1 << 40]) {
             assert_eq!(
                 set.holds(&set.authority, serial, "kept"),
@@ -162,7 +196,7 @@ mod tests {
         #[test]
         fn a_section_cut_short_is_refused(kind: u8, body: Vec<u8>, missing in 1u32..1000) {
             let length = (body.len() as u32 + missing).to_be_bytes();
-            prop_assert!(parse(&[&[0, 0, 0, 1][..], &[0; 32], &[kind], &length, &body].concat()).is_none());
+            prop_assert!(parse(&[&[0, 0, 0, 1][..], &[0; 32], &[kind], &length, &body].concat()).is_err());
         }
     }
 }

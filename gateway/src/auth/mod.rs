@@ -1,23 +1,37 @@
-//! Who gets in, and where to. Only `files` does I/O; every decision is a function of what it read.
+//! Who gets in, and what they may do.
+//!
+//! A [`Keyring`] turns a key into a [`Principal`]. `policy::authorize` is the one pure function
+//! that says whether a principal may do an [`Action`] to a [`Resource`]. A connection asks it
+//! through its [`Identity`], and gets a [`Permit`], which the layers below need and which tells
+//! when the answer has changed. Only `files` does I/O.
 
+mod action;
 mod certificate;
 mod files;
+mod identity;
 mod key_line;
+mod key_store;
 mod keyring;
 mod krl;
 mod login;
 mod options;
+mod policy;
+mod principal;
 mod restrictions;
 mod revoked;
+mod route;
 mod source;
+#[cfg(test)]
+mod tests;
 
-pub use files::KeyFiles;
-pub use keyring::{AuthError, Keyring, Principal, fingerprint};
-pub use login::{ControlPrincipal, Target, destination, is_control};
-
-/// Why a line of an `authorized_keys` file would let nobody in.
-pub fn check_key_line(line: &str) -> Result<(), String> {
-    let line = key_line::parse(line)?;
-    key_line::check_strength(&line.key)?;
-    options::Options::parse(line.options).map(drop)
-}
+pub use action::{Action, Resource};
+pub use identity::{Identity, Permit};
+pub use key_store::{KeyFiles, KeyStore};
+pub use keyring::{AuthError, Keyring};
+pub use login::ControlPrincipal;
+pub use options::check_key_line;
+#[allow(unused_imports)]
+pub use policy::no_such_sandbox;
+pub use principal::{Principal, fingerprint};
+#[allow(unused_imports)]
+pub use route::{Route, Target, sandbox_name};

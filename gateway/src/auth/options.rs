@@ -1,10 +1,12 @@
 //! The options before a key in `authorized_keys`, as sshd(8) defines them.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::key_line::split_unquoted;
+use super::key_line::{self, split_unquoted};
 use super::restrictions::{Endpoint, Restrictions};
 use super::source::Sources;
 
@@ -35,6 +37,14 @@ impl Options {
         Ok(options)
     }
 
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expiry.is_some_and(|expiry| expiry < now)
+    }
+
+    pub fn allows_address(&self, address: IpAddr) -> bool {
+        self.from.as_ref().is_none_or(|from| from.allow(address))
+    }
+
     fn set_flag(&mut self, name: &str) -> Result<(), String> {
         let allowed = &mut self.restrictions;
         let (feature, on) = name
@@ -43,11 +53,9 @@ impl Options {
         match (feature, on) {
             ("restrict", true) => {
                 allowed.restricted = true;
-                (
-                    allowed.pty,
-                    allowed.port_forwarding,
-                    allowed.agent_forwarding,
-                ) = (false, false, false);
+                allowed.pty = false;
+                allowed.port_forwarding = false;
+                allowed.agent_forwarding = false;
             }
             ("pty", _) => allowed.pty = on,
             ("port-forwarding", _) => allowed.port_forwarding = on,
@@ -81,6 +89,14 @@ impl Options {
         }
         Ok(())
     }
+}
+
+/// Fails, with the reason, if a line of an `authorized_keys` file would let nobody in.
+pub fn check_key_line(line: &str) -> Result<(), String> {
+    let line = key_line::parse(line)?;
+    key_line::check_strength(&line.key)?;
+    Options::parse(line.options)?;
+    Ok(())
 }
 
 fn unenforceable(name: &str) -> String {

@@ -10,10 +10,12 @@ pub struct Restrictions {
     pub pty: bool,
     pub port_forwarding: bool,
     pub agent_forwarding: bool,
-    /// Whether the key has the option `restrict`, whatever it then allows again.
+    /// Whether the key has the option `restrict`, whatever it then allows again, or the certificate
+    /// permits nothing.
     pub restricted: bool,
-    /// Empty means anywhere.
+    /// Where a local forward may lead. Empty means anywhere.
     pub permit_open: Vec<Endpoint>,
+    /// Where a remote forward may listen. Empty means anywhere.
     pub permit_listen: Vec<Endpoint>,
 }
 

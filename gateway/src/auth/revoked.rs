@@ -14,12 +14,13 @@ use crate::model::text;
 #[derive(Debug, Default)]
 pub struct Revoked {
     /// Keys in wire form, and SHA-1 and SHA-256 digests of that form.
-    pub(super) keys: HashSet<Vec<u8>>,
-    pub(super) certificates: Vec<krl::Certificates>,
+    keys: HashSet<Vec<u8>>,
+    certificates: Vec<krl::Certificates>,
 }
 
 impl Revoked {
-    /// Takes what it can. A line that cannot be read may be the one that matters, so it is an error.
+    /// Adds the entries of `file` that can be read. Any other may be the one that matters, so it is
+    /// an error.
     pub(super) fn read(&mut self, file: &KeyFile) -> Result<(), String> {
         let path = file.path.display();
         let bytes = file
@@ -27,9 +28,11 @@ impl Revoked {
             .as_ref()
             .map_err(|error| format!("{path}: {error}"))?;
         if let Some(list) = bytes.strip_prefix(krl::MAGIC) {
-            *self = krl::parse(list).ok_or_else(|| {
+            let list = krl::parse(list).map_err(|_| {
                 format!("{path}: the revocation list is damaged, or of a newer format")
             })?;
+            self.keys = list.keys;
+            self.certificates = list.certificates;
             return Ok(());
         }
         let mut whole = Ok(());

@@ -11,9 +11,12 @@ use super::units::{Period, Size};
 #[serde(deny_unknown_fields, default)]
 pub struct Limits {
     pub max_connections: NonZeroUsize,
+    pub max_connections_per_user: NonZeroUsize,
     pub max_logins: NonZeroUsize,
     pub max_logins_per_address: NonZeroUsize,
     pub max_channels: NonZeroUsize,
+    pub max_channels_per_user: NonZeroUsize,
+    pub max_terminals_per_user: NonZeroUsize,
     pub max_spent_channels: NonZeroUsize,
     pub max_spooled_input: Size,
     pub max_egress_connections: NonZeroUsize,
@@ -33,9 +36,12 @@ impl Default for Limits {
         let seconds = |n| Period(Duration::from_secs(n));
         Self {
             max_connections: count(8192),
+            max_connections_per_user: count(2048),
             max_logins: count(1024),
             max_logins_per_address: count(128),
             max_channels: count(1024),
+            max_channels_per_user: count(8192),
+            max_terminals_per_user: count(1024),
             max_spent_channels: count(50_000),
             max_spooled_input: Size(1 << 30),
             max_egress_connections: count(128),

@@ -18,7 +18,7 @@ use console::Console;
 use entry::AuditEntry;
 
 use crate::audit::Audit;
-use crate::auth::ControlPrincipal;
+use crate::auth::{Action, ControlPrincipal, Resource};
 use crate::egress::Egress;
 use crate::engine::Filter;
 use crate::model::error::{Error, failure};
@@ -116,11 +116,22 @@ impl Control {
     pub async fn run(
         &self,
         connection: &ConnectionContext,
-        caller: ControlPrincipal,
         start: SessionRequest,
         client: ChannelIo,
     ) -> Result<Exit, Error> {
-        let words = match &start.wanted {
+        let login = connection
+            .identity
+            .authorize(Action::Control, Resource::Gateway);
+        if let Err(why) = &login {
+            let event = crate::audit::Event::SessionRefused {
+                actor: connection.actor(),
+                login: connection.login.clone(),
+                reason: why.to_string(),
+            };
+            self.audit.record(None, event).await;
+        }
+        let caller = ControlPrincipal::new(login?);
+        let words = match &start.kind {
             SessionKind::Shell => Vec::new(),
             SessionKind::Sftp => {
                 return Err(failure!(

@@ -1,26 +1,20 @@
 //! `start`, `watch`, `peek` and `send`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arq_wire::{Frame, Refusal, Request, TerminalStatus};
+use arq_wire::TerminalStatus;
 use serde_json::{Value, json};
 
 use super::CommandContext;
 use crate::audit::exit_fields;
-use crate::auth::Target;
-use crate::guest::{CallError, Link};
+use crate::auth::{Action, Permit, Resource};
+use crate::guest::Link;
 use crate::model::error::{Error, failure};
 use crate::model::text;
 use crate::sandbox::SandboxStatus;
-use crate::session::{
-    Exit, LaunchOptions, ProcessSpec, SessionKind, SessionRequest, StartMode, Stream, Terminal,
-    WindowSize, describe_exit,
-};
+use crate::session::{self, Exit, SessionRequest, Stream, describe_exit};
 
 const MAX_TEXT: usize = 100 << 10;
-const MAX_SCREEN: usize = 2 << 20;
-const IUTF8: u8 = 42;
 
 #[derive(clap::Args)]
 pub struct StartOptions {
@@ -48,15 +42,6 @@ pub(super) fn terminal_fields(status: Option<&TerminalStatus>) -> Value {
     let last_output =
         status.and_then(|status| jiff::Timestamp::from_millisecond(status.last_output_ms?).ok());
     json!({ "terminal": state, "last_output": last_output.map(|time| format!("{time:.3}")), "exit": status.and_then(|status| status.exit.as_ref()).map(exit_fields) })
-}
-
-fn idle(name: &str, error: CallError) -> Error {
-    match error {
-        CallError::Refused(Refusal::NotRunning) => failure!(
-            "no program is running on the main terminal of {name}; start one with `start {name}`"
-        ),
-        other => other.into(),
-    }
 }
 
 impl CommandContext<'_> {
@@ -95,7 +80,7 @@ impl CommandContext<'_> {
     pub(super) async fn start(
         &mut self,
         options: StartOptions,
-        mut start: SessionRequest,
+        start: SessionRequest,
     ) -> Result<Exit, Error> {
         let StartOptions {
             sandbox,
@@ -111,56 +96,34 @@ impl CommandContext<'_> {
             Ok(it) => format!("{}/{}", it.sandbox.owner, it.sandbox.meta.name),
             Err(_) => sandbox,
         };
-        let (owner, name, profile) = self.caller.new_sandbox(&word)?;
-        let mut launch_options = LaunchOptions {
+        let (owner, name, _) = self.caller.new_sandbox(&word)?;
+        let permit = self
+            .connection
+            .identity
+            .authorize(Action::StartTerminal, Resource::sandbox(&owner, &name))?;
+        let mut options = session::StartOptions {
+            attach,
             no_bypass,
             fresh,
             args: Vec::new(),
         };
         for word in args {
-            launch_options.args.push(self.text_of(word).await?);
+            options.args.push(self.text_of(word).await?);
         }
-        let size = WindowSize {
-            columns: 120,
-            rows: 40,
-            ..WindowSize::default()
-        };
-        start.terminal.get_or_insert_with(|| Terminal {
-            term: "xterm-256color".into(),
-            size,
-            modes: vec![(IUTF8, 1)],
-        });
-        start.env.retain(|name, _| profile.accepts(name));
-        let to = Target { name, profile };
-        let launch = ProcessSpec::plan(
-            SessionRequest {
-                wanted: SessionKind::Shell,
-                ..start
-            },
-            &self.connection.principal,
-            &to,
-            &BTreeMap::new(),
-        )?;
-        let entry = &self.entry;
-        let mode = StartMode {
-            attach,
-            has_terminal: self.console.terminal,
-            found: &|subject| entry.write_ahead(subject),
-        };
-        let exit = self
-            .control
-            .sessions
-            .start_main(
-                &owner,
-                &to,
-                launch,
-                launch_options,
-                &mut self.console.client,
-                mode,
+        let terminals = self.control.sessions.terminals();
+        let prepared = terminals
+            .prepare(
+                self.connection,
+                permit,
+                start,
+                options,
+                &self.console.client,
             )
             .await?;
+        self.entry.write_ahead(prepared.sandbox())?;
+        let exit = prepared.start(&mut self.console.client).await?;
         if !attach {
-            let it = self.find(&format!("{owner}/{}", to.name)).await?;
+            let it = self.find(&format!("{owner}/{name}")).await?;
             self.console
                 .show(&super::show::summary(&it), || {
                     format!("Started {}.\n", self.shown(&it))
@@ -175,35 +138,29 @@ impl CommandContext<'_> {
         if !self.console.terminal {
             return Err(failure!("watch needs a terminal; use `ssh -t`, or `peek`"));
         }
-        let (name, _) = (
-            self.shown(&it),
-            self.entry.write_ahead(&it.sandbox.reference()),
-        );
+        let permit = self.permit(Action::Watch, &it)?;
+        let _ = self.entry.write_ahead(&it.sandbox.reference());
         self.control
             .sessions
-            .watch(&link, &mut self.console.client)
+            .terminals()
+            .watch(&permit, &link, &mut self.console.client)
             .await
-            .map_err(|error| idle(&name, error))
+    }
+
+    fn permit(&self, action: Action, it: &SandboxStatus) -> Result<Permit, Error> {
+        let sandbox = Resource::sandbox(&it.sandbox.owner, &it.sandbox.meta.name);
+        self.connection.identity.authorize(action, sandbox)
     }
 
     pub(super) async fn peek(&self, word: &str) -> Result<(), Error> {
         let (it, link) = self.linked(word).await?;
-        let mut stream = link
-            .request(&Request::Peek)
-            .await
-            .map_err(|error| idle(&self.shown(&it), error))?;
-        let mut bytes = Vec::new();
-        while bytes.len() < MAX_SCREEN {
-            match stream.receiver.frame::<arq_wire::Event>().await {
-                Ok(Some(Frame::Stdout(text))) => bytes.extend_from_slice(&text),
-                Ok(_) => break,
-                Err(error) => return Err(link.map_error(&error).await),
-            }
-        }
-        let screen: String = String::from_utf8_lossy(&bytes)
-            .chars()
-            .filter(|&c| c == '\n' || !text::is_unsafe_char(c))
-            .collect();
+        let permit = self.permit(Action::Peek, &it)?;
+        let screen = self
+            .control
+            .sessions
+            .terminals()
+            .peek(&permit, &link)
+            .await?;
         let mut value = terminal_fields(it.terminal.as_ref());
         value["screen"] = screen.clone().into();
         self.console.show(&value, || screen).await?;
@@ -234,9 +191,11 @@ impl CommandContext<'_> {
         let (it, link) = self.linked(word).await.map_err(hidden)?;
         let text = self.text_of(text).await?;
         self.entry.write_ahead(&it.sandbox.reference())?;
-        link.request(&Request::Type { text })
+        let permit = self.permit(Action::Send, &it)?;
+        self.control
+            .sessions
+            .terminals()
+            .send(&permit, &link, text)
             .await
-            .map(drop)
-            .map_err(|error| idle(&self.shown(&it), error))
     }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::audit::Outcome;
 pub use crate::engine::Stream;
 use crate::model::error::Error;
 pub use arq_wire::{Terminal, WindowSize};
@@ -21,13 +22,14 @@ pub struct ChannelIo {
 
 #[async_trait]
 pub trait Input: Send + Sync {
-    /// `None` is the client's EOF; a client that leaves without one is an error. Cancelling the call loses nothing.
+    /// The next piece of stdin, or `None` from the client's EOF on. A client that leaves without
+    /// one is an error. Cancelling the call loses nothing.
     async fn read(&mut self) -> Result<Option<Bytes>, Error>;
 }
 
 #[async_trait]
 pub trait Output: Send + Sync {
-    /// Waits for the client's window. Once the client is gone it returns at once.
+    /// Sends `data`, waiting for the client's window. Once the client is gone it returns at once.
     async fn write(&self, stream: Stream, data: Bytes);
 
     /// Sends EOF, which only a tunnel may do early: OpenSSH answers it with a close, and russh
@@ -46,16 +48,20 @@ pub enum Request {
 pub struct Requests {
     pub sizes: watch::Receiver<WindowSize>,
     pub signals: mpsc::Receiver<&'static str>,
+    /// Lets a recording see each size that the program is given.
     pub on_resize: Option<Box<dyn Fn(WindowSize) + Send + Sync>>,
 }
 
 impl Requests {
-    /// Of several waiting sizes only the latest comes. Never returns once the client is gone.
+    /// The client's next request. Of several waiting sizes only the latest comes. Never returns
+    /// once the client is gone.
     pub async fn next(&mut self) -> Request {
         tokio::select! {
             Ok(()) = self.sizes.changed() => {
                 let size = *self.sizes.borrow_and_update();
-                self.on_resize.iter().for_each(|note| note(size));
+                if let Some(on_resize) = &self.on_resize {
+                    on_resize(size);
+                }
                 Request::Resize(size)
             }
             Some(name) = self.signals.recv() => Request::Signal(name),
@@ -74,4 +80,14 @@ pub enum Exit {
     },
     /// The client left first.
     Abandoned,
+}
+
+/// How the audit log tells of a session's end.
+pub(super) fn outcome_of(ended: &Result<Exit, Error>) -> Outcome {
+    match ended {
+        Ok(Exit::Status(status)) => Outcome::Status(*status),
+        Ok(Exit::Signal { name, .. }) => Outcome::Signal(name.clone()),
+        Ok(Exit::Abandoned) => Outcome::Disconnected,
+        Err(why) => Outcome::Error(why.to_string()),
+    }
 }

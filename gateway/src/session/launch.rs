@@ -1,17 +1,20 @@
-//! Decides what a session runs and with which variables, free of I/O.
+//! The two forms of a session: what the client asks for, and the process that comes of it.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use arq_wire::{GUEST_PATH, PROXY_PORT, Process, Program, Terminal};
 
-use crate::auth::{Principal, Target};
+use super::connection::ConnectionContext;
+use crate::auth::{Permit, Target};
+use crate::config::Profile;
 use crate::engine::WORKSPACE;
-use crate::model::error::{Error, failure};
+use crate::model::error::Error;
 use crate::model::names::{RunAs, VariableName};
 
 /// As with sshd, this forced command means the built-in SFTP server.
 const INTERNAL_SFTP: &str = "internal-sftp";
+/// The longest argument or `NAME=VALUE` that Linux passes to a program, without its final NUL.
+const MAX_ARGUMENT: usize = (128 << 10) - 1;
 
 /// What the client asked a channel to start.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,17 +24,37 @@ pub enum SessionKind {
     Sftp,
 }
 
-/// No `Debug`: `env` may hold secrets.
-pub struct SessionRequest {
-    pub wanted: SessionKind,
-    pub terminal: Option<Terminal>,
-    /// Already filtered by the profile's `accept_env`.
-    pub env: BTreeMap<String, String>,
-    pub peer: SocketAddr,
-    pub local: SocketAddr,
+impl SessionKind {
+    /// The name of the request, for the log.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Shell => "shell",
+            Self::Exec(_) => "exec",
+            Self::Sftp => "sftp",
+        }
+    }
 }
 
-/// No `Debug`: `env` may hold secrets.
+/// All that a client asked of a session channel. It has no `Debug`, since `env` may hold secrets.
+#[derive(Clone)]
+pub struct SessionRequest {
+    pub kind: SessionKind,
+    pub terminal: Option<Terminal>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl SessionRequest {
+    /// What ends a line of the gateway's own. With a terminal, the client's is in raw mode.
+    pub fn line_end(&self) -> &'static str {
+        if self.terminal.is_some() {
+            "\r\n"
+        } else {
+            "\n"
+        }
+    }
+}
+
+/// What runs in the container. It has no `Debug`, since `env` may hold secrets.
 pub struct ProcessSpec {
     pub program: Program,
     pub terminal: Option<Terminal>,
@@ -41,52 +64,47 @@ pub struct ProcessSpec {
 }
 
 impl ProcessSpec {
-    /// `inherited` is what the container sets itself.
+    /// What a profile runs by itself, with no client.
+    pub fn of_profile(profile: &Profile) -> Self {
+        let variables = profile.env.iter();
+        let default_workdir = profile.container.is_none().then(|| WORKSPACE.into());
+        Self {
+            program: profile
+                .command
+                .clone()
+                .map_or(Program::LoginShell, Program::Argv),
+            terminal: None,
+            env: variables
+                .map(|(name, value)| (name.to_string(), value.clone()))
+                .collect(),
+            workdir: profile.workdir.clone().or(default_workdir),
+            run_as: profile.run_as.clone(),
+        }
+    }
+
+    /// Decides what a request runs, and with which variables.
     pub fn plan(
-        start: SessionRequest,
-        principal: &Principal,
-        to: &Target,
-        inherited: &BTreeMap<String, String>,
+        request: SessionRequest,
+        connection: &ConnectionContext,
+        permit: &Permit,
     ) -> Result<Self, Error> {
         let SessionRequest {
-            wanted,
+            kind,
             terminal,
             mut env,
-            peer,
-            local,
-        } = start;
-        let profile = &to.profile;
-        if matches!(&wanted, SessionKind::Exec(command) if command.contains(&0)) {
-            return Err(failure!(
-                "a command cannot hold a NUL byte; send such data on stdin"
-            ));
+        } = request;
+        let profile = &permit.target()?.profile;
+        if matches!(&kind, SessionKind::Exec(command) if command.contains(&0)) {
+            return Err(Error::invalid("a command cannot hold a NUL byte")
+                .with_hint("send such data on stdin"));
         }
-        env.remove("SSH_ORIGINAL_COMMAND");
-        // The shell that starts the guest drops names such as `discovery.type`.
-        env.extend(
-            inherited
-                .clone()
-                .into_iter()
-                .filter(|(name, _)| name.parse::<VariableName>().is_err()),
-        );
+        let defaults = Self::of_profile(profile);
+        env.retain(|name, _| profile.accepts(name) && name != "SSH_ORIGINAL_COMMAND");
         if profile.is_offline() {
             env.extend(proxy_variables());
         }
-        env.extend(
-            profile
-                .env
-                .iter()
-                .map(|(name, value)| (name.to_string(), value.clone())),
-        );
-        let (from, to_address) = (peer.ip().to_canonical(), local.ip().to_canonical());
-        env.insert(
-            "SSH_CLIENT".into(),
-            format!("{from} {} {}", peer.port(), local.port()),
-        );
-        env.insert(
-            "SSH_CONNECTION".into(),
-            format!("{from} {} {to_address} {}", peer.port(), local.port()),
-        );
+        env.extend(defaults.env);
+        env.extend(address_variables(connection));
         if let Some(terminal) = terminal
             .as_ref()
             .filter(|terminal| !terminal.term.is_empty())
@@ -94,9 +112,9 @@ impl ProcessSpec {
             env.insert("TERM".into(), terminal.term.clone());
         }
 
-        let program = match (&principal.restrictions().command, wanted, &profile.command) {
-            (Some(forced), wanted, _) => {
-                let original = match wanted {
+        let program = match (permit.forced_command(), kind, &profile.command) {
+            (Some(forced), kind, _) => {
+                let original = match kind {
                     SessionKind::Shell => None,
                     SessionKind::Exec(command) => {
                         Some(String::from_utf8_lossy(&command).into_owned())
@@ -107,7 +125,7 @@ impl ProcessSpec {
                 if forced == INTERNAL_SFTP {
                     Program::Sftp
                 } else {
-                    Program::ShellCommand(forced.clone().into_bytes())
+                    Program::ShellCommand(forced.into())
                 }
             }
             (None, SessionKind::Exec(command), _) => Program::ShellCommand(command),
@@ -117,18 +135,47 @@ impl ProcessSpec {
             }
             (None, SessionKind::Shell, _) => Program::LoginShell,
         };
-        Ok(Self {
+        let spec = Self {
             program,
             terminal,
             env,
-            workdir: profile
-                .workdir
-                .clone()
-                .or(profile.container.is_none().then(|| WORKSPACE.into())),
-            run_as: profile.run_as.clone(),
-        })
+            ..defaults
+        };
+        spec.check_length()?;
+        Ok(spec)
     }
 
+    /// Sets again those of a container's variables that the shell which starts the guest drops,
+    /// such as `discovery.type`.
+    pub fn inherit(&mut self, variables: &BTreeMap<String, String>) {
+        let dropped = variables
+            .iter()
+            .filter(|(name, _)| name.parse::<VariableName>().is_err());
+        self.env
+            .extend(dropped.map(|(name, value)| (name.clone(), value.clone())));
+    }
+
+    /// Fails if the kernel would refuse one of its arguments or variables.
+    pub fn check_length(&self) -> Result<(), Error> {
+        let arguments = match &self.program {
+            Program::ShellCommand(command) => vec![command.len()],
+            Program::Argv(argv) => argv.iter().map(String::len).collect(),
+            Program::LoginShell | Program::Sftp => Vec::new(),
+        };
+        let variables = self
+            .env
+            .iter()
+            .map(|(name, value)| name.len() + 1 + value.len());
+        match variables.chain(arguments).max() {
+            Some(length) if length > MAX_ARGUMENT => Err(Error::limit(format!(
+                "the command is too long: it takes {length} bytes, and Linux allows {MAX_ARGUMENT}"
+            ))
+            .with_hint("send it on stdin, or put it in a file")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The part that the guest is told.
     pub fn process(&self) -> Process {
         Process {
             program: self.program.clone(),
@@ -138,43 +185,72 @@ impl ProcessSpec {
         }
     }
 
-    /// `require_env` concerns only the profile's `command`.
+    /// Fails if this is the profile's `command`, and none of its `require_env` is set here or among
+    /// the variables that are `inherited` from the container.
     pub fn check_required(
         &self,
         to: &Target,
         inherited: &BTreeMap<String, String>,
     ) -> Result<(), Error> {
-        if matches!(self.program, Program::Argv(_)) {
-            check_required(to, &self.env, inherited)
-        } else {
-            Ok(())
+        let names: Vec<&str> = to.profile.require_env.iter().map(|name| &**name).collect();
+        let is_set = |name: &&str| {
+            let value = self.env.get(*name).or(inherited.get(*name));
+            value.is_some_and(|value| !value.is_empty())
+        };
+        match names.first() {
+            Some(first)
+                if matches!(self.program, Program::Argv(_)) && !names.iter().any(is_set) =>
+            {
+                let needed = names.join(" or ");
+                Err(Error::invalid(format!(
+                    "the profile {} needs {needed} to be set",
+                    to.name.profile
+                ))
+                .with_hint(format!(
+                    "export it and connect with `ssh -o SendEnv={first}`"
+                )))
+            }
+            _ => Ok(()),
         }
     }
 
     pub fn no_program(&self, place: &impl std::fmt::Display) -> Error {
         match &self.program {
-            Program::Argv(argv) => failure!(
-                "the program {} is not in {place}; install it, or correct the profile's `command`",
-                argv[0]
-            ),
-            _ => failure!("there is no shell in {place}; add `sh` to its image"),
+            Program::Argv(argv) => {
+                Error::invalid(format!("the program {} is not in {place}", argv[0]))
+                    .with_hint("install it, or correct the profile's `command`")
+            }
+            _ => Error::invalid(format!("there is no shell in {place}"))
+                .with_hint("add `sh` to its image"),
         }
     }
 
     pub fn bad_workdir(&self, place: &impl std::fmt::Display) -> Error {
         let workdir = self.workdir.as_deref().unwrap_or_default();
-        failure!(
-            "cannot enter the workdir {workdir} in {place}; create it, or correct the profile's `workdir`"
-        )
+        Error::invalid(format!("cannot enter the workdir {workdir} in {place}"))
+            .with_hint("create it, or correct the profile's `workdir`")
     }
+}
+
+/// The two variables in which sshd tells a program of its connection.
+fn address_variables(connection: &ConnectionContext) -> [(String, String); 2] {
+    let peer = connection.identity.peer();
+    let client = format!("{} {}", peer.ip().to_canonical(), peer.port());
+    let address = connection.local.ip().to_canonical();
+    let port = connection.local.port();
+    [
+        ("SSH_CLIENT".into(), format!("{client} {port}")),
+        (
+            "SSH_CONNECTION".into(),
+            format!("{client} {address} {port}"),
+        ),
+    ]
 }
 
 /// What makes the usual tools go through the sandbox's proxy port.
 fn proxy_variables() -> impl Iterator<Item = (String, String)> {
-    let (proxy, loopback) = (
-        format!("http://127.0.0.1:{PROXY_PORT}"),
-        "localhost,127.0.0.1,::1".to_owned(),
-    );
+    let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
+    let loopback = "localhost,127.0.0.1,::1".to_owned();
     let in_both_cases = [
         ("HTTP_PROXY", proxy.clone()),
         ("HTTPS_PROXY", proxy),
@@ -197,23 +273,37 @@ fn proxy_variables() -> impl Iterator<Item = (String, String)> {
         ])
 }
 
-fn check_required(
-    to: &Target,
-    env: &BTreeMap<String, String>,
-    inherited: &BTreeMap<String, String>,
-) -> Result<(), Error> {
-    let names: Vec<&str> = to.profile.require_env.iter().map(|name| &**name).collect();
-    let is_set = |name: &&str| {
-        env.get(*name)
-            .or(inherited.get(*name))
-            .is_some_and(|value| !value.is_empty())
-    };
-    match names.first() {
-        Some(first) if !names.iter().any(is_set) => Err(failure!(
-            "the profile {} needs {} to be set; export it and connect with `ssh -o SendEnv={first}`",
-            to.name.profile,
-            names.join(" or ")
-        )),
-        _ => Ok(()),
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::auth::{Action, Identity};
+    use crate::config::{Config, LiveConfig};
+    use crate::model::error::ErrorKind;
+
+    fn plan(key_options: &str, length: usize) -> Result<(), ErrorKind> {
+        let config = Config::from_text("users.a.authorized_keys = 'k'\nprofiles.dev.image = 'i'");
+        let identity = Identity::for_test(&LiveConfig::new(config.unwrap()), "a", key_options);
+        let connection = ConnectionContext::for_test(identity, "dev");
+        let permit = connection
+            .authorize(Action::Session { terminal: false })
+            .unwrap();
+        let request = SessionRequest {
+            kind: SessionKind::Exec(vec![b'x'; length]),
+            terminal: None,
+            env: BTreeMap::new(),
+        };
+        ProcessSpec::plan(request, &connection, &permit).map_err(|error| error.kind())?;
+        Ok(())
+    }
+
+    #[test]
+    fn a_command_is_refused_where_the_kernel_would_refuse_it() {
+        assert_eq!(plan("", MAX_ARGUMENT), Ok(()));
+        assert_eq!(plan("", MAX_ARGUMENT + 1), Err(ErrorKind::Limit));
+        // A forced command gets it in a variable, whose name counts too.
+        assert_eq!(
+            plan("command=\"true\"", MAX_ARGUMENT),
+            Err(ErrorKind::Limit)
+        );
     }
 }

@@ -31,13 +31,13 @@ pub async fn with_progress<T>(
     }
 }
 
+/// Tells a user who logs out that the sandbox stays, and what they can do with it.
 pub async fn leaving(terminal: &dyn Output, name: &SandboxName, host: &str) {
+    let workspace = format!("{name}@{host}:/workspace");
     for line in [
         format!("the sandbox {name} keeps its files."),
         format!("  reopen it:        ssh {name}@{host}"),
-        format!(
-            "  get the work out: git fetch {name}@{host}:/workspace, or scp -r {name}@{host}:/workspace ."
-        ),
+        format!("  get the work out: git fetch {workspace}, or scp -r {workspace} ."),
         format!("  remove it:        ssh arq@{host} rm {name}"),
     ] {
         notice(terminal, &line).await;

@@ -10,10 +10,9 @@ use russh::{Channel, ChannelWriteHalf, Sig};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::input::{InputReceiver, InputSender};
-use super::leaked::LeakedChannels;
-use crate::model::error::{self, Error};
-use crate::session::{ChannelIo, Exit, Output, Requests, Stream, WindowSize};
+use super::flow::{InputReceiver, InputSender, LeakedChannels};
+use crate::runtime::Permit;
+use crate::session::{ChannelIo, Close, Exit, Output, Requests, Stream, WindowSize};
 
 const STDERR: u32 = 1;
 const WAITING_SIGNALS: usize = 16;
@@ -22,7 +21,7 @@ const WAITING_SIGNALS: usize = 16;
 pub struct ChannelHandle {
     /// First, so that a task that finds its input cut off already knows why.
     closed: DropGuard,
-    pub feed: InputSender,
+    pub input: InputSender,
     input_ended: Arc<AtomicBool>,
     pub sizes: watch::Sender<WindowSize>,
     pub signals: mpsc::Sender<&'static str>,
@@ -31,7 +30,7 @@ pub struct ChannelHandle {
 impl ChannelHandle {
     pub fn end_input(&self) {
         self.input_ended.store(true, Ordering::Relaxed);
-        self.feed.end();
+        self.input.end();
     }
 
     /// russh does not report the close of a channel that we closed first.
@@ -48,6 +47,8 @@ pub struct Writer {
     input_ended: Arc<AtomicBool>,
     leaked: Arc<LeakedChannels>,
     closed: CancellationToken,
+    /// The channel's part of its user's share.
+    _share: Permit,
 }
 
 /// The task's end, before it has the channel to write to.
@@ -59,25 +60,26 @@ pub struct PendingChannel {
     closed: CancellationToken,
 }
 
+/// Makes both ends of a new channel, around its queue of input.
 pub fn ends(
-    (feed, input): (InputSender, InputReceiver),
+    (sender, receiver): (InputSender, InputReceiver),
     leaked: Arc<LeakedChannels>,
 ) -> (ChannelHandle, PendingChannel) {
     let input_ended = Arc::new(AtomicBool::new(false));
     let closed = CancellationToken::new();
     let (sizes, size_changes) = watch::channel(WindowSize::default());
     let (signals, waiting_signals) = mpsc::channel(WAITING_SIGNALS);
-    let route = ChannelHandle {
+    let handle = ChannelHandle {
         closed: closed.clone().drop_guard(),
-        feed,
+        input: sender,
         input_ended: input_ended.clone(),
         sizes,
         signals,
     };
     (
-        route,
+        handle,
         PendingChannel {
-            input,
+            input: receiver,
             requests: Requests {
                 sizes: size_changes,
                 signals: waiting_signals,
@@ -91,7 +93,12 @@ pub fn ends(
 }
 
 impl PendingChannel {
-    pub fn attach(self, channel: Channel<Msg>, handle: Handle) -> (ChannelIo, Arc<Writer>) {
+    pub fn attach(
+        self,
+        channel: Channel<Msg>,
+        handle: Handle,
+        share: Permit,
+    ) -> (ChannelIo, Arc<Writer>) {
         // With its read half dropped, russh delivers through the handler alone.
         let (_, half) = channel.split();
         let writer = Arc::new(Writer {
@@ -101,6 +108,7 @@ impl PendingChannel {
             input_ended: self.input_ended,
             leaked: self.leaked,
             closed: self.closed.clone(),
+            _share: share,
         });
         (
             ChannelIo {
@@ -138,41 +146,34 @@ impl Output for Writer {
 
 impl Writer {
     /// Reports how a session ended, after its last byte, and closes the channel.
-    pub async fn finish(&self, outcome: Result<Exit, Error>, terminal: bool) {
-        let status = match outcome {
-            Ok(Exit::Status(status)) => Some(status),
-            Ok(Exit::Abandoned) => None,
-            Ok(Exit::Signal { name, core_dumped }) => {
-                let (message, language) = Default::default();
+    pub async fn finish(&self, exit: Exit) {
+        match exit {
+            Exit::Status(status) => {
+                let _ = self.half.exit_status(status).await;
+            }
+            Exit::Signal { name, core_dumped } => {
+                let id = self.half.id();
                 let _ = self
                     .handle
                     .exit_signal_request(
-                        self.half.id(),
+                        id,
                         Sig::Custom(name),
                         core_dumped,
-                        message,
-                        language,
+                        String::new(),
+                        String::new(),
                     )
                     .await;
-                None
             }
-            Err(failure) => {
-                tracing::warn!(cause = failure.to_string(), "session failed");
-                let line_end = if terminal { "\r\n" } else { "\n" };
-                self.write(Stream::Stderr, format!("arq: {failure}{line_end}").into())
-                    .await;
-                Some(error::EXIT_STATUS)
-            }
-        };
-        tracing::info!(status, "session ended");
-        if let Some(status) = status {
-            let _ = self.half.exit_status(status).await;
+            Exit::Abandoned => {}
         }
         self.end().await;
         self.close().await;
     }
+}
 
-    pub async fn close(&self) {
+#[async_trait]
+impl Close for Writer {
+    async fn close(&self) {
         let both_ended =
             self.ended.load(Ordering::Relaxed) && self.input_ended.load(Ordering::Relaxed);
         self.leaked.before_close(both_ended, &self.closed).await;

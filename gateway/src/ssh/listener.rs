@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
 use tracing::Instrument;
 
-use super::{Server, connection};
+use super::connection;
+use super::server::Server;
 use crate::runtime::TokenBucket;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
@@ -24,39 +25,37 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-impl Server {
-    /// Returns when the gateway is stopping.
-    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        // One a second, so that a flood cannot fill the log.
-        let mut warnings = TokenBucket::new(1, Duration::from_secs(1));
-        while let Some(accepted) = self.stopping.run_until_cancelled(listener.accept()).await {
-            let (stream, peer) = match accepted {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    if warnings.try_take() {
-                        tracing::warn!(%error, "cannot accept a connection");
-                    }
-                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-                    continue;
+/// Gives each client a task. Returns when the gateway is stopping.
+pub async fn accept_loop(server: Arc<Server>, listener: TcpListener) {
+    // One a second, so that a flood cannot fill the log.
+    let mut warnings = TokenBucket::new(1, Duration::from_secs(1));
+    let stopping = server.tasks.stopping();
+    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                if warnings.try_take() {
+                    tracing::warn!(%error, "cannot accept a connection");
                 }
-            };
-            match self.admission.admit(peer.ip()) {
-                Ok(permits) => {
-                    let id = format!("{:012x}", rand::random::<u64>() >> 16);
-                    // At the error level, so that the id is on every line whatever the log level.
-                    let span = tracing::error_span!("ssh", conn = %id, %peer);
-                    self.tasks.spawn(
-                        connection::serve(self.clone(), stream, peer, permits).instrument(span),
-                    );
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                continue;
+            }
+        };
+        match server.admission.admit_login(peer.ip()) {
+            Ok(permit) => {
+                let id = format!("{:012x}", rand::random::<u64>() >> 16);
+                // At the error level, so that the id is on every line whatever the log level.
+                let span = tracing::error_span!("ssh", conn = %id, %peer);
+                let serving = connection::serve(server.clone(), stream, peer, permit);
+                server.tasks.spawn(serving.instrument(span));
+            }
+            Err(limit) => {
+                if warnings.try_take() {
+                    tracing::warn!(%peer, limit, "connection refused: a limit is reached");
                 }
-                Err(limit) => {
-                    if warnings.try_take() {
-                        tracing::warn!(%peer, limit, "connection refused: a limit is reached");
-                    }
-                    // RFC 4253 section 4.2 allows lines before the version. `ssh -v` shows them.
-                    let line = format!("arq: the gateway is at its {limit}; try again shortly\r\n");
-                    let _ = socket2::SockRef::from(&stream).send(line.as_bytes());
-                }
+                // RFC 4253 section 4.2 allows lines before the version. `ssh -v` shows them.
+                let line = format!("arq: the gateway is at its {limit}; try again shortly\r\n");
+                let _ = socket2::SockRef::from(&stream).send(line.as_bytes());
             }
         }
     }

@@ -6,10 +6,8 @@ use std::time::Duration;
 use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PrivateKey};
 use russh::{MethodKind, MethodSet, Preferred, SshId, cipher, compression, kex, mac};
 
+use super::flow::WINDOW;
 use crate::config::Limits;
-
-/// A smaller window breaks uploads during a key exchange.
-pub const WINDOW: u32 = 2 << 20;
 
 const KEY_EXCHANGES: &[kex::Name] = &[
     kex::MLKEM768X25519_SHA256,

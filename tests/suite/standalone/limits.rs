@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use arq_tests::Login::{Admitted, Dropped};
-use arq_tests::{Gateway, Setup, at_once, eventually};
+use arq_tests::{Gateway, Key, Setup, assert_holds, at_once, eventually};
 
 use super::raw_peer::RawPeer;
 
@@ -83,6 +83,39 @@ fn connections_are_capped() {
     eventually("there is room again", || {
         gateway.client.try_login() == Admitted
     });
+}
+
+#[test(no_engine)]
+fn user_at_their_share_of_connections_is_told_and_leaves_room_for_others() {
+    let bob = Key::ed25519();
+    let setup = Setup::standalone().user("bob", &bob.public());
+    let gateway = setup.set("limits", "max_connections_per_user = 2").start();
+    let connected = [(); 2].map(|()| gateway.client.stay_connected());
+    let refused = gateway.client.run("true").exits(255);
+    assert_holds(
+        &refused.stderr,
+        "arq: you are at max_connections_per_user (2)",
+    );
+    assert_eq!(gateway.client.key(&bob).try_login(), Admitted);
+    drop(connected);
+    eventually("there is room again", || {
+        gateway.client.try_login() == Admitted
+    });
+}
+
+#[test(no_engine)]
+fn admin_logs_in_to_a_full_gateway_and_gives_commands_past_their_own_share() {
+    let key = Key::ed25519();
+    let gateway = Setup::standalone()
+        .user("root", &key.public())
+        .set("users.root", "admin = true")
+        .set("limits", "max_connections = 1")
+        .set("limits", "max_connections_per_user = 1")
+        .start();
+    let admin = gateway.client.key(&key);
+    let _connected = [&gateway.client, &admin].map(|client| client.stay_connected());
+    assert_eq!(admin.try_login(), Dropped);
+    assert_holds(&admin.control("profiles").ok(), "dev");
 }
 
 #[test(no_engine)]

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use arq_tests::{Container, Setup, Signal, assert_holds, eventually};
+use arq_tests::{Container, Key, Setup, Signal, assert_holds, eventually};
 
 use super::setup;
 
@@ -43,6 +43,40 @@ fn channels_are_capped_for_each_connection() {
     eventually("there is room again", || {
         shared.client.run("true").code == Some(0)
     });
+}
+
+#[test(docker)]
+fn users_share_of_channels_or_terminals_spans_connections_and_is_nobody_elses() {
+    for limit in ["max_channels_per_user", "max_terminals_per_user"] {
+        let bob = Key::ed25519();
+        let setup = setup().user("bob", &bob.public());
+        let gateway = setup.set("limits", &format!("{limit} = 2")).start();
+        let ssh = gateway.client.tty().with(&["-o", "LogLevel=INFO"]);
+        let open = [(); 2].map(|()| ssh.exec("echo up; cat").spawn());
+        for session in &open {
+            session.expect("up");
+        }
+        assert_holds(&ssh.run("true").stderr, &format!("arq: you are at {limit}"));
+        ssh.key(&bob).run("true").ok();
+        gateway.client.control("profiles").ok();
+        drop(open);
+        eventually("there is room again", || ssh.run("true").code == Some(0));
+    }
+}
+
+#[test(docker)]
+fn command_that_the_kernel_would_refuse_is_called_too_long() {
+    let gateway = setup().start();
+    // ssh joins its arguments, each of which is under the same limit.
+    let run = |length| {
+        gateway
+            .client
+            .exec(":")
+            .args([0; 2].map(|_| "x".repeat(length)))
+            .run()
+    };
+    run(65_000).ok();
+    assert_holds(&run(70_000).arq_failure(), "the command is too long");
 }
 
 #[test(docker)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arq_tests::{Signal, assert_holds};
+use arq_tests::{Setup, Signal, assert_holds};
 
 use super::setup;
 
@@ -51,6 +51,23 @@ fn text_log_goes_to_stderr_without_colour_codes() {
         output.stdout.is_empty() && !output.stderr.contains('\x1b'),
         "{output:?}"
     );
+}
+
+#[test(no_engine)]
+fn log_holds_no_word_of_a_control_command_that_failed() {
+    let mut gateway = Setup::standalone().log_level("trace").start();
+    for command in [
+        "hush",
+        "ls hush",
+        "ls --hush",
+        "secret rm api hush",
+        "new hush",
+    ] {
+        gateway.client.control(command).arq_failure();
+    }
+    let log = gateway.terminate().stderr;
+    assert_holds(&log, "session failed");
+    assert_eq!(log.lines().find(|line| line.contains("hush")), None);
 }
 
 #[test(docker)]

@@ -17,6 +17,7 @@ mod pods;
 mod profiles;
 mod reload;
 mod restrictions;
+mod rights;
 mod sandboxes;
 mod saving;
 

@@ -1,70 +1,72 @@
-//! The guest transport: a session is one stream of the container's link.
+//! Runs a session's program through the guest, as one stream of its link.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use arq_wire::{Event, Frame, Receiver, Refusal, Reply, Request as Call};
 
 use super::client::{ChannelIo, Exit, Output, Request, Requests, Stream};
 use super::launch::ProcessSpec;
-use super::tunnel;
-use crate::guest::GuestHost;
-use crate::guest::{CallError, Link, unexpected_message};
-use crate::model::error::{Error, failure};
+use super::relay;
+use crate::guest::{CallError, GuestHost, Link, unexpected_message};
+use crate::model::error::Error;
 
 const MAX_SIGNAL_NAME: usize = 32;
 
-pub async fn run(link: &Link, launch: ProcessSpec, client: ChannelIo) -> Result<Exit, Error> {
+pub async fn run(link: &Link, spec: ProcessSpec, client: ChannelIo) -> Result<Exit, Error> {
     let ChannelIo {
         mut input,
         output,
         mut requests,
         closed,
     } = client;
-    let (
-        process,
-        arq_wire::Stream {
-            mut sender,
-            mut receiver,
-        },
-    ) = start(link, &launch).await?;
-    let lingers = launch.terminal.is_none();
+    let has_terminal = spec.terminal.is_some();
+    let (process, mut stream) = start(link, spec).await?;
+    let line_end = if has_terminal { "\r\n" } else { "\n" };
+    let linger = if has_terminal {
+        Duration::ZERO
+    } else {
+        relay::DRAIN_TIMEOUT
+    };
     let showing = async {
-        match copy_output(&mut receiver, &*output, if lingers { "\n" } else { "\r\n" }).await {
+        match copy_output(&mut stream.receiver, &*output, line_end).await {
             Ok(exit) => Ok(exit),
             Err(error) => Err(link.map_error(&error).await),
         }
     };
-    drop(launch);
+    let feeding = relay::copy_input(&mut *input, &mut stream.sender, &closed, linger);
     tokio::select! {
         exit = showing => exit,
-        left = tunnel::copy_input(&mut *input, &mut sender, &closed, lingers) => left.map(|()| Exit::Abandoned),
+        left = feeding => left.map(|()| Exit::Abandoned),
         never = handle_requests(link, process, &mut requests) => match never {},
     }
 }
 
-async fn start(link: &Link, launch: &ProcessSpec) -> Result<(u64, arq_wire::Stream), Error> {
+/// Returns the guest's number for the process, and its stream.
+async fn start(link: &Link, spec: ProcessSpec) -> Result<(u64, arq_wire::Stream), Error> {
     let started = |reply| match reply {
         Reply::Started { process } => Some(process),
         _ => None,
     };
-    link.call(&Call::Start(launch.process()), started)
+    link.call(&Call::Start(spec.process()), started)
         .await
-        .map_err(|error| refusal(error, launch, link.host()))
+        .map_err(|error| refusal(error, &spec, link.host()))
 }
 
-pub(super) fn refusal(error: CallError, launch: &ProcessSpec, place: &GuestHost) -> Error {
+/// Why `spec` did not start, in the user's words.
+pub(super) fn refusal(error: CallError, spec: &ProcessSpec, place: &GuestHost) -> Error {
     match error {
-        CallError::Refused(Refusal::Workdir) => launch.bad_workdir(place),
-        CallError::Refused(Refusal::NoProgram) => launch.no_program(place),
+        CallError::Refused(Refusal::Workdir) => spec.bad_workdir(place),
+        CallError::Refused(Refusal::NoProgram) => spec.no_program(place),
+        // The guest gives only the system's words, which may mean anything, so no remedy is offered.
         CallError::Refused(Refusal::Failed(why)) => {
-            failure!(
-                "cannot start a process in {place} ({why:.200}); end some of its processes, or stop it and connect again"
-            )
+            Error::unavailable(format!("cannot start a process in {place} ({why:.200})"))
         }
         other => other.into(),
     }
 }
 
+/// Passes a program's output on, and returns how it ended.
 pub(super) async fn copy_output(
     receiver: &mut Receiver,
     output: &dyn Output,
@@ -84,7 +86,8 @@ pub(super) async fn copy_output(
                 return Ok(Exit::Signal { name, core_dumped });
             }
             Some(Frame::Message(Event::OutOfMemory)) => {
-                let words = "the container ran out of memory, and the kernel killed a process; use less, or raise its `memory`";
+                let words = "the container ran out of memory, and the kernel killed a process; \
+                             use less, or raise its `memory`";
                 output
                     .write(Stream::Stderr, format!("arq: {words}{line_end}").into())
                     .await;
@@ -95,7 +98,7 @@ pub(super) async fn copy_output(
     }
 }
 
-/// Each request has a stream of its own, so it never waits behind unread input.
+/// Passes on resizes and signals. Each has a stream of its own, so it never waits behind input.
 async fn handle_requests(link: &Link, process: u64, requests: &mut Requests) -> Infallible {
     loop {
         let call = match requests.next().await {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 const TOLERATED: usize = 256;
 const CLIENT_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// One connection's.
+/// Counts the closed channels that russh still holds for one connection.
 #[derive(Default)]
 pub struct LeakedChannels {
     count: AtomicUsize,
@@ -28,7 +28,7 @@ impl LeakedChannels {
         self.count.load(Relaxed)
     }
 
-    /// To be awaited before a channel is closed. The client's own close cancels `gone`.
+    /// To be awaited before a channel is closed. The client's own close cancels `closed`.
     pub async fn before_close(&self, both_ended: bool, closed: &CancellationToken) {
         if both_ended && self.client_closes.load(Relaxed) && self.count() >= TOLERATED {
             let _ = tokio::time::timeout(CLIENT_CLOSE_TIMEOUT, closed.cancelled()).await;

@@ -6,8 +6,8 @@ use futures_util::StreamExt;
 
 use super::markers::{MarkerDecoder, Token};
 use crate::engine::{EngineError, Frames, Stream};
-use crate::model::error::{Error, failure};
-use crate::session::Output;
+use crate::model::error::Error;
+use crate::session::client::Output;
 
 /// A note is written at once, so the rest of one that the engine cut in two is close behind.
 const HOLD_TIMEOUT: Duration = Duration::from_millis(250);
@@ -41,10 +41,11 @@ impl Reader {
         }
     }
 
-    /// The program's stderr can overtake the first note. It waits in its `Notes`, within a bound.
+    /// The program's stderr can overtake the first note. It waits here, within a bound.
     pub async fn opening(&mut self) -> Result<Opening, EngineError> {
-        const MOST_EARLY: usize = 8 << 20;
-        let (mut complaint, mut early) = (Vec::new(), Vec::new());
+        const MAX_EARLY_STDERR: usize = 8 << 20;
+        let mut startup_error = Vec::new();
+        let mut early = Vec::new();
         while let Some((stream, chunk)) = self.frames.next().await.transpose()? {
             if stream == Stream::Stderr {
                 early.extend_from_slice(&chunk);
@@ -53,7 +54,7 @@ impl Reader {
             }
             while let Some(token) = self.stdout.next() {
                 match token {
-                    Token::Data(text) => complaint.extend_from_slice(&text),
+                    Token::Data(text) => startup_error.extend_from_slice(&text),
                     Token::Marker(note) => {
                         self.stderr.push(early.into());
                         return Ok(Opening::Marker(note));
@@ -65,14 +66,14 @@ impl Reader {
                     }
                 }
             }
-            if complaint.len() > MAX_STARTUP_ERROR || early.len() > MOST_EARLY {
+            if startup_error.len() > MAX_STARTUP_ERROR || early.len() > MAX_EARLY_STDERR {
                 break;
             }
         }
-        complaint.append(&mut early);
-        complaint.truncate(MAX_STARTUP_ERROR);
+        startup_error.append(&mut early);
+        startup_error.truncate(MAX_STARTUP_ERROR);
         Ok(Opening::StartupError(
-            String::from_utf8_lossy(&complaint).into_owned(),
+            String::from_utf8_lossy(&startup_error).into_owned(),
         ))
     }
 
@@ -82,8 +83,10 @@ impl Reader {
         mut open: Vec<Stream>,
         output: &dyn Output,
     ) -> Result<Option<u32>, Error> {
-        let garbled =
-            || failure!("the end of the program's output was garbled on its way; run it again");
+        let garbled = || {
+            Error::unavailable("the end of the program's output was garbled on its way")
+                .with_hint("run it again")
+        };
         loop {
             for stream in open.clone() {
                 while let Some(token) = self.markers(stream).next() {

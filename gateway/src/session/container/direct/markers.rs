@@ -1,6 +1,6 @@
 //! Picks the wrapper's notes out of a stream, and passes every other byte on.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use memchr::memmem;
 
 /// Starts a note. It is not valid UTF-8, and no terminal setting rewrites it.
@@ -53,7 +53,7 @@ impl MarkerDecoder {
             _ if self.flushed > 0 => Some(Token::Garbled),
             Some(length) => {
                 let note = String::from_utf8_lossy(&text[..length]).into_owned();
-                drop(self.unread.split_to(self.opening.len() + length + 1));
+                self.unread.advance(self.opening.len() + length + 1);
                 Some(Token::Marker(note))
             }
             None => (text.len() > MAX_MARKER_TEXT).then_some(Token::Garbled),
@@ -105,7 +105,10 @@ mod tests {
             impatient: bool,
         ) {
             let stream = [&data[..], b"\xf7MARK=7;"].concat();
-            let (mut markers, mut passed, mut found, mut fed) = (MarkerDecoder::new("MARK"), Vec::new(), Vec::new(), 0);
+            let mut markers = MarkerDecoder::new("MARK");
+            let mut passed = Vec::new();
+            let mut found = Vec::new();
+            let mut fed = 0;
             for chunk in stream.chunks(step) {
                 markers.push(Bytes::copy_from_slice(chunk));
                 fed += chunk.len();

@@ -1,0 +1,111 @@
+//! Existing containers, which a profile names with `container` and all its users share.
+
+mod direct;
+
+use std::sync::Arc;
+
+use self::direct::Direct;
+use super::client::{ChannelIo, Exit};
+use super::launch::ProcessSpec;
+use crate::auth::Permit;
+use crate::config::{Profile, Transport as Setting};
+use crate::engine::Container;
+use crate::guest::{GuestConnection, GuestHost, Installer, Link, Links};
+use crate::model::error::Error;
+use crate::model::names::ResourceName;
+
+/// How a session gets into its sandbox or container. A sandbox always has its guest.
+pub enum Transport {
+    Guest(Arc<Link>),
+    Direct {
+        container: Container,
+        /// Why the guest is not used.
+        reason: String,
+    },
+}
+
+impl Transport {
+    pub fn host(&self) -> GuestHost {
+        match self {
+            Self::Guest(link) => link.host().clone(),
+            Self::Direct { container, .. } => GuestHost::Container(container.clone()),
+        }
+    }
+}
+
+/// Reaches a container through a guest that it installs there, or else by one exec a session.
+pub struct Containers {
+    links: Links,
+    direct: Direct,
+}
+
+impl Containers {
+    pub fn new(installer: Installer) -> Self {
+        Self {
+            direct: Direct {
+                engine: installer.host.clone(),
+                timeout: installer.timeouts.greeting,
+                tasks: installer.tasks.clone(),
+            },
+            links: Links::new(installer),
+        }
+    }
+
+    pub async fn reach(&self, name: &ResourceName, profile: &Profile) -> Result<Transport, Error> {
+        if profile.transport == Setting::Direct {
+            return Ok(Transport::Direct {
+                container: self.direct.engine.running(name).await?,
+                reason: "the profile's transport is \"direct\"".into(),
+            });
+        }
+        match self.links.reach(name, profile.run_as.as_ref()).await? {
+            GuestConnection::Guest(link) => Ok(Transport::Guest(link)),
+            GuestConnection::NoGuest {
+                container, reason, ..
+            } if profile.transport == Setting::Auto => Ok(Transport::Direct { container, reason }),
+            GuestConnection::NoGuest { reason, .. } => Err(Error::unavailable(reason)
+                .with_hint("mend that, or set the profile's `transport` to \"auto\"")),
+        }
+    }
+
+    /// Runs a session without the guest.
+    pub async fn run_directly(
+        &self,
+        permit: &Permit,
+        container: &Container,
+        spec: ProcessSpec,
+        mut client: ChannelIo,
+    ) -> Result<Exit, Error> {
+        // To drop the session would leave its program running. So a revocation is passed on as the
+        // client's leaving, at which the session hangs the program up.
+        let hang_up = client.closed.child_token();
+        client.closed = hang_up.clone();
+        permit.check()?;
+        let mut running = Box::pin(self.direct.run(container, spec, client));
+        tokio::select! {
+            exit = &mut running => exit,
+            why = permit.revoked() => {
+                hang_up.cancel();
+                let _ = running.await;
+                Err(why)
+            }
+        }
+    }
+
+    /// Starts as a session of `profile` would, and runs nothing. Returns the reason, if there is
+    /// one, why sessions do not use the guest.
+    pub async fn preflight(
+        &self,
+        name: &ResourceName,
+        profile: &Profile,
+    ) -> Result<Option<String>, Error> {
+        let (container, reason) = match self.reach(name, profile).await? {
+            Transport::Guest(_) => (self.direct.engine.running(name).await?, None),
+            Transport::Direct { container, reason } => (container, Some(reason)),
+        };
+        self.direct
+            .preflight(&container, ProcessSpec::of_profile(profile))
+            .await?;
+        Ok(reason)
+    }
+}

@@ -1,0 +1,61 @@
+//! What every connection shares.
+
+use std::sync::Arc;
+
+use russh::keys::PrivateKey;
+
+use super::admission::Admission;
+use super::flow::InputBudgets;
+use super::protocol;
+use crate::audit::Audit;
+use crate::auth::KeyStore;
+use crate::config::{Limits, LiveConfig};
+use crate::control::Control;
+use crate::runtime::Tasks;
+use crate::session::Sessions;
+use crate::store::state_dir::StateDir;
+
+/// The parts of the gateway that logins and channels are handed to.
+pub struct Services {
+    pub keys: Arc<KeyStore>,
+    pub sessions: Arc<Sessions>,
+    pub control: Control,
+    pub audit: Arc<Audit>,
+}
+
+pub struct Server {
+    pub(super) config: LiveConfig,
+    /// As they were at the start. A reload does not change them.
+    pub(super) limits: Limits,
+    pub(super) protocol: Arc<russh::server::Config>,
+    pub(super) admission: Arc<Admission>,
+    pub(super) input_budgets: InputBudgets,
+    pub(super) services: Services,
+    pub(super) tasks: Tasks,
+}
+
+impl Server {
+    pub fn new(
+        config: LiveConfig,
+        state: &StateDir,
+        host_key: PrivateKey,
+        services: Services,
+        tasks: Tasks,
+    ) -> Arc<Self> {
+        let limits = config.get().limits.clone();
+        Arc::new(Self {
+            protocol: Arc::new(protocol::settings(host_key, &limits)),
+            admission: Arc::new(Admission::new(limits.clone())),
+            input_budgets: InputBudgets::new(state.path(), limits.max_spooled_input.0),
+            config,
+            limits,
+            services,
+            tasks,
+        })
+    }
+
+    /// Open connections, and how many of them have not logged in yet.
+    pub fn load(&self) -> (usize, usize) {
+        self.admission.load()
+    }
+}
