@@ -121,7 +121,11 @@ pub(super) mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn options_and_key_survive_any_command_and_comment(command in r#"[a-z #,"é\t]{0,20}"#, gap in "[ \t]{1,3}", comment in r"\PC{0,20}") {
+        fn options_and_key_survive_any_command_and_comment(
+            command in r#"[a-z #,"é\t]{0,20}"#,
+            gap in "[ \t]{1,3}",
+            comment in r"\PC{0,20}",
+        ) {
             let (key, text) = sample(1);
             let options = format!("no-pty,command=\"{}\"", command.replace('"', "\\\""));
             let line = format!("{options}{gap}{}{gap}{comment}", text.replace(' ', &gap));
