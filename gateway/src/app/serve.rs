@@ -14,7 +14,7 @@ use super::parts::Parts;
 use super::reload::Reloader;
 use crate::auth::{KeyStore, fingerprint};
 use crate::config::{Address, Config, LiveConfig};
-use crate::control::Control;
+use crate::control::{self, Control};
 use crate::engine::Engine;
 use crate::model::error::Error;
 use crate::runtime::Tasks;
@@ -79,13 +79,13 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
         }
     }
 
-    let control = Control {
+    let control = Control::new(control::Services {
         sessions: parts.sessions.clone(),
         audit: parts.audit.clone(),
         sandboxes: parts.sandboxes.clone(),
         egress: parts.egress.clone(),
         secrets: parts.secrets.clone(),
-    };
+    });
 
     let keys = Arc::new(KeyStore::new(live.clone()));
     let services = ssh::Services {

@@ -64,6 +64,13 @@ pub enum Event {
         command: Command<Vec<String>>,
         error: Option<String>,
     },
+    /// A command is about to make a sandbox. Its `Control` follows, once the sandbox has an id.
+    ControlPending {
+        #[serde(flatten)]
+        actor: Actor,
+        #[serde(flatten)]
+        command: Command<Vec<String>>,
+    },
     /// A command failed after its `Control` was written ahead of it.
     ControlFailed {
         #[serde(flatten)]
@@ -124,6 +131,7 @@ impl Event {
             Self::SessionRefused { .. } => "session_refused",
             Self::Forward { .. } => "forward",
             Self::Control { .. } => "control",
+            Self::ControlPending { .. } => "control_pending",
             Self::ControlFailed { .. } => "control_failed",
             Self::Egress { .. } => "egress",
             Self::Credential { .. } => "credential",

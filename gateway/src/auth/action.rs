@@ -6,7 +6,6 @@ use crate::model::names::{ProfileName, SandboxName, UserName};
 
 /// What a channel or a control command does. Each is on a sandbox, unless it says otherwise.
 #[derive(Debug, Clone, PartialEq)]
-#[allow(dead_code)]
 pub enum Action {
     /// Asking for a pseudo-terminal, on the gateway. What it is then used for is asked separately.
     AllocatePty,
@@ -63,7 +62,6 @@ pub enum Action {
 
 /// What an [`Action`] is done to.
 #[derive(Debug, Clone, PartialEq)]
-#[allow(dead_code)]
 pub enum Resource {
     Gateway,
     /// All that one user has: sandboxes, profiles and secrets.

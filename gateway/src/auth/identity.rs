@@ -121,20 +121,10 @@ pub struct Permit {
     decision: Decision,
 }
 
-#[allow(dead_code)]
 impl Permit {
-    pub fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
     /// Who asked, which for an admin need not be the resource's owner.
     pub fn user(&self) -> &UserName {
         self.identity.user()
-    }
-
-    pub fn is_admin(&self) -> bool {
-        let user = self.config().users.get(self.user());
-        user.is_some_and(|user| user.admin)
     }
 
     /// The config that it was given under.

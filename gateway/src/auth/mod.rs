@@ -13,7 +13,6 @@ mod key_line;
 mod key_store;
 mod keyring;
 mod krl;
-mod login;
 mod options;
 mod policy;
 mod principal;
@@ -28,10 +27,7 @@ pub use action::{Action, Resource};
 pub use identity::{Identity, Permit};
 pub use key_store::{KeyFiles, KeyStore};
 pub use keyring::{AuthError, Keyring};
-pub use login::ControlPrincipal;
 pub use options::check_key_line;
-#[allow(unused_imports)]
 pub use policy::no_such_sandbox;
 pub use principal::{Principal, fingerprint};
-#[allow(unused_imports)]
 pub use route::{Route, Target, sandbox_name};

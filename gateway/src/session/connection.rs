@@ -60,14 +60,6 @@ impl ConnectionContext {
         }
     }
 
-    /// The fields of an event, with who caused it.
-    pub fn with(&self, mut fields: serde_json::Value) -> serde_json::Value {
-        fields["user"] = serde_json::json!(self.identity.user());
-        fields["key"] = self.identity.key().into();
-        fields["address"] = serde_json::json!(self.identity.peer());
-        fields
-    }
-
     #[cfg(test)]
     pub fn for_test(identity: Identity, login: &str) -> Self {
         Self::new(identity, login.to_owned(), ([127, 0, 0, 1], 2222).into())

@@ -113,7 +113,7 @@ impl SessionChannel {
         let services = &server.services;
         let running = async {
             match connection.route {
-                Route::Control => services.control.run(&connection, request, client).await,
+                Route::Control => Ok(services.control.run(&connection, request, client).await),
                 _ => {
                     services
                         .sessions
@@ -125,7 +125,7 @@ impl SessionChannel {
         let exit = match forwards.with_notices(&*writer, line_end, running).await {
             Ok(exit) => exit,
             Err(why) => {
-                log_failure(&connection.route, &why);
+                log_failure(&why);
                 writer
                     .write(Stream::Stderr, format!("arq: {why}{line_end}").into())
                     .await;
@@ -141,14 +141,7 @@ impl SessionChannel {
     }
 }
 
-/// A control command's error may repeat any of its words, and a mistyped word may be a secret. So
-/// only its kind is logged here. The audit log has the rest, for a command that was understood.
-fn log_failure(route: &Route, why: &Error) {
-    let kind = tracing::field::debug(why.kind());
-    if *route == Route::Control {
-        tracing::warn!(kind, "session failed");
-    } else {
-        let source = why.source().map(tracing::field::display);
-        tracing::warn!(kind, cause = why.to_string(), source, "session failed");
-    }
+fn log_failure(why: &Error) {
+    let source = why.source().map(tracing::field::display);
+    tracing::warn!(kind = ?why.kind(), cause = why.to_string(), source, "session failed");
 }

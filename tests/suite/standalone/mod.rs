@@ -4,6 +4,7 @@ mod algorithms;
 mod certificates;
 mod commands;
 mod config_errors;
+mod control_errors;
 mod engine_keys;
 mod eviction;
 mod host_key;

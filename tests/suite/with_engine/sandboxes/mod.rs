@@ -1,6 +1,7 @@
 //! Sandboxes made on demand, observed from inside and from the engine.
 
 mod control;
+mod control_rights;
 mod ephemeral;
 mod git;
 mod hardening;

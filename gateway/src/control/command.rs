@@ -1,0 +1,94 @@
+//! What a control command must say about itself, and what it is given to run with.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::entry::AuditEntry;
+use super::gate::{Authorized, Gate};
+use super::output::{Caller, Console, View};
+use super::shares::Span;
+use super::words::Words;
+use crate::audit::Audit;
+use crate::auth::Permit;
+use crate::egress::Egress;
+use crate::model::error::Error;
+use crate::sandbox::{Sandbox, SandboxStatus, Sandboxes};
+use crate::session::{ConnectionContext, Exit, SessionRequest, Sessions};
+use crate::store::secrets::Secrets;
+
+/// A parsed control command. The pipeline calls its methods in the order in which they stand here.
+#[async_trait]
+pub trait Command: Send + Sync + Sized + 'static {
+    /// What it acts on, once that is found.
+    type Subject: Send;
+    /// What it prints when it is done.
+    type View: View;
+
+    /// What a terminal shows while the user waits, such as "removing the sandbox".
+    const PROGRESS: &'static str;
+    /// Whether `on_failure = "refuse"` stops it when its audit line cannot be written.
+    const NEEDS_RECORD: bool = false;
+
+    /// Adds its arguments to its audit line. Whatever it does not add is logged nowhere.
+    fn audit_words(&self, words: &mut Words);
+
+    fn span(&self, _console: &Console) -> Span {
+        Span::Bounded
+    }
+
+    /// Names its action and finds its subject. Only the gate can make the result.
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Self::Subject>, Error>;
+
+    /// Does the work. It is dropped if the client leaves or the permit is revoked.
+    async fn run(
+        self,
+        subject: Self::Subject,
+        context: Context<'_>,
+    ) -> Result<Reply<Self::View>, Error>;
+}
+
+pub enum Reply<V> {
+    /// Prints the view as text or JSON, and exits with status 0.
+    Show(V),
+    /// The command has written its output as it went, or has none.
+    Exit(Exit),
+}
+
+impl<V> Reply<V> {
+    pub const DONE: Self = Self::Exit(Exit::Status(0));
+}
+
+/// The parts of the gateway that commands act through.
+pub struct Services {
+    pub sandboxes: Arc<Sandboxes>,
+    pub egress: Arc<Egress>,
+    pub secrets: Secrets,
+    pub sessions: Arc<Sessions>,
+    pub audit: Arc<Audit>,
+}
+
+/// All that an authorized command may use.
+pub struct Context<'a> {
+    pub services: &'a Services,
+    pub connection: &'a ConnectionContext,
+    /// The terminal and the variables that the client sent with the command.
+    pub request: SessionRequest,
+    pub permit: &'a Permit,
+    pub caller: &'a Caller,
+    pub console: &'a mut Console,
+    pub entry: &'a mut AuditEntry,
+}
+
+impl Context<'_> {
+    /// Asks one sandbox's guest and the engine for its status. That can take seconds, so it is only
+    /// for fields that are going to be printed.
+    pub async fn describe(&self, sandbox: Sandbox) -> Result<SandboxStatus, Error> {
+        let sandboxes = &self.services.sandboxes;
+        let status = sandboxes
+            .describe(&self.caller.user, vec![sandbox])
+            .await
+            .pop();
+        status.ok_or_else(|| Error::internal("the sandbox could not be described"))
+    }
+}

@@ -1,0 +1,161 @@
+//! `inspect`: shows one sandbox in full.
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::summary::Summary;
+use crate::auth::Action;
+use crate::config::{Cpus, Home, Size};
+use crate::control::command::{Command, Context, Reply};
+use crate::control::gate::{Authorized, Gate};
+use crate::control::name_arg::NameArg;
+use crate::control::output::{Caller, Table, View, age, yes_or_no};
+use crate::control::words::Words;
+use crate::engine::{State, WORKSPACE};
+use crate::model::error::Error;
+use crate::model::names::{ImageName, ResourceName};
+use crate::sandbox::Sandbox;
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    sandbox: NameArg,
+}
+
+#[derive(Serialize)]
+pub struct Details {
+    #[serde(flatten)]
+    summary: Summary,
+    problem: Option<String>,
+    container: String,
+    image: Option<ImageName>,
+    runtime: Option<ResourceName>,
+    cpus: Option<Cpus>,
+    memory: Option<Size>,
+    pids: Option<u32>,
+    network: Option<ResourceName>,
+    home: Option<&'static str>,
+    disk: Disk,
+}
+
+/// `None` is unknown.
+#[derive(Serialize)]
+struct Disk {
+    workspace: Option<Size>,
+    home: Option<Size>,
+}
+
+#[async_trait]
+impl Command for Inspect {
+    type Subject = Sandbox;
+    type View = Details;
+    const PROGRESS: &'static str = "inspecting the sandbox";
+
+    fn audit_words(&self, words: &mut Words) {
+        words.name(&self.sandbox);
+    }
+
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Sandbox>, Error> {
+        gate.sandbox(Action::Inspect, &self.sandbox).await
+    }
+
+    async fn run(self, sandbox: Sandbox, context: Context<'_>) -> Result<Reply<Details>, Error> {
+        let sandboxes = &context.services.sandboxes;
+        let profile = context
+            .permit
+            .config()
+            .profiles
+            .get(&sandbox.meta.name.profile);
+        let naming_image = async {
+            let profile = profile.filter(|profile| profile.container.is_none())?;
+            sandboxes.image_tag(profile).await
+        };
+        let (status, used, image) = tokio::join!(
+            context.describe(sandbox.clone()),
+            sandboxes.disk_use(&sandbox),
+            naming_image,
+        );
+        let status = status?;
+        let spec = status.spec.as_ref();
+        let is_mounted =
+            spec.is_some_and(|it| it.mounts.iter().any(|mount| mount.target == WORKSPACE));
+        Ok(Reply::Show(Details {
+            summary: Summary::from(&status),
+            problem: problem_of(&sandbox.state).map(String::from),
+            container: sandboxes.container_name(&sandbox.meta.id),
+            image,
+            runtime: spec.and_then(|it| it.runtime.clone()),
+            cpus: spec.map(|it| it.cpus),
+            memory: spec.map(|it| it.memory),
+            pids: spec.and_then(|it| it.pids),
+            network: spec.map(|it| it.network.clone()),
+            home: profile.map(|it| {
+                if it.home == Home::Shared {
+                    "shared"
+                } else {
+                    "own"
+                }
+            }),
+            disk: Disk {
+                workspace: used.filter(|_| !is_mounted).map(|it| Size(it.workspace)),
+                home: used.and_then(|it| it.home).map(Size),
+            },
+        }))
+    }
+}
+
+fn problem_of(state: &State) -> Option<&str> {
+    match state {
+        State::Broken => {
+            Some("its container is gone; the next login makes a new one around its files")
+        }
+        other => other.problem(),
+    }
+}
+
+impl View for Details {
+    fn text(&self, _: &Caller) -> String {
+        fn shown(value: Option<impl ToString>) -> Option<String> {
+            value.as_ref().map(ToString::to_string)
+        }
+        let size = |size: Option<Size>| shown(size).unwrap_or("unknown".into());
+        let it = &self.summary;
+        let disk = format!(
+            "workspace {}, home {}",
+            size(self.disk.workspace),
+            size(self.disk.home)
+        );
+        let rows = [
+            ("name", Some(it.name.to_string())),
+            ("id", Some(it.id.to_string())),
+            ("owner", Some(it.owner.to_string())),
+            ("profile", Some(it.profile.to_string())),
+            ("state", Some(it.state.into())),
+            ("problem", self.problem.clone()),
+            ("pending", Some(yes_or_no(it.pending).into())),
+            ("ephemeral", Some(yes_or_no(it.ephemeral).into())),
+            ("channels", Some(it.channels.to_string())),
+            ("terminal", shown(it.terminal.state)),
+            ("exit", it.terminal.ending.clone()),
+            (
+                "last_output",
+                it.terminal.last_output.map(|time| age(time) + " ago"),
+            ),
+            ("container", Some(self.container.clone())),
+            ("image", shown(self.image.as_ref())),
+            ("runtime", shown(self.runtime.as_ref())),
+            ("cpus", shown(self.cpus)),
+            ("memory", shown(self.memory)),
+            ("pids", shown(self.pids)),
+            ("network", shown(self.network.as_ref())),
+            ("home", shown(self.home)),
+            ("disk", Some(disk)),
+        ];
+        let mut table = Table::without_heading();
+        for (key, value) in rows {
+            if let Some(value) = value {
+                table.row([key, &value]);
+            }
+        }
+        table.render()
+    }
+}

@@ -1,0 +1,149 @@
+//! `log`: prints a sandbox's timeline.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use crate::audit::{Entry, SandboxRef};
+use crate::auth::Action;
+use crate::control::command::{Command, Context, Reply};
+use crate::control::gate::{Authorized, Gate};
+use crate::control::name_arg::NameArg;
+use crate::control::output::{Console, Format, NoView, age, hanging};
+use crate::control::shares::Span;
+use crate::control::words::Words;
+use crate::model::error::Error;
+use crate::session::Stream;
+
+/// The fields that say who did it. They follow those that say what was done.
+const WHO: [&str; 4] = ["user", "address", "key", "session"];
+
+#[derive(clap::Args)]
+pub struct Log {
+    sandbox: NameArg,
+    /// Go on with new events
+    #[arg(long, short)]
+    follow: bool,
+}
+
+#[async_trait]
+impl Command for Log {
+    type Subject = SandboxRef;
+    type View = NoView;
+    const PROGRESS: &'static str = "searching the audit log";
+
+    fn audit_words(&self, words: &mut Words) {
+        words.name(&self.sandbox).flag("--follow", self.follow);
+    }
+
+    fn span(&self, _: &Console) -> Span {
+        if self.follow {
+            Span::Lasting
+        } else {
+            Span::Bounded
+        }
+    }
+
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<SandboxRef>, Error> {
+        gate.record(Action::ReadLog, &self.sandbox).await
+    }
+
+    /// A timeline can be of any length, so it is printed as it is read.
+    async fn run(self, sandbox: SandboxRef, context: Context<'_>) -> Result<Reply<NoView>, Error> {
+        let history = context.services.audit.history(&context.caller.user);
+        let mut timeline = if self.follow {
+            history.follow(&sandbox.id).await?
+        } else {
+            history.timeline(&sandbox.id).await?
+        };
+        loop {
+            let next = tokio::select! {
+                next = timeline.next() => next?,
+                () = context.console.interrupted() => None,
+            };
+            let Some(entry) = next else {
+                return Ok(Reply::DONE);
+            };
+            let text = match context.console.format() {
+                Format::Json => entry.line + "\n",
+                Format::Text => self.row(entry),
+            };
+            context.console.write(Stream::Stdout, text).await;
+        }
+    }
+}
+
+impl Log {
+    fn row(&self, mut entry: Entry) -> String {
+        let when = match entry.time.parse::<Timestamp>() {
+            // Every new event would be `0s` old, and stay so on the screen.
+            Ok(time) if self.follow => time.strftime("%m-%d %H:%M:%SZ").to_string(),
+            Ok(time) => age(time),
+            Err(_) => "-".into(),
+        };
+        entry
+            .details
+            .sort_by_key(|(key, _)| WHO.iter().position(|who| who == key));
+        let details = entry
+            .details
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        hanging(&format!("{when:>4}  {:16}", entry.event), details)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    fn row(follow: bool, time: Timestamp, details: &[(&str, &str)]) -> String {
+        let sandbox = String::from("dev").into();
+        Log { sandbox, follow }.row(Entry {
+            line: String::new(),
+            time: time.to_string(),
+            event: "session".into(),
+            details: details
+                .iter()
+                .map(|&(key, value)| (key.into(), value.into()))
+                .collect(),
+        })
+    }
+
+    #[test]
+    fn a_row_has_an_age_or_when_following_a_time_and_says_what_before_who() {
+        let details = [("user", "alice"), ("command", "make")];
+        assert_eq!(
+            row(
+                false,
+                Timestamp::now() - SignedDuration::from_secs(250),
+                &details
+            ),
+            "  4m  session          command=make user=alice\n"
+        );
+        assert_eq!(
+            row(true, Timestamp::UNIX_EPOCH, &[]),
+            "01-01 00:00:00Z  session\n"
+        );
+    }
+
+    #[test]
+    fn a_long_command_is_folded_whole_and_cannot_pass_for_a_row() {
+        let text = row(
+            false,
+            Timestamp::now(),
+            &[("command", &"x\n\x1b".repeat(200))],
+        );
+        assert!(text.lines().all(|line| line.len() <= 100), "{text}");
+        assert!(
+            text.lines()
+                .skip(1)
+                .all(|line| line.starts_with(&" ".repeat(23))),
+            "{text}"
+        );
+        assert!(
+            text.matches('x').count() == 200 && !text.contains('\x1b'),
+            "{text}"
+        );
+    }
+}

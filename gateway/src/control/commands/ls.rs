@@ -1,0 +1,138 @@
+//! `ls`: lists sandboxes.
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::summary::Summary;
+use crate::auth::{Action, Resource};
+use crate::control::command::{Command, Context, Reply};
+use crate::control::gate::{Authorized, Gate};
+use crate::control::output::{Caller, Table, View, age};
+use crate::control::words::Words;
+use crate::engine::Filter;
+use crate::model::error::Error;
+
+#[derive(Default, clap::Args)]
+pub struct List {
+    /// Everyone's, for admins
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Listing {
+    sandboxes: Vec<Summary>,
+    #[serde(skip)]
+    shows_owners: bool,
+}
+
+impl List {
+    pub async fn listing(&self, context: &Context<'_>) -> Result<Listing, Error> {
+        let user = &context.caller.user;
+        let sandboxes = &context.services.sandboxes;
+        let filter = if self.all {
+            Filter::All
+        } else {
+            Filter::Owner(user)
+        };
+        let listed = sandboxes.list(user, filter).await?;
+        let described = sandboxes.describe(user, listed).await;
+        Ok(Listing {
+            sandboxes: described.iter().map(Summary::from).collect(),
+            shows_owners: self.all,
+        })
+    }
+}
+
+#[async_trait]
+impl Command for List {
+    type Subject = ();
+    type View = Listing;
+    const PROGRESS: &'static str = "listing sandboxes";
+
+    fn audit_words(&self, words: &mut Words) {
+        words.flag("--all", self.all);
+    }
+
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<()>, Error> {
+        if self.all {
+            gate.resource(Action::List, Resource::Everyone)
+        } else {
+            gate.own(Action::List)
+        }
+    }
+
+    async fn run(self, (): (), context: Context<'_>) -> Result<Reply<Listing>, Error> {
+        self.listing(&context).await.map(Reply::Show)
+    }
+}
+
+impl View for Listing {
+    fn text(&self, _: &Caller) -> String {
+        let mut table = Table::new([
+            "NAME", "STATE", "CHANNELS", "TERMINAL", "OUTPUT", "ID", "NOTE",
+        ]);
+        for it in &self.sandboxes {
+            let name = if self.shows_owners {
+                format!("{}/{}", it.owner, it.name)
+            } else {
+                it.name.to_string()
+            };
+            table.row([
+                &name,
+                it.state,
+                &it.channels.to_string(),
+                it.terminal.state.unwrap_or("-"),
+                &it.terminal.last_output.map_or("-".into(), age),
+                &it.id,
+                if it.pending { "changes pending" } else { "" },
+            ]);
+        }
+        table.render()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::{SignedDuration, Timestamp};
+
+    use super::*;
+
+    fn text(sandbox: Summary, shows_owners: bool) -> String {
+        let sandboxes = vec![sandbox];
+        Listing {
+            sandboxes,
+            shows_owners,
+        }
+        .text(&Caller::for_test())
+    }
+
+    #[test]
+    fn the_last_output_is_an_age() {
+        let mut sandbox = Summary::for_test("alice", "dev.a");
+        sandbox.terminal.state = Some("detached");
+        sandbox.terminal.last_output = Some(Timestamp::now() - SignedDuration::from_secs(250));
+        assert_eq!(
+            text(sandbox, false),
+            "NAME   STATE    CHANNELS  TERMINAL  OUTPUT  ID            NOTE\n\
+             dev.a  running  0         detached  4m      0123456789ab\n"
+        );
+    }
+
+    #[test]
+    fn the_longest_names_and_notes_fit_100_columns() {
+        let name = format!("{0}.{0}", "n".repeat(31));
+        for shows_owners in [false, true] {
+            let mut sandbox = Summary::for_test(&"u".repeat(64), &name);
+            sandbox.pending = true;
+            let text = text(sandbox, shows_owners);
+            assert!(text.lines().all(|line| line.len() <= 100), "{text}");
+            assert!(text.replace('\n', "").contains(&name), "{text}");
+            assert!(
+                text.contains("0123456789ab") && text.contains("changes pending"),
+                "{text}"
+            );
+        }
+    }
+}

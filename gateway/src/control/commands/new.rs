@@ -1,0 +1,118 @@
+//! `new`: creates a sandbox.
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::summary::Summary;
+use crate::audit::SandboxRef;
+use crate::auth::{Action, Target};
+use crate::config::{Cpus, MIN_MEMORY, Profile, Size};
+use crate::control::command::{Command, Context, Reply};
+use crate::control::gate::{Authorized, Gate};
+use crate::control::name_arg::NameArg;
+use crate::control::output::{Caller, Format, View};
+use crate::control::words::Words;
+use crate::model::error::Error;
+use crate::sandbox::CreateSource;
+use crate::session::with_progress;
+
+#[derive(clap::Args)]
+pub struct New {
+    /// PROFILE or PROFILE.NAME
+    sandbox: NameArg,
+    /// Up to the profile's max_cpus
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+    /// Up to the profile's max_memory
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Created {
+    /// Only for JSON, as it takes a question to the guest.
+    summary: Option<Summary>,
+    #[serde(skip)]
+    sandbox: SandboxRef,
+}
+
+#[async_trait]
+impl Command for New {
+    type Subject = Target;
+    type View = Created;
+    const PROGRESS: &'static str = "creating the sandbox";
+
+    fn audit_words(&self, words: &mut Words) {
+        // In bytes, as a size is rounded for display.
+        let memory = self.memory.map(|size| size.0);
+        words
+            .name(&self.sandbox)
+            .option("--cpus", self.cpus)
+            .option("--memory", memory);
+    }
+
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Target>, Error> {
+        gate.new_sandbox(Action::Create, &self.sandbox)
+    }
+
+    async fn run(self, target: Target, context: Context<'_>) -> Result<Reply<Created>, Error> {
+        self.check_limits(&target.profile)?;
+        let Self { cpus, memory, .. } = self;
+        create(&target, CreateSource::Image { cpus, memory }, context).await
+    }
+}
+
+impl New {
+    fn check_limits(&self, profile: &Profile) -> Result<(), Error> {
+        let max_cpus = profile.max_cpus();
+        if self.cpus.is_some_and(|cpus| cpus > max_cpus) {
+            return Err(Error::limit(format!(
+                "--cpus can be at most {max_cpus}, the profile's max_cpus"
+            )));
+        }
+        let max_memory = profile.max_memory();
+        let range =
+            format!("--memory must be from {MIN_MEMORY} to {max_memory}, the profile's max_memory");
+        match self.memory {
+            Some(memory) if memory < MIN_MEMORY => Err(Error::invalid(range)),
+            Some(memory) if memory > max_memory => Err(Error::limit(range)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Makes and starts the sandbox, for `new` and for `fork`.
+pub async fn create(
+    target: &Target,
+    source: CreateSource,
+    context: Context<'_>,
+) -> Result<Reply<Created>, Error> {
+    let sandboxes = &context.services.sandboxes;
+    let console = &context.console;
+    let made = with_progress(
+        sandboxes.watch_image(&target.profile),
+        console.has_terminal().then_some(&*console.channel().output),
+        sandboxes.create(&target.owner, &target.name, source),
+    )
+    .await?;
+    let sandbox = made.reference();
+    // The sandbox is made, so a full disk is no reason to fail now.
+    let _ = context.entry.created(sandbox.clone()).await;
+    let summary = match context.console.format() {
+        Format::Json => Some(Summary::from(&context.describe(made).await?)),
+        Format::Text => None,
+    };
+    Ok(Reply::Show(Created { summary, sandbox }))
+}
+
+impl View for Created {
+    fn text(&self, caller: &Caller) -> String {
+        let SandboxRef { owner, name, .. } = &self.sandbox;
+        if *owner == caller.user {
+            format!("Created {name}. Open it with: ssh {name}@{}\n", caller.host)
+        } else {
+            format!("Created {owner}/{name}.\n")
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `start`: starts a main terminal's program, and makes the sandbox if need be.
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::summary::Summary;
+use crate::audit::SandboxRef;
+use crate::auth::{Action, Target};
+use crate::control::command::{Command, Context, Reply};
+use crate::control::gate::{Authorized, Gate};
+use crate::control::name_arg::NameArg;
+use crate::control::output::{Caller, Console, Format, View};
+use crate::control::shares::Span;
+use crate::control::words::Words;
+use crate::engine::Filter;
+use crate::model::error::Error;
+use crate::session::StartOptions;
+
+#[derive(clap::Args)]
+pub struct Start {
+    sandbox: NameArg,
+    /// Stay attached; needs `ssh -t`
+    #[arg(long)]
+    attach: bool,
+    /// Leave out the profile's bypass_args
+    #[arg(long)]
+    no_bypass: bool,
+    /// Leave out the profile's resume_args
+    #[arg(long)]
+    fresh: bool,
+    /// More arguments for the program, after `--`. `-` is read from stdin.
+    #[arg(value_name = "ARG")]
+    args: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Started {
+    /// Only for JSON, as it takes a question to the guest.
+    summary: Option<Summary>,
+    #[serde(skip)]
+    sandbox: SandboxRef,
+}
+
+#[async_trait]
+impl Command for Start {
+    type Subject = Target;
+    type View = Started;
+    const PROGRESS: &'static str = "starting the sandbox";
+    const NEEDS_RECORD: bool = true;
+
+    fn audit_words(&self, words: &mut Words) {
+        words
+            .name(&self.sandbox)
+            .flag("--attach", self.attach)
+            .flag("--no-bypass", self.no_bypass)
+            .flag("--fresh", self.fresh)
+            .flag("--", !self.args.is_empty());
+        // They are part of a command line, which is logged. What `-` reads is not.
+        for arg in &self.args {
+            words.value(arg);
+        }
+    }
+
+    fn span(&self, _: &Console) -> Span {
+        if self.attach {
+            Span::Attached
+        } else if self.args.iter().any(|arg| arg == "-") {
+            Span::Lasting
+        } else {
+            Span::Bounded
+        }
+    }
+
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Target>, Error> {
+        gate.sandbox_or_new(Action::StartTerminal, &self.sandbox)
+            .await
+    }
+
+    async fn run(self, _: Target, context: Context<'_>) -> Result<Reply<Started>, Error> {
+        let mut args = Vec::new();
+        for word in self.args {
+            args.push(context.console.text_of(word).await?);
+        }
+        context.permit.check()?;
+        let options = StartOptions {
+            attach: self.attach,
+            no_bypass: self.no_bypass,
+            fresh: self.fresh,
+            args,
+        };
+        let preparing = context.services.sessions.terminals().prepare(
+            context.connection,
+            context.permit.clone(),
+            context.request.clone(),
+            options,
+            context.console.channel(),
+        );
+        let ready = preparing.await?;
+        let sandbox = ready.sandbox().clone();
+        context.entry.created(sandbox.clone()).await?;
+        let exit = ready.start(context.console.hand_over().await).await?;
+        if self.attach {
+            return Ok(Reply::Exit(exit));
+        }
+        let summary = match context.console.format() {
+            Format::Json => Some(summary_of(&sandbox, &context).await?),
+            Format::Text => None,
+        };
+        Ok(Reply::Show(Started { summary, sandbox }))
+    }
+}
+
+async fn summary_of(sandbox: &SandboxRef, context: &Context<'_>) -> Result<Summary, Error> {
+    let sandboxes = &context.services.sandboxes;
+    let found = sandboxes
+        .list(&context.caller.user, Filter::Id(&sandbox.id))
+        .await?
+        .pop();
+    let found = found
+        .ok_or_else(|| Error::conflict("the sandbox was removed as soon as it had started"))?;
+    Ok(Summary::from(&context.describe(found).await?))
+}
+
+impl View for Started {
+    fn text(&self, caller: &Caller) -> String {
+        format!(
+            "Started {}.\n",
+            caller.name(&self.sandbox.owner, &self.sandbox.name)
+        )
+    }
+}

@@ -1,0 +1,102 @@
+//! What `ls` says of a sandbox, which the views of other commands repeat.
+
+use serde::Serialize;
+
+use super::main_terminal::TerminalView;
+use crate::control::output::Caller;
+use crate::engine::State;
+use crate::model::names::{ProfileName, SandboxId, SandboxName, UserName};
+use crate::sandbox::{Sandbox, SandboxStatus};
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub id: SandboxId,
+    #[serde(serialize_with = "serialize_name")]
+    pub name: SandboxName,
+    pub profile: ProfileName,
+    pub owner: UserName,
+    pub state: &'static str,
+    pub pending: bool,
+    pub ephemeral: bool,
+    pub channels: usize,
+    #[serde(flatten)]
+    pub terminal: TerminalView,
+}
+
+impl From<&SandboxStatus> for Summary {
+    fn from(status: &SandboxStatus) -> Self {
+        let sandbox = &status.sandbox;
+        Self {
+            id: sandbox.meta.id.clone(),
+            name: sandbox.meta.name.clone(),
+            profile: sandbox.meta.name.profile.clone(),
+            owner: sandbox.owner.clone(),
+            state: state_name(&sandbox.state),
+            pending: status.pending,
+            ephemeral: sandbox.meta.ephemeral,
+            channels: sandbox.channels,
+            terminal: TerminalView::new(status.terminal.as_ref()),
+        }
+    }
+}
+
+/// The least that a view says of a sandbox.
+#[derive(Serialize)]
+pub struct Identified {
+    id: SandboxId,
+    #[serde(serialize_with = "serialize_name")]
+    name: SandboxName,
+    #[serde(skip)]
+    owner: UserName,
+}
+
+impl From<Sandbox> for Identified {
+    fn from(sandbox: Sandbox) -> Self {
+        Self {
+            id: sandbox.meta.id,
+            name: sandbox.meta.name,
+            owner: sandbox.owner,
+        }
+    }
+}
+
+impl Identified {
+    pub fn name_for(&self, caller: &Caller) -> String {
+        caller.name(&self.owner, &self.name)
+    }
+}
+
+pub fn state_name(state: &State) -> &'static str {
+    match state {
+        State::Starting => "starting",
+        State::Running => "running",
+        State::Stopped => "stopped",
+        State::Broken | State::Unknown(_) | State::TooNew => "failed",
+    }
+}
+
+fn serialize_name<S: serde::Serializer>(
+    name: &SandboxName,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(name)
+}
+
+#[cfg(test)]
+impl Summary {
+    /// A running sandbox with no main terminal.
+    pub fn for_test(owner: &str, name: &str) -> Self {
+        let name: SandboxName = name.parse().unwrap();
+        Self {
+            id: "0123456789ab".parse().unwrap(),
+            profile: name.profile.clone(),
+            name,
+            owner: owner.parse().unwrap(),
+            state: "running",
+            pending: false,
+            ephemeral: false,
+            channels: 0,
+            terminal: TerminalView::new(None),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The user's end of a control command: what it prints, in which form, and what it reads.
+
+mod console;
+mod progress;
+mod table;
+mod view;
+
+pub use console::{Console, Format};
+pub use table::{Table, hanging};
+pub use view::{Caller, NoView, View, age, serialize_time, yes_or_no};

@@ -1,0 +1,127 @@
+//! The list of all control commands. Their doc comments here are the help.
+
+use clap::{Arg, ArgAction, ColorChoice, Subcommand};
+
+use crate::control::commands::{
+    egress, fork, grants, inspect, log, ls, new, peek, preview, profiles, recordings, rm, secret,
+    send, start, stop, watch,
+};
+use crate::control::output::Caller;
+use crate::control::pipeline::AnyCommand;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// List your sandboxes
+    Ls(ls::List),
+    /// List the profiles that you may use
+    Profiles(profiles::Profiles),
+    /// Show one sandbox in full
+    Inspect(inspect::Inspect),
+    /// Create a sandbox
+    New(new::New),
+    /// Stop a sandbox and keep its files
+    Stop(stop::Stop),
+    /// Remove a sandbox and its files
+    Rm(rm::Remove),
+    /// Make a new sandbox with a copy of another's workspace and home
+    Fork(fork::Fork),
+    /// Start a sandbox's main terminal, and make the sandbox if need be
+    Start(start::Start),
+    /// View a main terminal without typing; q or Ctrl-C leaves
+    Watch(watch::Watch),
+    /// Print a main terminal's screen as text
+    Peek(peek::Peek),
+    /// Type TEXT, or stdin for `-`, and Enter on a main terminal
+    Send(send::SendText),
+    /// Print a sandbox's timeline
+    Log(log::Log),
+    /// List a sandbox's recordings
+    Recordings(recordings::List),
+    /// Print a recording, the newest by default, as asciicast v2
+    Recording(recordings::Print),
+    /// Show the hosts that a sandbox reached and was refused
+    Egress(egress::Args),
+    /// Let a sandbox reach a host
+    Allow(grants::Args),
+    /// Take such a grant back, and cut its tunnels
+    Revoke(grants::Args),
+    /// Manage your secrets for the profiles' credentials
+    #[command(subcommand)]
+    Secret(SecretVerb),
+    /// Print a URL for a web server in a sandbox
+    Preview(preview::Preview),
+}
+
+#[derive(Subcommand)]
+pub enum SecretVerb {
+    /// Store your secret for a credential, read from stdin
+    Set(secret::Set),
+    /// Remove your secret for a credential
+    Rm(secret::Remove),
+    /// List the credentials of your profiles
+    Ls(secret::List),
+}
+
+impl Verb {
+    /// Fails, with the reason, on arguments that clap takes and the command does not.
+    pub fn into_command(self) -> Result<Box<dyn AnyCommand>, String> {
+        Ok(match self {
+            Self::Ls(it) => Box::new(it),
+            Self::Profiles(it) => Box::new(it),
+            Self::Inspect(it) => Box::new(it),
+            Self::New(it) => Box::new(it),
+            Self::Stop(it) => Box::new(it),
+            Self::Rm(it) => Box::new(it),
+            Self::Fork(it) => Box::new(it),
+            Self::Start(it) => Box::new(it),
+            Self::Watch(it) => Box::new(it),
+            Self::Peek(it) => Box::new(it),
+            Self::Send(it) => Box::new(it),
+            Self::Log(it) => Box::new(it),
+            Self::Recordings(it) => Box::new(it),
+            Self::Recording(it) => Box::new(it),
+            Self::Egress(args) => Box::new(egress::Report::try_from(args)?),
+            Self::Allow(args) => Box::new(grants::Allow(args.try_into()?)),
+            Self::Revoke(args) => Box::new(grants::Revoke(args.try_into()?)),
+            Self::Secret(SecretVerb::Set(it)) => Box::new(it),
+            Self::Secret(SecretVerb::Rm(it)) => Box::new(it),
+            Self::Secret(SecretVerb::Ls(it)) => Box::new(it),
+            Self::Preview(it) => Box::new(it),
+        })
+    }
+}
+
+/// The parser, with the gateway's real alias in its help and usage.
+pub fn parser(caller: &Caller) -> clap::Command {
+    let host = &caller.host;
+    let json = Arg::new("json")
+        .long("json")
+        .help("Print JSON")
+        .action(ArgAction::SetTrue)
+        .global(true);
+    Verb::augment_subcommands(clap::Command::new("arq"))
+        .about(format!(
+            "Manage your sandboxes. `ssh PROFILE.NAME@{host}` opens one, and makes it if need be."
+        ))
+        .bin_name(format!("ssh arq@{host}"))
+        .no_binary_name(true)
+        .color(ColorChoice::Never)
+        .arg(json)
+}
+
+/// The usage error of a command that is likely to have a secret among its words, in the place of
+/// one that repeats them.
+pub fn discreet_usage(verb: &str, caller: &Caller) -> Option<String> {
+    match verb {
+        "secret" => Some(format!(
+            "others can see a command line, so write `{}` with the secret on stdin; \
+             there are also `secret rm NAME` and `secret ls`",
+            caller.command("secret set NAME")
+        )),
+        "send" => Some(format!(
+            "write `{}`, with inner quotes around a TEXT that has spaces, or `-` for stdin",
+            caller.command("send SANDBOX TEXT")
+        )),
+        _ => None,
+    }
+}

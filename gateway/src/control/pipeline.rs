@@ -1,0 +1,119 @@
+//! The steps that every control command goes through, and the only caller of [`Command::run`].
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::command::{Command, Context, Reply, Services};
+use super::entry::AuditEntry;
+use super::gate::Gate;
+use super::output::Console;
+use super::shares::{CommandShares, Span};
+use super::words::Words;
+use crate::auth::Permit;
+use crate::model::error::Error;
+use crate::session::{ConnectionContext, Exit, SessionRequest};
+
+/// How long a command that shows a main terminal has to reset the user's once its permit is
+/// revoked. It notices by itself, and passes nothing on meanwhile.
+const RESET_GRACE: Duration = Duration::from_millis(500);
+
+/// One use of a command: who gave it, and on which channel.
+pub struct Invocation<'a> {
+    pub services: &'a Services,
+    pub shares: &'a CommandShares,
+    pub connection: &'a ConnectionContext,
+    /// The permit to give control commands at all.
+    pub login: &'a Permit,
+    pub request: SessionRequest,
+    pub console: &'a mut Console,
+    pub entry: &'a mut AuditEntry,
+}
+
+/// A [`Command`] of any type.
+#[async_trait]
+pub trait AnyCommand: Send {
+    fn add_audit_words(&self, words: &mut Words);
+
+    async fn execute(self: Box<Self>, invocation: Invocation<'_>) -> Result<Exit, Error>;
+}
+
+#[async_trait]
+impl<C: Command> AnyCommand for C {
+    fn add_audit_words(&self, words: &mut Words) {
+        self.audit_words(words);
+    }
+
+    async fn execute(self: Box<Self>, invocation: Invocation<'_>) -> Result<Exit, Error> {
+        let progress = invocation.console.progress();
+        progress
+            .during(C::PROGRESS, execute(*self, invocation))
+            .await
+    }
+}
+
+async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<Exit, Error> {
+    let Invocation {
+        services,
+        shares,
+        connection,
+        login,
+        request,
+        console,
+        entry,
+    } = invocation;
+    let closed = console.channel().closed.clone();
+    let span = command.span(console);
+
+    let admitting = login.while_valid(async {
+        let admission = shares.admit::<C>(login.user(), span).await?;
+        let mut gate = Gate::new(
+            &connection.identity,
+            &services.sandboxes,
+            &services.audit,
+            entry,
+        );
+        Ok((admission, command.authorize(&mut gate).await?))
+    });
+    let Some(admitted) = closed.run_until_cancelled(admitting).await else {
+        return Ok(Exit::Abandoned);
+    };
+    // The admission is held until the view is printed, as a client that does not read keeps that in memory.
+    let (_admission, authorized) = admitted?;
+    let (subject, permits) = authorized.into_parts();
+
+    let recorded = entry.write_ahead().await;
+    if C::NEEDS_RECORD {
+        recorded?;
+    }
+
+    let caller = console.caller().clone();
+    let running = async {
+        let context = Context {
+            services,
+            connection,
+            request,
+            permit: permits.first(),
+            caller: &caller,
+            console,
+            entry,
+        };
+        match command.run(subject, context).await? {
+            Reply::Show(view) => console.show(&view).await.map(|()| Exit::Status(0)),
+            Reply::Exit(exit) => Ok(exit),
+        }
+    };
+    let revoked = async {
+        let reason = permits.revoked().await;
+        if span == Span::Attached {
+            sleep(RESET_GRACE).await;
+        }
+        reason
+    };
+    tokio::select! {
+        biased;
+        reason = revoked => Err(reason),
+        outcome = closed.run_until_cancelled(running) => outcome.unwrap_or(Ok(Exit::Abandoned)),
+    }
+}
