@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arq_wire::TerminalStatus;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -17,7 +16,7 @@ use super::spec;
 use crate::audit::SandboxRef;
 use crate::config::Config;
 use crate::engine::{ContainerSpec, Filter, ObservedSandbox, SandboxMeta, State};
-use crate::guest::Link;
+use crate::guest::{Link, TerminalStatus};
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ProfileName, UserName};
 

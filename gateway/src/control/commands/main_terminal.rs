@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arq_wire::TerminalStatus;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -10,7 +9,7 @@ use crate::audit::Outcome;
 use crate::control::command::Context;
 use crate::control::output::serialize_time;
 use crate::engine::State;
-use crate::guest::Link;
+use crate::guest::{Link, TerminalStatus};
 use crate::model::error::Error;
 use crate::sandbox::Sandbox;
 use crate::session::describe_exit;
