@@ -116,13 +116,9 @@ pub fn other_owner(path: &Path) -> Option<String> {
     if uid == 0 || !rustix::process::geteuid().is_root() {
         return None;
     }
-    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let name = accounts.lines().find_map(|line| {
-        let mut fields = line.split(':');
-        let name = fields.next()?;
-        (fields.nth(1)?.parse() == Ok(uid)).then(|| name.to_owned())
-    });
-    Some(name.unwrap_or_else(|| format!("'#{uid}'")))
+    let users = fs::read("/etc/passwd").unwrap_or_default();
+    let name = arq_wire::passwd::Table(&users).name_of(uid);
+    Some(name.map_or_else(|| format!("'#{uid}'"), str::to_owned))
 }
 
 pub fn make_private_dir(path: &Path) -> io::Result<()> {

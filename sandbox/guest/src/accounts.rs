@@ -4,45 +4,31 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use arq_wire::passwd::Table;
 use rustix::fs::{Access, access};
 
-const NAME: usize = 0;
-const ID: usize = 2;
-const HOME: usize = 5;
-const SHELL: usize = 6;
+const USERS: &str = "/etc/passwd";
+const GROUPS: &str = "/etc/group";
 
-/// The field `wanted` of the first entry whose field `key` is `value`.
-fn look_up(file: &str, key: usize, value: &[u8], wanted: usize) -> Option<Vec<u8>> {
-    fn field(line: &[u8], index: usize) -> Option<&[u8]> {
-        line.split(|&byte| byte == b':').nth(index)
-    }
-    let table = std::fs::read(file).ok()?;
-    let line = table
-        .split(|&byte| byte == b'\n')
-        .find(|line| field(line, key) == Some(value))?;
-    field(line, wanted)
-        .filter(|found| !found.is_empty())
-        .map(<[u8]>::to_vec)
+/// A file that cannot be read has no entries.
+fn read(file: &str) -> Vec<u8> {
+    std::fs::read(file).unwrap_or_default()
 }
 
-fn name_in(file: &str, id: u32) -> Option<String> {
-    String::from_utf8(look_up(file, ID, id.to_string().as_bytes(), NAME)?).ok()
-}
-
-fn path(bytes: Vec<u8>) -> PathBuf {
-    OsStr::from_bytes(&bytes).into()
+fn path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
 }
 
 pub fn user_name(uid: u32) -> Option<String> {
-    name_in("/etc/passwd", uid)
+    Table(&read(USERS)).name_of(uid).map(String::from)
 }
 
 pub fn group_name(gid: u32) -> Option<String> {
-    name_in("/etc/group", gid)
+    Table(&read(GROUPS)).name_of(gid).map(String::from)
 }
 
 pub fn home_of(name: &[u8]) -> Option<PathBuf> {
-    look_up("/etc/passwd", NAME, name, HOME).map(path)
+    Table(&read(USERS)).by_name(name)?.home().map(path)
 }
 
 /// The user that this process runs as.
@@ -55,8 +41,9 @@ pub struct Account {
 impl Account {
     pub fn own() -> Self {
         let uid = rustix::process::getuid().as_raw();
-        let field =
-            |wanted| look_up("/etc/passwd", ID, uid.to_string().as_bytes(), wanted).map(path);
+        let file = read(USERS);
+        let users = Table(&file);
+        let entry = users.by_id(uid);
         // The operator chose this user for sessions, so a shell that refuses logins is passed over.
         let usable = |shell: &PathBuf| {
             !shell.ends_with("nologin")
@@ -64,12 +51,15 @@ impl Account {
                 && access(shell, Access::EXEC_OK).is_ok()
         };
         Self {
-            name: user_name(uid).unwrap_or_else(|| uid.to_string()),
+            name: users
+                .name_of(uid)
+                .map_or_else(|| uid.to_string(), String::from),
             home: std::env::var_os("HOME")
                 .map(PathBuf::from)
-                .or_else(|| field(HOME))
+                .or_else(|| entry?.home().map(path))
                 .unwrap_or_else(|| "/".into()),
-            shell: field(SHELL)
+            shell: entry
+                .and_then(|entry| entry.shell().map(path))
                 .into_iter()
                 .chain(["/bin/bash".into()])
                 .find(usable)

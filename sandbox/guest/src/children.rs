@@ -10,11 +10,26 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 
+use crate::oom::Rank;
 use crate::{signals, sys};
 
+/// The path of this program, even if its file has been deleted.
+pub const SELF: &str = "/proc/self/exe";
+
+/// The processes that the guest has started and not yet reaped.
 pub struct Children {
     waiting: RefCell<HashMap<Pid, oneshot::Sender<Exit>>>,
     open_files: Rlimit,
+}
+
+/// What a child is started as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ChildKind {
+    Piped,
+    /// Its stdin becomes its controlling terminal.
+    OnTerminal,
+    /// As [`Self::OnTerminal`], and it is killed last when memory runs out.
+    MainProgram,
 }
 
 pub struct Child {
@@ -39,12 +54,17 @@ impl Children {
         }
     }
 
-    /// Takes `command`, so that the child's ends of its pipes are closed here.
-    pub fn spawn(&self, mut command: Command, terminal: bool) -> io::Result<Child> {
+    /// Starts a child. It consumes `command`, so that the child's ends of its pipes are closed here.
+    pub fn spawn(&self, mut command: Command, kind: ChildKind) -> io::Result<Child> {
+        let rank = match kind {
+            ChildKind::MainProgram => Rank::MainProgram,
+            ChildKind::Piped | ChildKind::OnTerminal => Rank::Other,
+        };
         sys::configure_child(
             &mut command,
             sys::SpawnOptions {
-                terminal,
+                terminal: kind != ChildKind::Piped,
+                oom_score: rank.score().to_string(),
                 open_files: self.open_files,
             },
         );

@@ -22,7 +22,8 @@ pub fn run(folder: &Path) -> io::Result<()> {
 
 /// `arq-guest connect`, in a sandbox whose PID 1 is the daemon and may only just have started.
 pub fn run_to_init() -> io::Result<()> {
-    let (address, deadline) = (handover::init_address()?, Instant::now() + DAEMON_TIMEOUT);
+    let address = handover::init_address()?;
+    let deadline = Instant::now() + DAEMON_TIMEOUT;
     let daemon = loop {
         match UnixStream::connect_addr(&address) {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
@@ -45,7 +46,8 @@ fn stay(mut daemon: UnixStream) -> io::Result<()> {
 }
 
 fn join(folder: &Path) -> io::Result<UnixStream> {
-    let (socket, pid_file) = (folder.join(SOCKET), folder.join("pid"));
+    let socket = folder.join(SOCKET);
+    let pid_file = folder.join("pid");
     // Of several that connect at once, one starts the daemon.
     let lock = File::open(folder)?;
     lock.lock()?;
@@ -79,7 +81,8 @@ fn join(folder: &Path) -> io::Result<UnixStream> {
 }
 
 fn start(socket: &Path, pid_file: &Path) -> io::Result<UnixStream> {
-    let _ = (fs::remove_file(socket), fs::remove_file(pid_file));
+    let _ = fs::remove_file(socket);
+    let _ = fs::remove_file(pid_file);
     let listener = UnixListener::bind(socket)?;
     let connection = UnixStream::connect(socket)?;
     let mut daemon = Command::new(std::env::current_exe()?);

@@ -13,20 +13,19 @@ use tokio::task::{JoinSet, LocalSet};
 
 use crate::children::Children;
 use crate::proxy::Proxy;
-use crate::terminal::MainTerminal;
+use crate::state::Guest;
 use crate::{handover, link, sys};
 
 /// How long a stopping sandbox's programs have to save their work.
-const GRACE: Duration = Duration::from_secs(3);
+const STOP_GRACE: Duration = Duration::from_secs(3);
 
-/// What all links share.
-pub struct Guest {
-    pub children: Children,
-    pub terminal: Rc<MainTerminal>,
-    /// A writable folder, such as /tmp, that others may share.
-    pub scratch: PathBuf,
-    /// Only in a sandbox that the gateway created.
-    pub proxy: Option<Rc<Proxy>>,
+/// What the guest is to its container.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// The first process of a sandbox.
+    Init,
+    /// One process among others, in a container that someone else made.
+    Daemon,
 }
 
 /// `arq-guest serve`, in a container that the gateway did not create. Its stdin is its listening
@@ -41,7 +40,7 @@ pub fn serve() -> io::Result<()> {
         .and_then(Path::parent)
         .ok_or(io::ErrorKind::InvalidInput)?
         .to_owned();
-    run(listener, scratch, false)
+    run(listener, scratch, Role::Daemon)
 }
 
 /// `arq-guest init`, as PID 1 of a sandbox. It stays until it is told to stop.
@@ -54,15 +53,11 @@ pub fn init() -> io::Result<()> {
     run(
         std::os::unix::net::UnixListener::bind_addr(&handover::init_address()?)?,
         "/tmp".into(),
-        true,
+        Role::Init,
     )
 }
 
-fn run(
-    listener: std::os::unix::net::UnixListener,
-    scratch: PathBuf,
-    is_init: bool,
-) -> io::Result<()> {
+fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role) -> io::Result<()> {
     sys::seal_inherited_descriptors()?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     set_child_subreaper(Some(getpid()))?;
@@ -72,7 +67,7 @@ fn run(
         .enable_all()
         .build()?;
     LocalSet::new().block_on(&runtime, async {
-        let proxy = if is_init {
+        let proxy = if role == Role::Init {
             Some(Proxy::open().await?)
         } else {
             None
@@ -83,38 +78,40 @@ fn run(
             scratch,
             proxy,
         });
-        attend(guest, UnixListener::from_std(listener)?, is_init).await
+        accept_loop(guest, UnixListener::from_std(listener)?, role).await
     })
 }
 
-async fn attend(guest: Rc<Guest>, listener: UnixListener, is_init: bool) -> io::Result<()> {
+async fn accept_loop(guest: Rc<Guest>, listener: UnixListener, role: Role) -> io::Result<()> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut links = JoinSet::new();
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((socket, _)) => drop(links.spawn_local(link::serve(guest.clone(), socket))),
+                Ok((socket, _)) => {
+                    links.spawn_local(link::serve(guest.clone(), socket));
+                }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
             Some(_) = links.join_next() => {}
             _ = child_ended.recv() => {}
             _ = terminate.recv() => break,
         }
-        if !guest.children.reap() && links.is_empty() && !is_init {
+        if !guest.children.reap() && links.is_empty() && role == Role::Daemon {
             return Ok(());
         }
     }
     // The links go first, so that no session reports this as its program's own end.
     links.shutdown().await;
-    if is_init {
+    if role == Role::Init {
         sys::ask_all_to_end();
         let ending = async {
             while guest.children.reap() {
                 child_ended.recv().await;
             }
         };
-        let _ = tokio::time::timeout(GRACE, ending).await;
+        let _ = tokio::time::timeout(STOP_GRACE, ending).await;
     }
     Ok(())
 }

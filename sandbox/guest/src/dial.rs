@@ -11,8 +11,8 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpStream, UnixStream};
 
-use crate::children::Children;
-use crate::link::StreamOutcome;
+use crate::children::{ChildKind, Children, SELF};
+use crate::outcome::StreamOutcome;
 use crate::pipe;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -72,14 +72,14 @@ async fn resolve(children: &Children, host: &str) -> io::Result<Vec<IpAddr>> {
         return Ok(vec![ip]);
     }
     let (answer, their_end) = pipe_with(PipeFlags::CLOEXEC)?;
-    let mut command = Command::new(crate::SELF);
+    let mut command = Command::new(SELF);
     command
         .arg0("arq-guest")
         .args(["resolve", host])
         .stdin(Stdio::null())
         .stdout(their_end)
         .stderr(Stdio::null());
-    children.spawn(command, false)?;
+    children.spawn(command, ChildKind::Piped)?;
     let mut lines = String::new();
     pipe::reader(answer)?
         .take(MAX_ANSWER)

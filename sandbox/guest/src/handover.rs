@@ -24,7 +24,8 @@ pub fn init_address() -> io::Result<SocketAddr> {
 
 pub fn give(mut daemon: &std::os::unix::net::UnixStream) -> io::Result<()> {
     daemon.read_exact(&mut [0])?;
-    let (stdin, stdout) = (io::stdin(), io::stdout());
+    let stdin = io::stdin();
+    let stdout = io::stdout();
     let descriptors = [stdin.as_fd(), stdout.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);

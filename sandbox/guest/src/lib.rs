@@ -20,14 +20,18 @@ mod handover;
 mod image_volumes;
 mod link;
 mod listen;
+mod oom;
+mod outcome;
 mod pipe;
 mod pod;
+mod procfs;
 mod program;
 mod proxy;
 mod pty;
 mod session;
 pub mod sftp;
 mod signals;
+mod state;
 #[allow(unsafe_code)]
 mod sys;
 mod terminal;
@@ -37,9 +41,6 @@ pub use terminal::screen::Screen;
 
 use std::path::Path;
 use std::process::ExitCode;
-
-/// This program, even if its file has been deleted.
-const SELF: &str = "/proc/self/exe";
 
 /// Runs `arq-guest` with the process's arguments.
 pub fn run() -> ExitCode {

@@ -7,18 +7,21 @@ use arq_wire::{Greeting, Refusal, Reply, Request, Stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::daemon::Guest;
 use crate::listen::{self, Waiting};
+use crate::outcome::StreamOutcome;
 use crate::session::{self, Processes};
+use crate::state::Guest;
 use crate::{dial, handover, pipe, usage};
 
-pub struct Link {
-    pub guest: Rc<Guest>,
-    pub processes: Processes,
-    pub waiting: Waiting,
+/// What the streams of one link share.
+struct Link {
+    guest: Rc<Guest>,
+    processes: Processes,
+    waiting: Waiting,
 }
 
-/// When this returns, every stream of the link is reset, as if its client had disconnected.
+/// Serves the link that `exec` hands over. When this returns, every stream of the link is reset, as
+/// if its client had disconnected.
 pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
     let [input, output] = handover::take(&mut exec).await?;
     pipe::widen(&input);
@@ -49,31 +52,32 @@ pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
 
 async fn answer(link: Rc<Link>, mut stream: Stream) {
     let terminal = &link.guest.terminal;
+    let children = &link.guest.children;
     let served = match stream.receiver.message().await {
-        Ok(Request::Start(process)) => session::run(&link, process, &mut stream).await,
+        Ok(Request::Start(process)) => {
+            session::run(children, &link.processes, process, &mut stream).await
+        }
         Ok(Request::Resize { process, size }) => link
             .processes
             .resize(process, size)
             .map(|()| StreamOutcome::With(Reply::Done)),
         Ok(Request::Signal { process, name }) => link
             .processes
-            .signal(&link.guest.children, process, &name)
+            .signal(children, process, &name)
             .map(|()| StreamOutcome::With(Reply::Done)),
-        Ok(Request::Connect(address)) => {
-            match dial::connect(&link.guest.children, &address).await {
-                Ok(socket) => Ok(socket.relay(&mut stream).await),
-                Err(error) => Err(error.into()),
-            }
+        Ok(Request::Connect(address)) => match dial::connect(children, &address).await {
+            Ok(socket) => Ok(socket.relay(&mut stream).await),
+            Err(error) => Err(error.into()),
+        },
+        Ok(Request::Listen(listener)) => {
+            listen::run(&link.guest, &link.waiting, &listener, &mut stream).await
         }
-        Ok(Request::Listen(listener)) => listen::run(&link, &listener, &mut stream).await,
         Ok(Request::Accept { id }) => match link.waiting.take(id) {
             Some(socket) => Ok(socket.relay(&mut stream).await),
             None => Err(Refusal::Failed("no such connection is waiting".into())),
         },
         Ok(Request::Terminal { start, view }) => {
-            terminal
-                .open(&link.guest.children, start, view, &mut stream)
-                .await
+            terminal.open(children, start, view, &mut stream).await
         }
         Ok(Request::ResizeView { viewer, size }) => {
             terminal.resize_view(viewer, size);
@@ -85,9 +89,7 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
             .type_line(&text)
             .await
             .map(|()| StreamOutcome::With(Reply::Done)),
-        Ok(Request::TerminalStatus) => Ok(StreamOutcome::With(Reply::TerminalStatus(
-            terminal.status(),
-        ))),
+        Ok(Request::TerminalStatus) => Ok(terminal.send_status(&mut stream.sender).await.into()),
         Ok(Request::Status) => Ok(StreamOutcome::With(Reply::Status {
             cpu_ms: usage::cpu_ms(),
         })),
@@ -101,23 +103,5 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
     };
     if stream.sender.message(&reply).await.is_ok() {
         stream.sender.finish();
-    }
-}
-
-/// How a stream that was not refused ends.
-pub enum StreamOutcome {
-    /// With a reply that is its only message.
-    With(Reply),
-    Clean,
-    Reset,
-}
-
-impl From<io::Result<()>> for StreamOutcome {
-    fn from(outcome: io::Result<()>) -> Self {
-        if outcome.is_ok() {
-            Self::Clean
-        } else {
-            Self::Reset
-        }
     }
 }

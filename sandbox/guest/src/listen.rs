@@ -16,14 +16,15 @@ use rustix::fs::Mode;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::daemon::Guest;
 use crate::dial::Socket;
-use crate::link::{Link, StreamOutcome};
+use crate::outcome::StreamOutcome;
 use crate::proxy::ProxyLease;
+use crate::state::Guest;
 
 /// Connections of one listener that the gateway has not taken yet. The rest wait in the kernel.
 const MAX_WAITING: usize = 64;
 
+/// The connections that were announced on one link, and that the gateway has not taken yet.
 #[derive(Default)]
 pub struct Waiting {
     sockets: RefCell<HashMap<u64, (Socket, OwnedSemaphorePermit)>>,
@@ -31,10 +32,10 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    fn add(&self, socket: Socket, place: OwnedSemaphorePermit) -> u64 {
+    fn add(&self, socket: Socket, permit: OwnedSemaphorePermit) -> u64 {
         let id = self.last.get() + 1;
         self.last.set(id);
-        self.sockets.borrow_mut().insert(id, (socket, place));
+        self.sockets.borrow_mut().insert(id, (socket, permit));
         id
     }
 
@@ -45,13 +46,14 @@ impl Waiting {
             .map(|(socket, _)| socket)
     }
 
-    fn close_all_of(&self, places: &Arc<Semaphore>) {
+    fn close_all_of(&self, permits: &Arc<Semaphore>) {
         self.sockets
             .borrow_mut()
-            .retain(|_, (_, place)| !Arc::ptr_eq(place.semaphore(), places));
+            .retain(|_, (_, permit)| !Arc::ptr_eq(permit.semaphore(), permits));
     }
 }
 
+/// A listening socket. Dropping it removes its file.
 enum Bound {
     Proxy(ProxyLease),
     Loopback(TcpListener, Option<TcpListener>),
@@ -71,7 +73,7 @@ impl Bound {
             }
             Listener::Unix { path } => Self::unix(path.clone(), None),
             Listener::Proxy => Ok(Self::Proxy(
-                guest.proxy.as_ref().ok_or(ErrorKind::Unsupported)?.attend(),
+                guest.proxy.as_ref().ok_or(ErrorKind::Unsupported)?.lease(),
             )),
             Listener::Door { path } => {
                 std::fs::create_dir_all(
@@ -148,22 +150,25 @@ impl Drop for Bound {
     }
 }
 
+/// Listens, and announces each connection on `stream`, until the gateway ends its half.
 pub async fn run(
-    link: &Link,
+    guest: &Guest,
+    waiting: &Waiting,
     wanted: &Listener,
     stream: &mut Stream,
 ) -> Result<StreamOutcome, Refusal> {
     let Stream { sender, receiver } = stream;
-    let bound = Bound::new(wanted, &link.guest).await?;
-    let (address, places) = (bound.address()?, Arc::new(Semaphore::new(MAX_WAITING)));
+    let bound = Bound::new(wanted, guest).await?;
+    let address = bound.address()?;
+    let permits = Arc::new(Semaphore::new(MAX_WAITING));
     let announcing = async {
         sender.message(&Reply::Listening(address)).await?;
-        while let Ok(place) = places.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             match bound.accept().await {
                 Ok((socket, port)) => {
                     sender
                         .message(&Event::Incoming {
-                            id: link.waiting.add(socket, place),
+                            id: waiting.add(socket, permit),
                             port,
                         })
                         .await?
@@ -177,6 +182,6 @@ pub async fn run(
         announced = announcing => announced,
         ended = receiver.chunk() => ended.map(drop),
     };
-    link.waiting.close_all_of(&places);
+    waiting.close_all_of(&permits);
     Ok(ending.into())
 }

@@ -12,17 +12,17 @@ use arq_wire::{Process, Program, Refusal};
 use rustix::fs::{Access, access};
 
 use crate::accounts::Account;
-use crate::children::{Child, Children};
+use crate::children::{Child, ChildKind, Children, SELF};
 use crate::pty::Pty;
 
-/// The container's own variables are inherited.
+/// The command for `process`, which also inherits the container's own variables.
 pub fn command(process: &Process) -> Result<Command, Refusal> {
     let account = Account::own();
     let shell_name = account.shell.file_name().unwrap_or_default();
     let mut command = Command::new(match &process.program {
         Program::LoginShell | Program::ShellCommand(_) => account.shell.as_os_str(),
         Program::Argv(argv) => argv.first().ok_or(Refusal::NoProgram)?.as_ref(),
-        Program::Sftp => crate::SELF.as_ref(),
+        Program::Sftp => SELF.as_ref(),
     });
     match &process.program {
         Program::LoginShell => command.arg0(
@@ -66,6 +66,7 @@ pub fn command(process: &Process) -> Result<Command, Refusal> {
     Ok(command)
 }
 
+/// Why a child could not be started, as the gateway is told it.
 pub fn refusal(error: io::Error) -> Refusal {
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::PermissionDenied => Refusal::NoProgram,
@@ -73,11 +74,17 @@ pub fn refusal(error: io::Error) -> Refusal {
     }
 }
 
-pub fn spawn_on(pty: &Pty, mut command: Command, children: &Children) -> Result<Child, Refusal> {
+/// Starts `command` with `pty` as its terminal.
+pub fn spawn_on(
+    pty: &Pty,
+    mut command: Command,
+    kind: ChildKind,
+    children: &Children,
+) -> Result<Child, Refusal> {
     command.env("SSH_TTY", &pty.path);
     command
         .stdin(pty.device.try_clone()?)
         .stdout(pty.device.try_clone()?)
         .stderr(pty.device.try_clone()?);
-    children.spawn(command, true).map_err(refusal)
+    children.spawn(command, kind).map_err(refusal)
 }

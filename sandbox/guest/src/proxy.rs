@@ -12,19 +12,21 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-const HOLD: Duration = Duration::from_secs(30);
+const HOLD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HELD: usize = 256;
-const AWAY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 33\r\n\r\narq: the gateway is not running.\n";
+const AWAY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 33\r\n\r\n\
+    arq: the gateway is not running.\n";
 
 pub struct Proxy {
     listener: TcpListener,
-    /// With the time at which each is turned away.
+    /// Callers that came while no gateway was there, with the time at which each is rejected.
     held: RefCell<VecDeque<(TcpStream, Instant)>>,
     gateways: Cell<usize>,
     changed: Notify,
 }
 
-/// A gateway's turn at the port.
+/// Lets a gateway take the port's callers. While there is no lease, they are held.
 pub struct ProxyLease(Rc<Proxy>);
 
 impl Proxy {
@@ -40,7 +42,7 @@ impl Proxy {
         Ok(proxy)
     }
 
-    pub fn attend(self: &Rc<Self>) -> ProxyLease {
+    pub fn lease(self: &Rc<Self>) -> ProxyLease {
         self.gateways.set(self.gateways.get() + 1);
         self.changed.notify_one();
         ProxyLease(self.clone())
@@ -49,16 +51,14 @@ impl Proxy {
     async fn hold_callers(self: Rc<Self>) {
         loop {
             let alone = self.gateways.get() == 0;
-            let (count, due) = (
-                self.held.borrow().len(),
-                self.held.borrow().front().map(|(_, due)| *due),
-            );
+            let count = self.held.borrow().len();
+            let due = self.held.borrow().front().map(|(_, due)| *due);
             tokio::select! {
                 biased;
                 () = self.changed.notified() => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if alone && due.is_some() => self.reject(),
                 accepted = self.listener.accept(), if alone && count < MAX_HELD => match accepted {
-                    Ok((caller, _)) => self.held.borrow_mut().push_back((caller, Instant::now() + HOLD)),
+                    Ok((caller, _)) => self.held.borrow_mut().push_back((caller, Instant::now() + HOLD_TIMEOUT)),
                     Err(_) => sleep(Duration::from_millis(50)).await,
                 },
             }
@@ -73,7 +73,8 @@ impl Proxy {
             .and_then(|(caller, _)| caller.into_std().ok())
         {
             // Closing with the request unread would reset the connection.
-            let _ = (caller.read(&mut [0; 16 << 10]), caller.write(AWAY));
+            let _ = caller.read(&mut [0; 16 << 10]);
+            let _ = caller.write(AWAY);
         }
     }
 }
@@ -116,10 +117,8 @@ pub fn tunnel(host: &str, port: &str) -> io::Result<()> {
         return Err(io::Error::other(why.trim().trim_start_matches("arq: ")));
     }
     std::thread::Builder::new().spawn(move || {
-        (
-            io::copy(&mut io::stdin(), &mut upward),
-            upward.shutdown(Shutdown::Write),
-        )
+        let _ = io::copy(&mut io::stdin(), &mut upward);
+        let _ = upward.shutdown(Shutdown::Write);
     })?;
     let mut stdout = io::stdout().lock();
     while let data @ [_, ..] = downward.fill_buf()? {

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use arq_wire::{Terminal, WindowSize};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{
     self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex,
@@ -15,7 +16,10 @@ use rustix::termios::{
 
 use crate::pipe;
 
-/// Dropping it hangs the terminal up.
+/// More than a terminal holds. Past it, what is read after a program's exit is a background job's.
+pub const LAST_OUTPUT: usize = 256 << 10;
+
+/// Both ends of a pseudo-terminal. Dropping it hangs the terminal up.
 pub struct Pty {
     pub reader: pipe::Reader,
     pub writer: pipe::Writer,
@@ -26,7 +30,11 @@ pub struct Pty {
 
 impl Pty {
     pub fn open(terminal: &Terminal) -> io::Result<Self> {
-        let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        let master = match openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC) {
+            // The kernel's own words would be "No space left on device".
+            Err(Errno::NOSPC) => return Err(io::Error::other("no pseudo-terminal is left")),
+            opened => opened?,
+        };
         unlockpt(&master)?;
         let path = ptsname(&master, Vec::new())?;
         let device = rustix::fs::open(
@@ -40,7 +48,8 @@ impl Pty {
         }
         // As with sshd, modes that the kernel will not take are no reason to refuse the session.
         let _ = termios::tcsetattr(&device, OptionalActions::Now, &settings);
-        let (writer, reader) = (pipe::writer(master.try_clone()?)?, pipe::reader(master)?);
+        let writer = pipe::writer(master.try_clone()?)?;
+        let reader = pipe::reader(master)?;
         let pty = Self {
             reader,
             writer,
@@ -72,7 +81,7 @@ impl Pty {
     }
 }
 
-/// The opcodes are those of RFC 4254 section 8 and RFC 8160. Those that Linux lacks are skipped.
+/// Sets one terminal mode of RFC 4254 section 8 or RFC 8160. Those that Linux lacks are skipped.
 fn apply(settings: &mut Termios, opcode: u8, value: u32) {
     use {InputModes as I, LocalModes as L, OutputModes as O, SpecialCodeIndex as V};
     const CHARACTERS: [(u8, V); 15] = [
@@ -126,7 +135,8 @@ fn apply(settings: &mut Termios, opcode: u8, value: u32) {
     /// What SSH sends for a character that is switched off. Linux writes 0.
     const DISABLED: u32 = 255;
 
-    let (on, index) = (value != 0, usize::from(opcode));
+    let on = value != 0;
+    let index = usize::from(opcode);
     match opcode {
         30..=42 => settings.input_modes.set(INPUT_FROM_30[index - 30], on),
         50..=62 => settings.local_modes.set(LOCAL_FROM_50[index - 50], on),

@@ -13,13 +13,10 @@ use arq_wire::{
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, kill_process_group};
 
-use crate::children::Children;
-use crate::link::{Link, StreamOutcome};
-use crate::pty::Pty;
-use crate::{pipe, program, signals, usage};
-
-/// More than a terminal holds. Past it, what is read after the exit is a background job's.
-pub const LAST_OUTPUT: usize = 256 << 10;
+use crate::children::{ChildKind, Children};
+use crate::outcome::StreamOutcome;
+use crate::pty::{LAST_OUTPUT, Pty};
+use crate::{oom, pipe, program, signals};
 
 /// The running processes of one link, by the number that the gateway knows them by.
 #[derive(Default)]
@@ -33,6 +30,7 @@ struct Running {
     pty: Option<Rc<Pty>>,
 }
 
+/// A process's entry in [`Processes`], and its number. Dropping it removes the entry.
 struct Registration<'a>(&'a Processes, u64);
 
 impl Drop for Registration<'_> {
@@ -73,20 +71,22 @@ impl Processes {
     }
 }
 
+/// Starts `process`, copies its input and output, and reports its exit.
 pub async fn run(
-    link: &Link,
+    children: &Children,
+    processes: &Processes,
     process: Process,
     stream: &mut Stream,
 ) -> Result<StreamOutcome, Refusal> {
     let command = program::command(&process)?;
-    let oom_kills = usage::oom_kills();
+    let oom_kills = oom::kills();
     let exit = match &process.terminal {
-        Some(terminal) => on_terminal(link, command, terminal, stream).await?,
-        None => on_pipes(link, command, stream).await?,
+        Some(terminal) => on_terminal(children, processes, command, terminal, stream).await?,
+        None => on_pipes(children, processes, command, stream).await?,
     };
     let reporting = async {
         let exit = exit?;
-        if exit != Exit::Status(0) && usage::oom_kills() > oom_kills {
+        if oom::kills() > oom_kills {
             stream.sender.message(&Event::OutOfMemory).await?;
         }
         stream.sender.message(&Event::Exited(exit)).await
@@ -94,19 +94,20 @@ pub async fn run(
     Ok(reporting.await.into())
 }
 
-/// Ends when the process does, whatever still holds its terminal.
+/// Runs a process on a terminal. Returns when it ends, whatever still holds that terminal.
 async fn on_terminal(
-    link: &Link,
+    children: &Children,
+    processes: &Processes,
     command: Command,
     terminal: &Terminal,
     stream: &mut Stream,
 ) -> Result<io::Result<Exit>, Refusal> {
     let Stream { sender, receiver } = stream;
     let pty = Rc::new(Pty::open(terminal)?);
-    let mut child = program::spawn_on(&pty, command, &link.guest.children)?;
-    let registration = link.processes.register(child.pid, Some(pty.clone()));
+    let mut child = program::spawn_on(&pty, command, ChildKind::OnTerminal, children)?;
+    let registration = processes.register(child.pid, Some(pty.clone()));
     let typing = async {
-        feed(receiver, &pty.writer).await;
+        copy_input(receiver, &pty.writer).await;
         std::future::pending().await
     };
     let showing = async {
@@ -137,36 +138,34 @@ async fn on_terminal(
     })
 }
 
-/// Ends when the process has, and all who write to its output have closed it.
+/// Runs a process on pipes. Returns when it has ended, and all who write to its output have closed it.
 async fn on_pipes(
-    link: &Link,
+    children: &Children,
+    processes: &Processes,
     mut command: Command,
     stream: &mut Stream,
 ) -> Result<io::Result<Exit>, Refusal> {
     let Stream { sender, receiver } = stream;
     let new_pipe = || pipe_with(PipeFlags::CLOEXEC).map_err(io::Error::from);
-    let ((their_stdin, stdin), (stdout, their_stdout), (stderr, their_stderr)) =
-        (new_pipe()?, new_pipe()?, new_pipe()?);
-    let (stdin, stdout, stderr) = (
-        pipe::writer(stdin)?,
-        pipe::reader(stdout)?,
-        pipe::reader(stderr)?,
-    );
+    let (their_stdin, stdin) = new_pipe()?;
+    let (stdout, their_stdout) = new_pipe()?;
+    let (stderr, their_stderr) = new_pipe()?;
+    let stdin = pipe::writer(stdin)?;
+    let stdout = pipe::reader(stdout)?;
+    let stderr = pipe::reader(stderr)?;
     command
         .stdin(their_stdin)
         .stdout(their_stdout)
         .stderr(their_stderr);
-    let child = link
-        .guest
-        .children
-        .spawn(command, false)
+    let child = children
+        .spawn(command, ChildKind::Piped)
         .map_err(program::refusal)?;
-    let registration = link.processes.register(child.pid, None);
+    let registration = processes.register(child.pid, None);
     // Input that arrived before a disconnect is still written, and then the process sees its end.
     let running = async {
         let mut exit = child.exit;
         let early = tokio::select! {
-            () = feed(receiver, &stdin) => None,
+            () = copy_input(receiver, &stdin) => None,
             exit = &mut exit => Some(exit),
         };
         drop(stdin);
@@ -181,23 +180,29 @@ async fn on_pipes(
                 process: registration.1,
             })
             .await?;
-        show(sender, stdout, stderr).await
+        copy_output(sender, stdout, stderr).await
     };
     let (exit, shown) = tokio::join!(running, showing);
     Ok(shown.and(exit.map_err(io::Error::other)))
 }
 
-/// Once the process stops reading, the rest is dropped, as by sshd.
-async fn feed(receiver: &mut Receiver, stdin: &pipe::Writer) {
-    let (mut open, mut widener) = (true, pipe::Widener::default());
+/// Copies the stream to a process. Once that stops reading, the rest is dropped, as by sshd.
+async fn copy_input(receiver: &mut Receiver, stdin: &pipe::Writer) {
+    let mut open = true;
+    let mut widener = pipe::Widener::default();
     while let Ok(Some(input)) = receiver.chunk().await {
         widener.saw(stdin, &input);
         open = open && pipe::write(stdin, &input).await.is_ok();
     }
 }
 
-async fn show(sender: &mut Sender, stdout: pipe::Reader, stderr: pipe::Reader) -> io::Result<()> {
-    let (mut stdout_open, mut stderr_open) = (true, true);
+async fn copy_output(
+    sender: &mut Sender,
+    stdout: pipe::Reader,
+    stderr: pipe::Reader,
+) -> io::Result<()> {
+    let mut stdout_open = true;
+    let mut stderr_open = true;
     let mut widener = pipe::Widener::default();
     while stdout_open || stderr_open {
         let (kind, open, output) = tokio::select! {

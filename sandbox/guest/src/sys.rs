@@ -8,23 +8,22 @@ use std::process::Command;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
-/// The kernel's out-of-memory killer takes any such process before the guest.
-const CHILD_OOM_SCORE: &[u8] = b"1000";
 const LAST_SIGNAL: i32 = 64;
 
 /// What a child gets in the place of the daemon's own settings.
-#[derive(Clone, Copy)]
 pub struct SpawnOptions {
     /// Whether its stdin is to be its controlling terminal.
     pub terminal: bool,
+    /// Its `oom_score_adj`, as text because nothing may allocate after the fork.
+    pub oom_score: String,
     pub open_files: Rlimit,
 }
 
 /// Makes `command` start as under sshd: in its own session, with default signals and umask 022.
-pub fn configure_child(command: &mut Command, birth: SpawnOptions) {
+pub fn configure_child(command: &mut Command, options: SpawnOptions) {
     let prepare = move || -> io::Result<()> {
         rustix::process::setsid()?;
-        if birth.terminal {
+        if options.terminal {
             // SAFETY: `Command` has just set descriptor 0 up, and nothing here closes it.
             rustix::process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?;
         }
@@ -33,7 +32,7 @@ pub fn configure_child(command: &mut Command, birth: SpawnOptions) {
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
         rustix::process::umask(Mode::from_raw_mode(0o022));
-        let _ = rustix::process::setrlimit(Resource::Nofile, birth.open_files);
+        let _ = rustix::process::setrlimit(Resource::Nofile, options.open_files);
         // The /proc files of a process that is not dumpable belong to root.
         let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
         if let Ok(score) = rustix::fs::open(
@@ -41,7 +40,7 @@ pub fn configure_child(command: &mut Command, birth: SpawnOptions) {
             OFlags::WRONLY | OFlags::CLOEXEC,
             Mode::empty(),
         ) {
-            let _ = rustix::io::write(score, CHILD_OOM_SCORE);
+            let _ = rustix::io::write(score, options.oom_score.as_bytes());
         }
         Ok(())
     };

@@ -1,5 +1,7 @@
 //! Finds a sandbox's user in its image's /etc/passwd and /etc/group, and adds one that is missing.
 
+use crate::passwd::{Entry, Table};
+
 const DEFAULT_ID: u32 = 1000;
 const DEFAULT_NAME: &str = "dev";
 /// Folders that system accounts give as their homes, and that a volume must not cover.
@@ -15,6 +17,7 @@ const SYSTEM_FOLDERS: [&str; 9] = [
     "nonexistent",
 ];
 
+/// What an image knows of users: the text of its two files, and which shell it has.
 #[derive(Debug, Clone, Default)]
 pub struct ImageUsers {
     pub passwd: String,
@@ -22,6 +25,7 @@ pub struct ImageUsers {
     pub has_bash: bool,
 }
 
+/// The user that a sandbox runs as.
 #[derive(Debug, PartialEq)]
 pub struct Account {
     pub uid: u32,
@@ -32,16 +36,13 @@ pub struct Account {
     pub group: Option<String>,
 }
 
-/// The fields of the first line whose name (0) or id (2) is `value`.
-fn entry<'a>(table: &'a str, field: usize, value: &str) -> Option<Vec<&'a str>> {
-    table
-        .lines()
-        .map(|line| line.split(':').collect::<Vec<_>>())
-        .find(|fields| fields.get(field) == Some(&value))
-}
-
-fn number(fields: &[&str], index: usize) -> Option<u32> {
-    fields.get(index)?.parse().ok()
+/// Whether a volume may be mounted at this home.
+fn is_own_home(home: &str) -> bool {
+    let top = home
+        .strip_prefix('/')
+        .and_then(|rest| rest.split('/').next());
+    top.is_some_and(|top| !SYSTEM_FOLDERS.contains(&top) && !top.starts_with('.'))
+        && !home.contains("..")
 }
 
 /// Whether it can name a folder under /home.
@@ -52,97 +53,88 @@ fn is_plain(name: &str) -> bool {
         && name.chars().all(|c| letter(c) || "-.$".contains(c))
 }
 
-fn unused_name(table: &str, id: u32) -> String {
-    if entry(table, 0, DEFAULT_NAME).is_none() {
-        DEFAULT_NAME.to_owned()
-    } else {
-        format!("{DEFAULT_NAME}{id}")
+fn unused_name(table: Table<'_>, id: u32) -> String {
+    match table.by_name(DEFAULT_NAME.as_bytes()) {
+        None => DEFAULT_NAME.to_owned(),
+        Some(_) => format!("{DEFAULT_NAME}{id}"),
     }
 }
 
 /// `table` with `line` in the place of any entry for `id`.
-fn with_line(table: &str, id: u32, line: &str) -> String {
-    let others = table
-        .lines()
-        .filter(|other| other.split(':').nth(2) != Some(&id.to_string()));
+fn with_line(table: Table<'_>, id: u32, line: &str) -> String {
+    let others = table.entries().filter(|entry| entry.id() != Some(id));
     others
-        .chain([line])
+        .map(|entry| String::from_utf8_lossy(entry.line()))
+        .chain([line.into()])
         .map(|line| format!("{line}\n"))
         .collect()
 }
 
 impl ImageUsers {
+    /// The account for a profile's `run_as`: `USER` or `USER:GROUP`, each a name or a number.
     pub fn account(&self, run_as: Option<&str>) -> Result<Account, String> {
         let run_as = run_as.unwrap_or("1000:1000");
-        let (user, group) = run_as
-            .split_once(':')
-            .map_or((run_as, None), |(user, group)| (user, Some(group)));
+        let (user, group) = match run_as.split_once(':') {
+            Some((user, group)) => (user, Some(group)),
+            None => (run_as, None),
+        };
+        let users = Table(self.passwd.as_bytes());
         let given_uid = user.parse::<u32>().ok();
-        let known =
-            entry(&self.passwd, if given_uid.is_some() { 2 } else { 0 }, user).unwrap_or_default();
-        let free = || (DEFAULT_ID..).find(|id| entry(&self.passwd, 2, &id.to_string()).is_none());
+        let known = match given_uid {
+            Some(uid) => users.by_id(uid),
+            None => users.by_name(user.as_bytes()),
+        };
         let uid = given_uid
-            .or(number(&known, 2))
-            .or_else(free)
+            .or_else(|| known?.id())
+            .or_else(|| (DEFAULT_ID..).find(|&id| users.by_id(id).is_none()))
             .unwrap_or(DEFAULT_ID);
         let gid = match group {
-            None => number(&known, 3).unwrap_or(uid),
-            Some(group) => (group
-                .parse()
-                .ok()
-                .or_else(|| number(&entry(&self.group, 0, group)?, 2)))
-            .ok_or_else(|| {
-                format!(
-                    "the image has no group {group}; correct the profile's `run_as`, or give a GID"
-                )
-            })?,
+            Some(group) => self.gid_of(group)?,
+            None => known.and_then(Entry::gid).unwrap_or(uid),
         };
+        let group = self.group_file_with(gid);
 
-        let is_own = |home: &&str| {
-            let top = home
-                .strip_prefix('/')
-                .and_then(|rest| rest.split('/').next());
-            top.is_some_and(|top| !SYSTEM_FOLDERS.contains(&top) && !top.starts_with('.'))
-                && !home.contains("..")
-        };
-        let (home, passwd) = match known.get(5).copied().filter(is_own) {
-            Some(home) => (home.trim_end_matches('/').to_owned(), None),
-            None => {
-                let name = match (known.first(), given_uid) {
-                    (Some(name), _) if is_plain(name) => (*name).to_owned(),
-                    (None, None) => user.to_owned(),
-                    _ => unused_name(&self.passwd, uid),
-                };
-                let shell = if self.has_bash {
-                    "/bin/bash"
-                } else {
-                    "/bin/sh"
-                };
-                (
-                    format!("/home/{name}"),
-                    Some(with_line(
-                        &self.passwd,
-                        uid,
-                        &format!("{name}:x:{uid}:{gid}::/home/{name}:{shell}"),
-                    )),
-                )
-            }
-        };
-        let group = entry(&self.group, 2, &gid.to_string()).is_none();
-        let group = group.then(|| {
-            with_line(
-                &self.group,
+        let home = known.and_then(|entry| str::from_utf8(entry.home()?).ok());
+        if let Some(home) = home.filter(|home| is_own_home(home)) {
+            return Ok(Account {
+                uid,
                 gid,
-                &format!("{}:x:{gid}:", unused_name(&self.group, gid)),
-            )
-        });
+                home: home.trim_end_matches('/').to_owned(),
+                passwd: None,
+                group,
+            });
+        }
+        let known_name = known.and_then(|entry| str::from_utf8(entry.name()?).ok());
+        let name = match known_name {
+            Some(name) if is_plain(name) => name.to_owned(),
+            None if given_uid.is_none() => user.to_owned(),
+            _ => unused_name(users, uid),
+        };
+        let home = format!("/home/{name}");
+        let shell = if self.has_bash { "bash" } else { "sh" };
+        let line = format!("{name}:x:{uid}:{gid}::{home}:/bin/{shell}");
         Ok(Account {
             uid,
             gid,
             home,
-            passwd,
+            passwd: Some(with_line(users, uid, &line)),
             group,
         })
+    }
+
+    fn gid_of(&self, group: &str) -> Result<u32, String> {
+        let by_name = || Table(self.group.as_bytes()).by_name(group.as_bytes())?.id();
+        group.parse().ok().or_else(by_name).ok_or_else(|| {
+            format!("the image has no group {group}; correct the profile's `run_as`, or give a GID")
+        })
+    }
+
+    /// /etc/group with an entry added for `gid`. `None` if it has one already.
+    fn group_file_with(&self, gid: u32) -> Option<String> {
+        let groups = Table(self.group.as_bytes());
+        let line = format!("{}:x:{gid}:", unused_name(groups, gid));
+        let is_missing = groups.by_id(gid).is_none();
+        is_missing.then(|| with_line(groups, gid, &line))
     }
 }
 

@@ -17,6 +17,7 @@ mod duplex;
 pub mod frame;
 mod link;
 mod message;
+pub mod passwd;
 pub mod pod;
 mod receiver;
 mod sender;
@@ -36,7 +37,7 @@ pub const VERSION: u32 = 1;
 /// Where a sandbox that the gateway creates has its guest.
 pub const GUEST_PATH: &str = "/.arq/guest";
 
-/// On a sandbox's loopback.
+/// The egress proxy's port on a sandbox's loopback.
 pub const PROXY_PORT: u16 = 3128;
 
 /// A link to the socket of the latest agent that was forwarded to the main terminal.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::frame::{MAX_FROM_GATEWAY, MAX_FROM_GUEST};
-use crate::sender::broken;
+use crate::sender::{SEND_BUFFER, broken};
 use crate::{Receiver, Sender, Stream};
 
 /// What one stream can have in flight: all that a stalled stream holds, and all that a flooding
@@ -16,15 +16,15 @@ const STREAM_WINDOW: u32 = 512 << 10;
 /// The most that HTTP/2 allows, so that stalled streams do not use it up.
 const LINK_WINDOW: u32 = (1 << 31) - 1;
 pub const MAX_FRAME: u32 = 128 << 10;
-pub(crate) const SEND_BUFFER: usize = 128 << 10;
-/// For small frames that have been read off the link and not yet joined.
+/// The memory for small frames that have been read off the link and not yet joined.
 const SMALL_FRAME_BUDGET: usize = 32 << 20;
 /// Data that crosses a reset counts as an error to h2, which would close the link at the 1024th.
 const MAX_STREAM_ERRORS: usize = 1 << 16;
 
-/// The gateway's side. It must be polled for any stream to move.
+/// The gateway's side of a link. It must be polled for any stream to move.
 pub type Connection<T> = h2::client::Connection<T, Bytes>;
 
+/// Opens streams on a [`Connection`].
 #[derive(Debug)]
 pub struct Opener {
     requests: h2::client::SendRequest<Bytes>,
@@ -75,7 +75,7 @@ impl Opener {
     }
 }
 
-/// The guest's side. [`Acceptor::next`] must be polled for any stream to move.
+/// The guest's side of a link. [`Acceptor::next`] must be polled for any stream to move.
 pub struct Acceptor<T>(h2::server::Connection<T, Bytes>);
 
 pub async fn accept<T: AsyncRead + AsyncWrite + Unpin>(io: T) -> io::Result<Acceptor<T>> {

@@ -47,7 +47,7 @@ pub enum Request {
     Type {
         text: String,
     },
-    /// Answered by [`Reply::TerminalStatus`].
+    /// Answered by [`Reply::TerminalStatus`], and then [`Event::OutOfMemory`] if that applies.
     TerminalStatus,
     /// Answered by [`Reply::Status`].
     Status,
@@ -167,7 +167,8 @@ impl From<std::io::Error> for Refusal {
 pub enum Event {
     /// Comes after the last byte of output.
     Exited(Exit),
-    /// Comes before a failed exit, if the kernel killed for want of memory while the process ran.
+    /// The kernel killed some process of the container for want of memory while this one ran.
+    /// Comes at most once for a process, and before its exit.
     OutOfMemory,
     /// To a follower. With `resumed`, the program began earlier, and a repaint comes next.
     Began {
@@ -217,6 +218,6 @@ pub struct TerminalStatus {
     pub exit: Option<Exit>,
     /// Whether an owner surely saw the exit.
     pub exit_seen: bool,
-    /// Since 1970.
+    /// In milliseconds since 1970.
     pub last_output_ms: Option<i64>,
 }

@@ -9,9 +9,12 @@ use h2::{Reason, SendStream};
 use serde::Serialize;
 
 use crate::frame::{self, HEADER, Kind};
-use crate::link::SEND_BUFFER;
 
-/// Dropping it before [`Sender::finish`] resets the stream, which is never taken for its end.
+/// How much of one stream's data may wait to be written to the link.
+pub(crate) const SEND_BUFFER: usize = 128 << 10;
+
+/// Writes to a stream. Dropping it before [`Sender::finish`] resets the stream, which the other
+/// side never takes for its end.
 #[derive(Debug)]
 pub struct Sender {
     stream: SendStream<Bytes>,

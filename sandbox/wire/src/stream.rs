@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::{Receiver, Sender};
 
 /// How long a socket has to take what had arrived when its stream was reset.
-const DRAIN: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_SIZE: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -67,9 +67,13 @@ impl Stream {
                 done = &mut outward => done?,
             }
         }
+        let too_late = async {
+            sender.abandoned().await;
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
+        };
         tokio::select! {
             done = inward => done,
-            () = async { sender.abandoned().await; tokio::time::sleep(DRAIN).await } => Err(io::ErrorKind::TimedOut.into()),
+            () = too_late => Err(io::ErrorKind::TimedOut.into()),
         }
     }
 }

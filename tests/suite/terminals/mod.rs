@@ -3,6 +3,7 @@
 mod coming_back;
 mod full_screen;
 mod main_terminal;
+mod memory;
 mod sending;
 mod sharing;
 mod unattended;

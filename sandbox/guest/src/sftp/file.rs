@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::MAX_DATA;
+use super::limits::MAX_DATA;
 use super::status::{FAILURE, Status};
 
 pub const READ: u32 = 1;

@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use rustix::fs::FileType;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -18,6 +20,9 @@ use crate::accounts;
 /// Even with the longest names, this many entries fit in a packet.
 const BATCH: usize = 100;
 const DAY: i64 = 86_400;
+const MONTHS: [&str; 12] = [
+    "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec",
+];
 
 pub struct Listing {
     /// Entries for the next batch; at first `.` and `..`, which `ReadDir` leaves out.
@@ -107,31 +112,16 @@ fn mode_column(mode: u32) -> String {
 
 /// The date in UTC, with the time of day if it is in the last half year and the year otherwise.
 fn date_column(time: i64, now: i64) -> String {
-    const MONTHS: [&str; 12] = [
-        "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec",
-    ];
-    // The calendar repeats every 400 years, which bounds the count for any timestamp.
-    const CYCLE: i64 = 146_097;
-    let days = time.div_euclid(DAY);
-    let mut year = 1970 + 400 * days.div_euclid(CYCLE);
-    let mut day = days.rem_euclid(CYCLE);
-    let leap = |year: i64| i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
-    while day >= 365 + leap(year) {
-        day -= 365 + leap(year);
-        year += 1;
-    }
-    let lengths = [31, 28 + leap(year), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-    let mut month = 0;
-    while day >= lengths[month] {
-        day -= lengths[month];
-        month += 1;
-    }
-    let (month, day) = (MONTHS[month], day + 1);
+    // The calendar repeats every 400 years. Counting those apart keeps any time within jiff's range.
+    const CYCLE: i64 = 146_097 * DAY;
+    let within_cycle = Timestamp::from_second(time.rem_euclid(CYCLE)).unwrap_or_default();
+    let date = Offset::UTC.to_datetime(within_cycle);
+    let day = format!("{} {:2}", MONTHS[date.month() as usize - 1], date.day());
     if (0..365 * DAY / 2).contains(&now.saturating_sub(time)) {
-        let minutes = time.rem_euclid(DAY) / 60;
-        format!("{month} {day:2} {:02}:{:02}", minutes / 60, minutes % 60)
+        format!("{day} {:02}:{:02}", date.hour(), date.minute())
     } else {
-        format!("{month} {day:2}  {year}")
+        let year = i64::from(date.year()) + 400 * time.div_euclid(CYCLE);
+        format!("{day}  {year}")
     }
 }
 

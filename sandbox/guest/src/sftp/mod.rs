@@ -8,6 +8,7 @@
 mod attrs;
 mod file;
 mod handles;
+mod limits;
 mod listing;
 mod packets;
 mod paths;
@@ -26,10 +27,6 @@ use std::process::ExitCode;
 pub use attrs::Attrs;
 pub use request::{Malformed, Packet, Request, parse};
 
-/// The longest packet in either direction, without its length prefix.
-const MAX_PACKET: usize = 256 * 1024;
-/// The most file data in a packet, which leaves room for the other fields.
-const MAX_DATA: usize = MAX_PACKET - 1024;
 /// Replies are sent once this much is waiting, so that the client works while we do.
 const FLUSH_AT: usize = 64 * 1024;
 
@@ -53,12 +50,12 @@ fn serve_stdio() -> io::Result<()> {
 
 fn serve(input: impl Read, mut output: impl Write) -> io::Result<()> {
     let mut replies = reply::Replies::default();
-    let outcome = converse(input, &mut output, &mut replies);
+    let outcome = answer_requests(input, &mut output, &mut replies);
     // What was done before a malformed packet is still acknowledged.
     outcome.and(replies.flush(&mut output))
 }
 
-fn converse(
+fn answer_requests(
     mut input: impl Read,
     output: &mut impl Write,
     replies: &mut reply::Replies,

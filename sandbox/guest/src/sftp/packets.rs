@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-use super::{MAX_PACKET, Malformed};
+use super::limits::MAX_PACKET;
+use super::request::Malformed;
 
 const MAX_FRAME: usize = 4 + MAX_PACKET;
 

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use super::attrs;
+use super::limits::MAX_PACKET;
 use super::request::EXTENSIONS;
 use super::status::{FAILURE, Status};
-use super::{MAX_PACKET, attrs};
 
 /// The type of a reply.
 #[derive(Clone, Copy)]

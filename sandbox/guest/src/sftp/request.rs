@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fmt, io};
 
-use super::MAX_PACKET;
 use super::attrs::{self, Attrs};
+use super::limits::MAX_PACKET;
 
 /// The extensions that `parse` knows, with the versions announced for them.
 pub const EXTENSIONS: [(&str, &str); 11] = [

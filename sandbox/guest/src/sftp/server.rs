@@ -8,10 +8,12 @@ use rustix::fs::{StatVfs, StatVfsMountFlags, fstatvfs, statvfs};
 
 use super::file::OpenFile;
 use super::handles::{Handles, Opened};
+use super::limits::{MAX_DATA, MAX_PACKET};
 use super::listing::Listing;
+use super::paths;
 use super::reply::{Kind, Replies};
+use super::request::Request;
 use super::status::{FAILURE, Status, UNSUPPORTED};
-use super::{MAX_DATA, MAX_PACKET, Request, paths};
 use crate::accounts;
 
 pub fn perform(

@@ -11,6 +11,7 @@ use proptest::prelude::*;
 use tempfile::tempdir;
 
 use super::file::{APPEND, CREATE, READ, TRUNCATE, WRITE};
+use super::limits::{MAX_DATA, MAX_PACKET};
 use super::status::*;
 use super::*;
 

@@ -20,28 +20,30 @@ use arq_wire::{
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::children::{Child, Children};
-use crate::pty::Pty;
-use crate::session::LAST_OUTPUT;
-use crate::{pipe, program};
+use crate::children::{Child, ChildKind, Children};
+use crate::pty::{LAST_OUTPUT, Pty};
+use crate::{oom, pipe, program};
 use screen::Screen;
 use viewer::{Role, STALL_TIMEOUT, Viewer};
 
 /// A few bytes can ask the model for much work, so it takes them in pieces, and for only so long.
 const PIECE: usize = 1024;
 const TURN: Duration = Duration::from_millis(2);
-/// After this the guest answers a query itself. Codex waits two seconds.
-const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
+/// How long a client's terminal has to answer a query before the guest does. Codex waits two seconds.
+const REPLY_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A client that was last heard longer ago may be a closed laptop.
 const LIVENESS_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct MainTerminal {
     run: RefCell<Option<Run>>,
-    /// The owner that last attached or typed is the last.
+    /// In the order in which they last attached or typed, so the active client is the last.
     viewers: RefCell<Vec<Rc<Viewer>>>,
     last_id: Cell<u64>,
+    /// Notified when a viewer has taken its queue, or has left.
     drained: Notify,
+    /// Notified when the program prints.
+    printed: Notify,
     ended: Notify,
     /// Held from a typed line's first key to its Enter.
     keyboard: Mutex<()>,
@@ -54,10 +56,17 @@ struct Run {
     screen: Screen,
     size: WindowSize,
     exit: Option<Exit>,
+    /// Whether an owner surely saw the exit.
     exit_seen: bool,
+    /// How many processes had been killed for want of memory when it started.
+    oom_kills_before: u64,
+    /// Whether one more has been killed while it ran.
+    out_of_memory: bool,
+    /// Whether a gateway has been told of that, for its record.
+    out_of_memory_followed: bool,
     /// Whether a gateway has been told of the exit, for its record.
     exit_followed: bool,
-    /// Answers that an owner should give, and since when.
+    /// The guest's replies to queries that an owner's terminal should answer, and since when.
     pending_replies: Option<(Instant, String)>,
     last_output: Option<SystemTime>,
     /// When it started, until it has been seen to wait for keys.
@@ -65,7 +74,7 @@ struct Run {
 }
 
 impl MainTerminal {
-    pub fn status(&self) -> Option<TerminalStatus> {
+    fn status(&self) -> Option<TerminalStatus> {
         let run = self.run.borrow();
         let Run {
             exit,
@@ -97,8 +106,11 @@ impl MainTerminal {
 
     fn start(self: &Rc<Self>, process: &Process, children: &Children) -> Result<(), Refusal> {
         let terminal = process.terminal.as_ref().ok_or(Refusal::Unsupported)?;
-        let (command, pty) = (program::command(process)?, Rc::new(Pty::open(terminal)?));
-        let (child, size) = (program::spawn_on(&pty, command, children)?, terminal.size);
+        let command = program::command(process)?;
+        let pty = Rc::new(Pty::open(terminal)?);
+        let oom_kills_before = oom::kills();
+        let child = program::spawn_on(&pty, command, ChildKind::MainProgram, children)?;
+        let size = terminal.size;
         let screen = Screen::new(size);
         self.run.replace(Some(Run {
             pty: Some(pty.clone()),
@@ -106,32 +118,74 @@ impl MainTerminal {
             size,
             exit: None,
             exit_seen: false,
+            oom_kills_before,
+            out_of_memory: false,
+            out_of_memory_followed: false,
             exit_followed: false,
             pending_replies: None,
             last_output: None,
             starting: Some(Instant::now()),
         }));
-        self.viewers.borrow().iter().for_each(|follower| {
+        for follower in self.viewers.borrow().iter() {
             follower.event(Event::Began {
                 size,
                 resumed: false,
-            })
-        });
-        tokio::task::spawn_local(self.clone().carry(pty, child));
+            });
+        }
+        tokio::task::spawn_local(self.clone().supervise(pty, child, oom_kills_before));
         Ok(())
     }
 
-    async fn carry(self: Rc<Self>, pty: Rc<Pty>, mut child: Child) {
+    /// Looks after a program from its start to its end.
+    async fn supervise(self: Rc<Self>, pty: Rc<Pty>, child: Child, oom_kills_before: u64) {
+        let ranking = oom::rank_new_processes(child.pid, &self.printed);
+        let noticing = async {
+            oom::wait_for_kill(oom_kills_before).await;
+            self.check_memory();
+            std::future::pending().await
+        };
+        let exit = tokio::select! {
+            exit = self.copy_output(&pty, child) => exit,
+            never = ranking => match never {},
+            never = noticing => never,
+        };
+        self.check_memory();
+        self.end(exit);
+    }
+
+    /// Notes a kill for want of memory while the program runs, and tells those who can be told now.
+    fn check_memory(&self) {
+        let Some(run) = &mut *self.run.borrow_mut() else {
+            return;
+        };
+        if run.exit.is_some() || run.out_of_memory || oom::kills() <= run.oom_kills_before {
+            return;
+        }
+        run.out_of_memory = true;
+        // A line of ours would spoil a picture that the program draws, so then it waits for the exit.
+        let is_plain = run.screen.is_plain();
+        for viewer in self.viewers.borrow().iter() {
+            if matches!(viewer.role, Role::Follower) {
+                run.out_of_memory_followed = true;
+                viewer.event(Event::OutOfMemory);
+            } else if is_plain {
+                viewer.tell_out_of_memory();
+            }
+        }
+    }
+
+    /// Shows all that the program prints, and returns its exit.
+    async fn copy_output(&self, pty: &Pty, mut child: Child) -> Exit {
         let exit = loop {
             self.pace().await;
             let due = self.run.borrow().as_ref().and_then(|run| {
                 run.pending_replies
                     .as_ref()
-                    .map(|(since, _)| *since + ANSWER_WITHIN)
+                    .map(|(since, _)| *since + REPLY_TIMEOUT)
             });
             tokio::select! {
-                Some(output) = pipe::read(&pty.reader) => self.show(&pty, &output[HEADER..]).await,
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.answer_queries(&pty),
+                Some(output) = pipe::read(&pty.reader) => self.show(pty, &output[HEADER..]).await,
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.answer_queries(pty),
                 exit = &mut child.exit => break exit.unwrap_or(Exit::Status(u8::MAX)),
             }
         };
@@ -140,9 +194,9 @@ impl MainTerminal {
             && let Ok(Some(output)) = pipe::read_now(&pty.reader)
         {
             drained += output.len();
-            self.show(&pty, &output[HEADER..]).await;
+            self.show(pty, &output[HEADER..]).await;
         }
-        self.end(exit);
+        exit
     }
 
     /// Waits for the fastest owner, for as long as it makes progress.
@@ -168,11 +222,14 @@ impl MainTerminal {
         }
     }
 
+    /// Gives output to the model of the screen and to each viewer.
     async fn show(&self, pty: &Pty, output: &[u8]) {
+        self.printed.notify_one();
         let mut turn = Instant::now();
         for piece in output.chunks(PIECE) {
             if let Some(run) = &mut *self.run.borrow_mut() {
-                let (answers, viewers) = (run.screen.process(piece), self.viewers.borrow());
+                let answers = run.screen.process(piece);
+                let viewers = self.viewers.borrow();
                 run.last_output = Some(SystemTime::now());
                 viewers
                     .iter()
@@ -196,6 +253,7 @@ impl MainTerminal {
         }
     }
 
+    /// Answers the queries that the attached clients have left unanswered.
     fn answer_queries(&self, pty: &Pty) {
         if let Some((_, answers)) = self
             .run
@@ -211,6 +269,7 @@ impl MainTerminal {
         }
     }
 
+    /// Notes the exit, and tells every viewer. Only followers stay for the next program.
     fn end(&self, exit: Exit) {
         self.ended.notify_waiters();
         let viewers = self.viewers.take();
@@ -219,14 +278,20 @@ impl MainTerminal {
             return;
         };
         let is_plain = run.screen.is_plain();
-        (run.pty, run.exit) = (None, Some(exit.clone()));
+        run.pty = None;
+        run.exit = Some(exit.clone());
         for viewer in viewers {
             run.exit_seen |= viewer.is_present() && viewer.heard.get().elapsed() < LIVENESS_WINDOW;
             if matches!(viewer.role, Role::Follower) {
                 run.exit_followed = true;
                 self.viewers.borrow_mut().push(viewer.clone());
-            } else if !is_plain {
-                viewer.output(RESET_MODES.as_bytes());
+            } else {
+                if !is_plain {
+                    viewer.output(RESET_MODES.as_bytes());
+                }
+                if run.out_of_memory {
+                    viewer.tell_out_of_memory();
+                }
             }
             viewer.event(Event::Exited(exit.clone()));
         }
@@ -259,17 +324,17 @@ impl MainTerminal {
         {
             run.size = size;
             run.screen.resize(size);
-            run.pty.iter().for_each(|pty| drop(pty.resize(size)));
+            if let Some(pty) = &run.pty {
+                let _ = pty.resize(size);
+            }
             let followers = viewers
                 .iter()
                 .filter(|viewer| matches!(viewer.role, Role::Follower) && viewer.keeps_up());
             followers.for_each(|follower| follower.event(Event::Resized(size)));
         }
         if let Some(agent) = owners.find_map(|(_, agent)| agent.as_ref()) {
-            let _ = (
-                std::fs::remove_file(AGENT_SOCKET),
-                std::os::unix::fs::symlink(agent, AGENT_SOCKET),
-            );
+            let _ = std::fs::remove_file(AGENT_SOCKET);
+            let _ = std::os::unix::fs::symlink(agent, AGENT_SOCKET);
         }
     }
 }

@@ -11,13 +11,13 @@ use tokio::time::Instant;
 use super::MainTerminal;
 use super::viewer::{Item, Role, Viewer};
 use crate::children::Children;
-use crate::link::StreamOutcome;
+use crate::outcome::StreamOutcome;
 use crate::pipe;
 
-/// A viewer's place in the list, given up on drop.
-struct Seat<'a>(&'a MainTerminal, Rc<Viewer>);
+/// Keeps a viewer in the terminal's list until it is dropped.
+struct ViewerGuard<'a>(&'a MainTerminal, Rc<Viewer>);
 
-impl Drop for Seat<'_> {
+impl Drop for ViewerGuard<'_> {
     fn drop(&mut self) {
         self.0
             .viewers
@@ -39,15 +39,15 @@ fn is_report(input: &[u8]) -> bool {
 }
 
 impl MainTerminal {
-    fn seat(&self, role: Role) -> Seat<'_> {
+    fn add_viewer(&self, role: Role) -> ViewerGuard<'_> {
         self.last_id.set(self.last_id.get() + 1);
         let viewer = Rc::new(Viewer::new(self.last_id.get(), role));
         self.viewers.borrow_mut().push(viewer.clone());
         self.sync_to_active_client();
-        Seat(self, viewer)
+        ViewerGuard(self, viewer)
     }
 
-    /// Starting and attaching are one step, so that no output falls between them.
+    /// Starts the program unless it runs, and attaches `view`: in one step, so that no output is lost.
     pub async fn open(
         self: &Rc<Self>,
         children: &Children,
@@ -62,7 +62,7 @@ impl MainTerminal {
         let Some(view) = view else {
             return Ok(StreamOutcome::With(Reply::Terminal { started, viewer: 0 }));
         };
-        let seat = self.seat(match view {
+        let guard = self.add_viewer(match view {
             View::Owner { size, agent } => Role::Owner {
                 size: Cell::new(size),
                 agent,
@@ -70,38 +70,58 @@ impl MainTerminal {
             View::Watcher => Role::Watcher,
         });
         if let Some(run) = self.run.borrow_mut().as_mut().filter(|_| !started) {
-            seat.1.output(&run.screen.repaint(true));
+            guard.1.output(&run.screen.repaint(true));
         }
+        let viewer = guard.1.id;
+        let reply = Reply::Terminal { started, viewer };
         let Stream { sender, receiver } = stream;
         Ok(tokio::select! {
-            shown = self.deliver(&seat.1, Reply::Terminal { started, viewer: seat.1.id }, sender) => shown.into(),
-            never = self.take_keys(&seat.1, receiver) => match never {},
+            shown = self.deliver(&guard.1, reply, sender) => shown.into(),
+            never = self.take_keys(&guard.1, receiver) => match never {},
         })
     }
 
+    /// Answers [`Request::TerminalStatus`](arq_wire::Request::TerminalStatus).
+    pub async fn send_status(&self, sender: &mut Sender) -> io::Result<()> {
+        self.check_memory();
+        let out_of_memory = (self.run.borrow().as_ref()).is_some_and(|run| run.out_of_memory);
+        let reply = Reply::TerminalStatus(self.status());
+        sender.message(&reply).await?;
+        if out_of_memory {
+            sender.message(&Event::OutOfMemory).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the gateway the output and events of this program and every later one.
     pub async fn follow(&self, stream: &mut Stream) -> StreamOutcome {
-        let seat = self.seat(Role::Follower);
+        let guard = self.add_viewer(Role::Follower);
         if let Some(run) = self
             .run
             .borrow_mut()
             .as_mut()
             .filter(|run| !run.exit_followed)
         {
-            seat.1.event(Event::Began {
+            guard.1.event(Event::Began {
                 size: run.size,
                 resumed: true,
             });
-            seat.1.output(&run.screen.repaint(false));
+            guard.1.output(&run.screen.repaint(false));
+            if run.out_of_memory && !run.out_of_memory_followed {
+                guard.1.event(Event::OutOfMemory);
+                run.out_of_memory_followed = true;
+            }
             if let Some(exit) = &run.exit {
-                seat.1.event(Event::Exited(exit.clone()));
+                guard.1.event(Event::Exited(exit.clone()));
                 run.exit_followed = true;
             }
         }
-        self.deliver(&seat.1, Reply::Done, &mut stream.sender)
+        self.deliver(&guard.1, Reply::Done, &mut stream.sender)
             .await
             .into()
     }
 
+    /// Sends `reply`, and then the viewer's queue as it fills.
     async fn deliver(&self, viewer: &Viewer, reply: Reply, sender: &mut Sender) -> io::Result<()> {
         sender.message(&reply).await?;
         loop {
@@ -127,6 +147,7 @@ impl MainTerminal {
         }
     }
 
+    /// Writes an owner's input to the terminal.
     async fn take_keys(
         &self,
         viewer: &Rc<Viewer>,
@@ -147,10 +168,9 @@ impl MainTerminal {
             if viewer.silent.replace(false) && is_report(&keys) {
                 continue;
             }
-            self.run
-                .borrow_mut()
-                .iter_mut()
-                .for_each(|run| run.pending_replies = None);
+            if let Some(run) = &mut *self.run.borrow_mut() {
+                run.pending_replies = None;
+            }
             let leads = self
                 .viewers
                 .borrow()

@@ -22,7 +22,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 impl MainTerminal {
-    /// The line is for the program that runs now, and never reaches a later one.
+    /// Types `text` and Enter for the program that runs now. None of it reaches a later one.
     pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
         let pty = self.pty().ok_or(Refusal::NotRunning)?;
         let pressed = Cell::new(false);
@@ -89,7 +89,8 @@ impl MainTerminal {
     async fn taken(&self, pty: &Pty) -> Result<(), Refusal> {
         let last_output = || self.run.borrow().as_ref().and_then(|run| run.last_output);
         let began = Instant::now();
-        let (mut last_unread, mut output_then) = (began, last_output());
+        let mut last_unread = began;
+        let mut output_then = last_output();
         while !pty.reads_whole_lines() {
             sleep(LOOK_EVERY).await;
             if pty.has_unread_input() {
@@ -98,7 +99,8 @@ impl MainTerminal {
                         "the program is not reading its input; the text is typed, but not Enter",
                     ));
                 }
-                (last_unread, output_then) = (Instant::now(), last_output());
+                last_unread = Instant::now();
+                output_then = last_output();
             } else if last_output() != output_then || last_unread.elapsed() > SIGN_TIMEOUT {
                 break;
             }

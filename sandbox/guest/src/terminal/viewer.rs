@@ -39,13 +39,16 @@ pub struct Viewer {
     pub role: Role,
     queue: RefCell<Vec<Item>>,
     queued: Cell<usize>,
+    /// Its queue was dropped, so it needs a repaint.
     pub lost: Cell<bool>,
+    /// When it last took any of its queue.
     pub progress: Cell<Instant>,
     pub wake: Notify,
     /// When it attached or last sent input.
     pub heard: Cell<Instant>,
     /// It left a query unanswered, as a closed laptop does, and has sent nothing since.
     pub silent: Cell<bool>,
+    told_out_of_memory: Cell<bool>,
 }
 
 impl Viewer {
@@ -60,6 +63,7 @@ impl Viewer {
             wake: Notify::new(),
             heard: Cell::new(Instant::now()),
             silent: Cell::new(false),
+            told_out_of_memory: Cell::new(false),
         }
     }
 
@@ -75,9 +79,12 @@ impl Viewer {
     /// Whether there is room for more. If not, the queue is dropped.
     pub fn keeps_up(&self) -> bool {
         if self.queued.get() > LOST {
-            self.queue
-                .borrow_mut()
-                .retain(|item| matches!(item, Item::Event(Event::Began { .. } | Event::Exited(_))));
+            self.queue.borrow_mut().retain(|item| {
+                matches!(
+                    item,
+                    Item::Event(Event::Began { .. } | Event::OutOfMemory | Event::Exited(_))
+                )
+            });
             self.queued.set(0);
             self.lost.set(true);
             self.wake.notify_one();
@@ -101,6 +108,13 @@ impl Viewer {
         self.queue.borrow_mut().push(Item::Event(event));
         self.queued.set(self.queued.get() + EVENT_COST);
         self.wake.notify_one();
+    }
+
+    /// Tells a client that memory ran out, unless it has been told.
+    pub fn tell_out_of_memory(&self) {
+        if !self.told_out_of_memory.replace(true) {
+            self.event(Event::OutOfMemory);
+        }
     }
 
     pub fn take(&self) -> Vec<Item> {

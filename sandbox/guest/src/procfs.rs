@@ -1,0 +1,52 @@
+//! Reads the container's processes from /proc.
+
+use std::fs;
+
+/// The ids of all processes, or none if /proc cannot be read.
+pub fn pids() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The id that the kernel gave out last, which changes whenever a process or thread is made.
+pub fn last_pid() -> Option<i32> {
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    load.split_whitespace().last()?.parse().ok()
+}
+
+/// The parts of proc_pid_stat(5) that the guest uses.
+#[derive(Debug, PartialEq)]
+pub struct Stat {
+    /// 0 if the parent is outside the container, as for PID 1 and the engine's execs.
+    pub parent: i32,
+    /// Its processor time with that of the children that it has reaped, in clock ticks.
+    pub ticks: u64,
+}
+
+impl Stat {
+    /// `None` if the process has gone.
+    pub fn of(pid: i32) -> Option<Self> {
+        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    fn parse(stat: &[u8]) -> Option<Self> {
+        // The name, which is field 2, may hold anything. Fields 4 and 14 to 17 are wanted.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
+        let parent = fields.nth(1)?.parse().ok()?;
+        let times = fields.skip(9).take(4).map(|it| it.parse::<u64>().ok());
+        let ticks = times.sum::<Option<u64>>()?;
+        Some(Self { parent, ticks })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_shift_the_fields() {
+        let stat = Stat::parse(b"7 (a) 9 \xff) S 5 7 7 0 -1 0 0 0 0 0 1 20 300 4000 20 0").unwrap();
+        assert_eq!((stat.parent, stat.ticks), (5, 4321));
+    }
+}
