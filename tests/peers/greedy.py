@@ -93,8 +93,8 @@ async def scan_log(connection):
     return "no sandbox" in (await connection.run("log dev.never")).stderr
 
 
-async def hold_terminal(connection, command):
-    process = await connection.create_process(command, term_type="xterm")
+async def hold(connection, command, **options):
+    process = await connection.create_process(command, **options)
     held.append(process)
     return "held" in await process.stdout.readline()
 
@@ -134,8 +134,9 @@ async def main():
     curl = f"curl -s -Z --parallel-immediate --parallel-max {scaled(200)} {proxy_urls} >/dev/null"
 
     # What is hoarded comes first: the floods would make it slow to get.
-    await hoard("terminals", scaled(100), lambda: hold_terminal(inside, "echo held; exec cat"))
-    await hoard("ptys", 1, lambda: hold_terminal(inside, HOLD_TERMINALS.format(count=scaled(500))))
+    cat = "echo held; exec cat"
+    await hoard("terminals", scaled(100), lambda: hold(inside, cat, term_type="xterm"))
+    await hoard("ptys", 1, lambda: hold(inside, HOLD_TERMINALS.format(count=scaled(500))))
     await hoard("stalled inputs", scaled(48), stall_input)
     await hoard("connections", scaled(3000), hold_connection)
     workers.extend(asyncio.create_task(repeat("connections", visit)) for _ in range(scaled(8)))

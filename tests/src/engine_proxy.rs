@@ -42,6 +42,11 @@ impl Delay {
 }
 
 impl DelayedCall {
+    /// Lets the call go on to the engine, and its reply back to the caller.
+    pub fn resume(self) {
+        forward(&self.0, &self.1, connect());
+    }
+
     /// Once its caller has gone, has the engine carry it out. Returns the reply's status.
     #[track_caller]
     pub fn complete(self) -> u16 {
@@ -133,7 +138,7 @@ fn connect() -> UnixStream {
 }
 
 /// The gateway makes one call on each connection, and writes the request line in one piece.
-fn pass_on(mut client: UnixStream, mut engine: UnixStream, trap: &Mutex<Option<Trap>>) {
+fn pass_on(mut client: UnixStream, engine: UnixStream, trap: &Mutex<Option<Trap>>) {
     let mut start = vec![0; 4096];
     let len = client.read(&mut start).unwrap_or(0);
     start.truncate(len);
@@ -148,10 +153,15 @@ fn pass_on(mut client: UnixStream, mut engine: UnixStream, trap: &Mutex<Option<T
     if let Some(trap) = sprung {
         let _ = trap.caught.send((start, client));
     } else {
-        let _ = engine.write_all(&start);
-        relay(&client, &engine);
-        relay(&engine, &client);
+        forward(&start, &client, engine);
     }
+}
+
+/// Sends the engine the `start` of a call, and joins the two connections for the rest.
+fn forward(start: &[u8], client: &UnixStream, mut engine: UnixStream) {
+    let _ = engine.write_all(start);
+    relay(client, &engine);
+    relay(&engine, client);
 }
 
 fn relay(from: &UnixStream, to: &UnixStream) {

@@ -6,14 +6,14 @@ use std::path::Path;
 use bytes::Bytes;
 use tar::{EntryType, Header};
 
-use super::{Content, EngineError, FileEntry};
+use super::{Content, FileEntry};
+use crate::model::error::Error;
 
+/// A tar archive that is being written, in memory.
 pub struct Archive(tar::Builder<Vec<u8>>);
 
-impl From<io::Error> for EngineError {
-    fn from(error: io::Error) -> Self {
-        Self::failed(format!("cannot pack files for the engine: {error}"))
-    }
+fn cannot_pack(error: io::Error) -> Error {
+    Error::invalid(format!("cannot pack files for the engine: {error}")).with_source(error)
 }
 
 impl Archive {
@@ -21,7 +21,13 @@ impl Archive {
         Self(tar::Builder::new(Vec::new()))
     }
 
-    pub fn add(&mut self, dir: &str, entry: &FileEntry, (uid, gid): (u32, u32)) -> io::Result<()> {
+    /// Adds `entry` beneath the folder `dir`, with this owner.
+    pub fn add(
+        &mut self,
+        dir: &str,
+        entry: &FileEntry,
+        (uid, gid): (u32, u32),
+    ) -> Result<(), Error> {
         let path = Path::new(dir.trim_start_matches('/')).join(&entry.path);
         let mut header = Header::new_gnu();
         header.set_mode(entry.mode);
@@ -29,7 +35,7 @@ impl Archive {
         header.set_gid(gid.into());
         header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
         header.set_size(0);
-        match &entry.content {
+        let added = match &entry.content {
             Content::Folder => {
                 header.set_entry_type(EntryType::Directory);
                 self.0.append_data(&mut header, path, io::empty())
@@ -42,10 +48,11 @@ impl Archive {
                 header.set_size(data.len() as u64);
                 self.0.append_data(&mut header, path, &data[..])
             }
-        }
+        };
+        added.map_err(cannot_pack)
     }
 
-    pub fn finish(self) -> io::Result<Bytes> {
-        self.0.into_inner().map(Bytes::from)
+    pub fn finish(self) -> Result<Bytes, Error> {
+        self.0.into_inner().map(Bytes::from).map_err(cannot_pack)
     }
 }

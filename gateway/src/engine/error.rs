@@ -22,13 +22,6 @@ pub enum EngineError {
     Failed(#[from] Error),
 }
 
-impl EngineError {
-    /// A failure whose kind has not been chosen yet.
-    pub fn failed(message: String) -> Self {
-        Self::Failed(Error::unavailable(message))
-    }
-}
-
 impl From<EngineError> for Error {
     fn from(error: EngineError) -> Self {
         let converted =

@@ -144,12 +144,3 @@ impl Filter<'_> {
         }
     }
 }
-
-/// What an engine needs to make a sandbox's container.
-pub struct CreateRequest<'a> {
-    pub sandbox: &'a SandboxMeta,
-    pub spec: &'a ContainerSpec,
-    pub guest: &'static [u8],
-    /// For a home that does not exist yet.
-    pub skeleton: Vec<FileEntry>,
-}

@@ -1,44 +1,62 @@
-//! What differs between the engines that speak Docker's API. Each is asked once.
+//! What differs between the engines that speak Docker's API.
 
-use bollard::models::SystemVersion;
+use bollard::models::{SystemInfo, SystemVersion};
 
-use super::Docker;
 use crate::config::Cpus;
-use crate::engine::EngineError;
+
+/// The runtimes under which a container's system calls go to the host's kernel.
+const NATIVE_RUNTIMES: [&str; 4] = ["runc", "crun", "io.containerd.runc.v2", "nvidia"];
 
 pub struct Capabilities {
-    /// The engine refuses a limit above this.
+    /// The host's processors. The engine refuses a limit above this.
     pub cpus: Cpus,
     pub is_podman: bool,
     /// The profile's limits that the engine accepts and drops, as rootless Docker does on cgroup v1.
     pub ignored_limits: Vec<&'static str>,
+    default_runtime: String,
 }
 
-fn is_podman(version: &SystemVersion) -> bool {
-    let mut parts = version.components.iter().flatten();
-    parts.any(|part| part.name.starts_with("Podman"))
+impl Capabilities {
+    pub fn new(info: SystemInfo, version: &SystemVersion) -> Self {
+        let limits = [
+            ("cpus", info.cpu_cfs_quota),
+            ("memory", info.memory_limit),
+            ("pids", info.pids_limit),
+        ];
+        let mut components = version.components.iter().flatten();
+        Self {
+            cpus: Cpus::whole(info.ncpu.unwrap_or(1).clamp(1, 4096) as u32),
+            is_podman: components.any(|it| it.name.starts_with("Podman")),
+            ignored_limits: limits
+                .into_iter()
+                .filter_map(|(key, holds)| (holds == Some(false)).then_some(key))
+                .collect(),
+            default_runtime: info.default_runtime.unwrap_or_else(|| "runc".into()),
+        }
+    }
+
+    /// Whether a container with this `runtime` setting is known to use the host's kernel.
+    pub fn uses_host_kernel(&self, runtime: Option<&str>) -> bool {
+        NATIVE_RUNTIMES.contains(&runtime.unwrap_or(&self.default_runtime))
+    }
 }
 
-impl Docker {
-    pub(super) async fn capabilities(&self) -> Result<&Capabilities, EngineError> {
-        let asking = || async {
-            let client = self.client()?;
-            let (info, version) =
-                tokio::try_join!(self.call(client.info()), self.call(client.version()))?;
-            let limits = [
-                ("cpus", info.cpu_cfs_quota),
-                ("memory", info.memory_limit),
-                ("pids", info.pids_limit),
-            ];
-            Ok(Capabilities {
-                cpus: Cpus::whole(info.ncpu.unwrap_or(1).clamp(1, 4096) as u32),
-                is_podman: is_podman(&version),
-                ignored_limits: limits
-                    .into_iter()
-                    .filter_map(|(key, holds)| (holds == Some(false)).then_some(key))
-                    .collect(),
-            })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_without_a_runtime_has_the_engines_default() {
+        let with_default = |runtime: &str| {
+            let info = SystemInfo {
+                default_runtime: Some(runtime.into()),
+                ..Default::default()
+            };
+            Capabilities::new(info, &SystemVersion::default())
         };
-        self.capabilities.get_or_try_init(asking).await
+        assert!(with_default("runc").uses_host_kernel(None));
+        assert!(!with_default("runc").uses_host_kernel(Some("runsc")));
+        assert!(!with_default("runsc").uses_host_kernel(None));
+        assert!(with_default("runsc").uses_host_kernel(Some("crun")));
     }
 }

@@ -1,60 +1,106 @@
-//! The gateway's traits, as Docker meets them.
+//! [`Engine`], as Docker meets it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use bollard::query_parameters::StopContainerOptions;
 
-use super::Docker;
+use super::client::Client;
+use super::create::Creation;
+use super::exec::Containers;
+use super::image_facts::{ImageCache, ImageFacts};
+use super::images::Images;
+use super::locks::Locks;
+use super::names::Names;
+use super::objects::Objects;
+use super::plan::Plan;
+use super::{fork, remove, usage};
 use crate::engine::labels::Naming;
 use crate::engine::{
-    Backend, ContainerSpec, CreateRequest, DiskUse, Engine, EngineError, EngineInfo, Filter,
-    GuestStream, ObservedSandbox, SandboxMeta, StartRequest,
+    Backend, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo,
+    ExecSpec, Filter, GuestStream, ObservedSandbox, SandboxMeta, StartRequest, State,
 };
-use crate::engine::{ContainerHost, ExecSpec, FileEntry, ImageStore, Progress, State};
-use crate::model::names::ImageName;
-use crate::model::names::{ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::error::Error;
+use crate::model::names::{Instance, ProfileName, ResourceName, SandboxId, UserName};
+
+/// How long a sandbox has to stop: a little longer than the guest gives its programs.
+const STOP_SECONDS: i32 = 5;
+
+pub struct Docker {
+    objects: Objects,
+    containers: Arc<Containers>,
+    images: ImageCache,
+    /// By the name of a container or a shared home. Whoever needs both takes the container's first.
+    locks: Locks,
+}
 
 impl From<Docker> for Backend {
     fn from(docker: Docker) -> Self {
-        let docker = Arc::new(docker);
+        let images = Images {
+            client: docker.objects.client.clone(),
+            labels: docker.objects.names.own_label(),
+        };
         Self {
-            engine: docker.clone(),
-            images: Some(docker.clone()),
-            containers: Some(docker),
+            images: Some(Arc::new(images)),
+            containers: Some(docker.containers.clone()),
+            engine: Arc::new(docker),
         }
     }
 }
 
-#[async_trait]
-impl ImageStore for Docker {
-    async fn find(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
-        self.image_id(name).await
+impl Docker {
+    /// Makes no connection. `timeout` is the deadline of each ordinary call.
+    pub fn new(host: Option<String>, timeout: Duration, instance: Instance) -> Self {
+        let client = Arc::new(Client::new(host, timeout));
+        Self {
+            containers: Arc::new(Containers(client.clone())),
+            objects: Objects {
+                client,
+                names: Names(instance),
+            },
+            images: ImageCache::default(),
+            locks: Locks::default(),
+        }
     }
 
-    async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError> {
-        self.pull_image(name, progress).await
+    fn plan<'a>(
+        &'a self,
+        sandbox: &'a SandboxMeta,
+        spec: &'a ContainerSpec,
+        image: &ImageFacts,
+    ) -> Result<Plan<'a>, Error> {
+        Ok(Plan {
+            names: &self.objects.names,
+            sandbox,
+            spec,
+            account: image.account(spec)?,
+        })
     }
 
-    async fn build(
-        &self,
-        tag: &ImageName,
-        dockerfile: &str,
-        context: &[FileEntry],
-        progress: Progress<'_>,
-    ) -> Result<(), EngineError> {
-        self.build_image(tag, dockerfile, context, progress).await
+    async fn start_container(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+        let client = &self.objects.client;
+        let name = self.container_name(sandbox);
+        client
+            .call_for_profile(client.api()?.start_container(&name, None))
+            .await
+    }
+
+    async fn running(&self, sandbox: &SandboxId) -> Result<Container, EngineError> {
+        let name: ResourceName = self
+            .container_name(sandbox)
+            .parse()
+            .map_err(Error::internal)?;
+        self.containers.running(&name).await
     }
 }
 
 #[async_trait]
 impl Engine for Docker {
     async fn describe(&self) -> Result<EngineInfo, EngineError> {
-        let version = self
-            .call(self.client()?.version())
-            .await?
-            .version
-            .unwrap_or_default();
-        let capabilities = self.capabilities().await?;
+        let client = &self.objects.client;
+        let version = client.call(client.api()?.version()).await?.version;
+        let capabilities = client.capabilities().await?;
         let product = if capabilities.is_podman {
             "Podman"
         } else {
@@ -62,7 +108,7 @@ impl Engine for Docker {
         };
         let keys = capabilities.ignored_limits.join(", ");
         Ok(EngineInfo {
-            name: format!("{product} {version} at {}", self.host()),
+            name: format!("{product} {} at {}", version.unwrap_or_default(), client.host()),
             warning: (!keys.is_empty()).then(|| {
                 format!("the engine does not enforce a sandbox's {keys}; give it cgroup v2 with those controllers")
             }),
@@ -70,15 +116,23 @@ impl Engine for Docker {
     }
 
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
-        self.check_runtime_exists(runtime).await
+        let client = &self.objects.client;
+        let known = client.call(client.api()?.info()).await?.runtimes;
+        if known.is_some_and(|known| known.contains_key(runtime)) {
+            return Ok(());
+        }
+        let error = Error::invalid(format!("the engine has no runtime {runtime}"));
+        let hint = "install it and add it to daemon.json, or correct the profile's `runtime`";
+        Err(error.with_hint(hint).into())
     }
 
     fn container_name(&self, sandbox: &SandboxId) -> String {
-        Naming::container_name(self, sandbox)
+        self.objects.names.container_name(sandbox)
     }
 
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
-        self.find(filter).await
+        let inventory = self.objects.list(filter).await?;
+        Ok(inventory.sandboxes(&self.objects.names))
     }
 
     async fn start(&self, request: StartRequest<'_>) -> Result<(), EngineError> {
@@ -100,47 +154,52 @@ impl Engine for Docker {
             }
         }
         let skeleton = skeleton.await?;
-        self.create(CreateRequest {
-            sandbox,
-            spec,
+        let image = self.images.get(&self.objects, sandbox, spec).await?;
+        let creation = Creation {
+            objects: &self.objects,
+            plan: self.plan(sandbox, spec, &image)?,
+            image_volumes: &image.volumes,
             guest,
             skeleton,
-        })
-        .await?;
+        };
+        creation.run(&self.locks).await?;
         self.start_container(&sandbox.id).await
     }
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {
-        let name: ResourceName = Naming::container_name(self, sandbox)
-            .parse()
-            .map_err(EngineError::failed)?;
-        let container = self.running(&name).await?;
+        let container = self.running(sandbox).await?;
         let spec = ExecSpec {
             argv: vec![arq_wire::GUEST_PATH.into(), "connect".into()],
             ..ExecSpec::default()
         };
+        let exec = self.containers.exec(&container.id, spec).await?;
+        let uptime = jiff::Timestamp::now().duration_since(container.started);
         Ok(GuestStream {
-            exec: self.start_exec(&container.id, spec).await?,
-            uptime: jiff::Timestamp::now()
-                .duration_since(container.started)
-                .try_into()
-                .unwrap_or_default(),
+            exec,
+            uptime: uptime.try_into().unwrap_or_default(),
         })
     }
 
     async fn check_running(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        let name: ResourceName = Naming::container_name(self, sandbox)
-            .parse()
-            .map_err(EngineError::failed)?;
-        self.running(&name).await.map(drop)
+        self.running(sandbox).await?;
+        Ok(())
     }
 
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.stop_sandbox(sandbox).await
+        let client = &self.objects.client;
+        let name = self.container_name(sandbox);
+        let options = StopContainerOptions {
+            t: Some(STOP_SECONDS),
+            signal: None,
+        };
+        client
+            .call_optional(client.api()?.stop_container(&name, Some(options)))
+            .await?;
+        Ok(())
     }
 
     async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.remove_sandbox(sandbox).await
+        remove::sandbox(&self.objects, sandbox).await
     }
 
     async fn fork(
@@ -149,11 +208,13 @@ impl Engine for Docker {
         to: &SandboxMeta,
         spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
-        self.copy(from, to, spec).await
+        let image = self.images.get(&self.objects, to, spec).await?;
+        let to = self.plan(to, spec, &image)?;
+        fork::copy_volumes(&self.objects, &self.locks, from, &to).await
     }
 
     async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
-        self.measure_sandbox(sandbox).await
+        usage::measure(&self.objects, sandbox).await
     }
 
     async fn remove_shared_home(
@@ -161,10 +222,10 @@ impl Engine for Docker {
         owner: &UserName,
         profile: &ProfileName,
     ) -> Result<bool, EngineError> {
-        self.delete_shared_home(owner, profile).await
+        remove::shared_home(&self.objects, &self.locks, owner, profile).await
     }
 
     async fn gc_orphans(&self) -> Result<(), EngineError> {
-        self.remove_orphans().await
+        remove::orphans(&self.objects).await
     }
 }

@@ -1,14 +1,20 @@
-//! Starts an exec and attaches to it.
+//! Runs processes in a container that is running, whoever made it.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use bollard::container::LogOutput;
-use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 
-use super::{Docker, explain};
-use crate::engine::{EngineError, Exec, ExecSpec, Stream};
+use super::client::{Client, explain};
+use crate::engine::{Container, ContainerHost, EngineError, Exec, ExecSpec, Stream};
+use crate::model::error::Error;
 use crate::model::names::ResourceName;
 
+/// The length of a container's id as `docker ps` prints it.
+const SHORT_ID: usize = 12;
 /// With a tty the engine always watches for a detach sequence, and holds its first key back until
 /// the next one comes. The default starts with Ctrl-P. This starts with the rarest key there is.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-@,ctrl-_,q,ctrl-@,ctrl-],7,ctrl-_,ctrl-@,z,ctrl-]";
@@ -18,19 +24,62 @@ fn read_buffer(tty: bool) -> usize {
     if tty { 8 << 10 } else { 128 << 10 }
 }
 
-impl Docker {
-    pub(super) async fn start_exec(
-        &self,
-        container: &ResourceName,
-        spec: ExecSpec,
-    ) -> Result<Exec, EngineError> {
-        // Podman never frames a terminal's output, which bollard would then misread.
-        if spec.tty && self.capabilities().await?.is_podman {
-            return Err(EngineError::failed(
-                "on Podman a terminal needs the guest transport; use `ssh -T`, or correct the profile's `transport`".into(),
-            ));
+/// The engine's containers, as places to run processes.
+pub struct Containers(pub Arc<Client>);
+
+#[async_trait]
+impl ContainerHost for Containers {
+    async fn running(&self, name: &ResourceName) -> Result<Container, EngineError> {
+        let api = self.0.api()?;
+        let found = self
+            .0
+            .call_on(name, api.inspect_container(name, None))
+            .await?;
+        // The engine also takes any start of an id, so a missing `db` could be someone else's container.
+        let named = found
+            .name
+            .as_deref()
+            .is_some_and(|own| own.trim_start_matches('/') == &**name);
+        if !named && name.len() < SHORT_ID {
+            return Err(EngineError::Missing(name.clone()));
         }
-        let client = self.client()?;
+        let state = found.state.unwrap_or_default();
+        if state.paused == Some(true) {
+            return Err(EngineError::Paused(name.clone()));
+        }
+        if state.running != Some(true) || state.restarting == Some(true) {
+            return Err(EngineError::Stopped(name.clone()));
+        }
+        let env = found
+            .config
+            .and_then(|config| config.env)
+            .unwrap_or_default();
+        let set = env.iter().filter_map(|pair| pair.split_once('='));
+        Ok(Container {
+            id: found
+                .id
+                .unwrap_or_default()
+                .parse()
+                .map_err(EngineError::Refused)?,
+            name: name.clone(),
+            started: state
+                .started_at
+                .and_then(|time| time.parse().ok())
+                .unwrap_or_else(jiff::Timestamp::now),
+            variables: set
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
+        })
+    }
+
+    async fn exec(&self, container: &ResourceName, spec: ExecSpec) -> Result<Exec, EngineError> {
+        // Podman never frames a terminal's output, which bollard would then misread.
+        if spec.tty && self.0.capabilities().await?.is_podman {
+            let error = Error::invalid("on Podman a terminal needs the guest transport");
+            let hint = "use `ssh -T`, or correct the profile's `transport`";
+            return Err(error.with_hint(hint).into());
+        }
+        let api = self.0.api()?;
         let config = ExecConfig {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
@@ -47,11 +96,10 @@ impl Docker {
             user: spec.user.map(|user| user.to_string()),
             ..ExecConfig::default()
         };
-        let created = self
-            .with_timeout(client.create_exec(container, config))
-            .await;
-        let id = created
-            .map_err(|error| self.explain_for(container, error))?
+        let id = self
+            .0
+            .call_on(container, api.create_exec(container, config))
+            .await?
             .id;
         // bollard guesses the framing from each chunk's first byte, which misreads a raw terminal.
         // Started with `tty: false`, an exec keeps its tty and the engine frames the output.
@@ -61,14 +109,13 @@ impl Docker {
             output_capacity: Some(read_buffer(spec.tty)),
         };
         let started = self
-            .with_timeout(client.start_exec(&id, Some(options)))
-            .await;
-        let StartExecResults::Attached { output, input } =
-            started.map_err(|error| self.explain_for(container, error))?
-        else {
+            .0
+            .call_on(container, api.start_exec(&id, Some(options)))
+            .await?;
+        let StartExecResults::Attached { output, input } = started else {
             return Err(EngineError::Refused("it did not attach to the exec".into()));
         };
-        let host = self.host();
+        let host = self.0.host();
         let output = output.map(move |frame| match frame {
             Ok(LogOutput::StdOut { message }) => Ok((Stream::Stdout, message)),
             Ok(LogOutput::StdErr { message }) => Ok((Stream::Stderr, message)),
@@ -84,5 +131,13 @@ impl Docker {
             input,
             output: output.boxed(),
         })
+    }
+
+    async fn resize(&self, exec: &str, columns: u16, rows: u16) -> Result<(), EngineError> {
+        let size = ResizeExecOptions {
+            height: rows,
+            width: columns,
+        };
+        self.0.call(self.0.api()?.resize_exec(exec, size)).await
     }
 }

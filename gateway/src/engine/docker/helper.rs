@@ -1,107 +1,133 @@
-//! Work on volumes, through a short-lived container that runs nothing of the image's.
+//! Reaches into volumes through a short-lived container that runs nothing of the image's.
 
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions,
-};
+use backon::{ConstantBuilder, Retryable};
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig, Mount};
 use bollard::query_parameters::{
-    CreateContainerOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+    AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
+    DownloadFromContainerOptions, UploadToContainerOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
-
-use super::Docker;
-use super::volume_paths::Base;
-use crate::engine::labels::{self, Labels, Naming, role};
-use crate::engine::{ContainerSpec, DiskUse, EngineError, SandboxMeta};
-use crate::model::names::SandboxId;
 use parking_lot::Mutex;
 
-const COPY_TIMEOUT: Duration = Duration::from_secs(3600);
-const COPY_ATTEMPTS: usize = 3;
+use super::client::{BULK_TIMEOUT, Client};
+use super::container::no_health_check;
+use super::mounts::RUNTIME_DIR;
+use super::objects::Objects;
+use crate::engine::archive::Archive;
+use crate::engine::labels::{Labels, Naming, role};
+use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, SandboxMeta};
+use crate::model::error::Error;
+
+/// Three attempts in all.
+const COPY_RETRIES: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::ZERO)
+    .with_max_times(2);
 /// A whole tar archive ends with two blocks of zeros.
 const TAR_END: usize = 1024;
+const MAX_TEXT_FILE: usize = 4 << 20;
 
-pub fn no_health_check() -> HealthConfig {
-    HealthConfig {
-        test: Some(vec!["NONE".into()]),
-        ..Default::default()
-    }
+/// Makes the helpers of one sandbox or shared home.
+pub struct Helpers<'a> {
+    pub objects: &'a Objects,
+    /// What their names start with.
+    pub prefix: String,
+    pub labels: Labels,
+    /// `None` gives them an empty root.
+    pub image: Option<&'a str>,
+    /// A helper meets files that a sandbox wrote, so it is confined as that sandbox is.
+    pub runtime: Option<&'a str>,
 }
 
-/// The engine makes the volume, with `labels`, if there is none. With `seed`, an empty one starts
-/// with what the image has at `target`.
-pub fn volume(name: String, target: &str, labels: Labels, seed: bool) -> Mount {
-    Mount {
-        typ: Some(MountType::VOLUME),
-        source: Some(name),
-        target: Some(target.into()),
-        volume_options: Some(MountVolumeOptions {
-            no_copy: Some(!seed),
-            labels: Some(labels),
-            ..Default::default()
-        }),
-        ..Default::default()
-    }
+/// A helper container that exists and has not been started.
+pub struct Helper<'a> {
+    client: &'a Client,
+    pub name: String,
 }
 
-impl Docker {
-    pub(super) fn own_volume(
-        &self,
+/// The runtime that a container was made with.
+pub fn runtime_of(container: &ContainerInspectResponse) -> Option<&str> {
+    container.host_config.as_ref()?.runtime.as_deref()
+}
+
+impl<'a> Helpers<'a> {
+    /// For a sandbox whose container is about to be made from `spec`.
+    pub fn for_spec(objects: &'a Objects, sandbox: &SandboxMeta, spec: &'a ContainerSpec) -> Self {
+        Self::new(objects, sandbox, Some(&spec.image), spec.runtime.as_deref())
+    }
+
+    /// For a sandbox that has `container`.
+    pub fn for_container(
+        objects: &'a Objects,
         sandbox: &SandboxMeta,
-        role: &str,
-        target: &str,
-        seed: bool,
-    ) -> Mount {
-        volume(
-            self.volume_name(&sandbox.id, role),
-            target,
-            self.labels(sandbox, role),
-            seed,
+        container: &'a ContainerInspectResponse,
+    ) -> Self {
+        Self::new(
+            objects,
+            sandbox,
+            container.image.as_deref(),
+            runtime_of(container),
         )
     }
 
-    /// Calls `work` with a helper's name, and removes the helper whatever comes of it.
-    pub(super) async fn with_helper<T, F: Future<Output = Result<T, EngineError>>>(
-        &self,
+    fn new(
+        objects: &'a Objects,
         sandbox: &SandboxMeta,
-        image: &str,
-        mounts: Vec<Mount>,
-        work: impl FnOnce(String) -> F,
-    ) -> Result<T, EngineError> {
-        let name = self.make_helper(sandbox, image, mounts).await?;
-        let done = work(name.clone()).await;
-        self.remove_container(&name).await.and(done)
+        image: Option<&'a str>,
+        runtime: Option<&'a str>,
+    ) -> Self {
+        Self {
+            objects,
+            prefix: objects.names.container_name(&sandbox.id),
+            labels: objects.names.labels(sandbox, role::HELPER),
+            image,
+            runtime,
+        }
     }
 
-    pub(super) async fn make_helper(
+    /// Calls `work` with a new helper, and removes that whatever comes of it.
+    pub async fn with<T, F: Future<Output = Result<T, EngineError>>>(
         &self,
-        sandbox: &SandboxMeta,
-        image: &str,
         mounts: Vec<Mount>,
-    ) -> Result<String, EngineError> {
-        let name = format!(
-            "{}-helper-{:08x}",
-            self.container_name(&sandbox.id),
-            rand::random::<u32>()
-        );
-        let body = ContainerCreateBody {
-            image: Some(image.into()),
-            // The one helper that is started measures disk use.
+        work: impl FnOnce(Helper<'a>) -> F,
+    ) -> Result<T, EngineError> {
+        let helper = self.make(mounts).await?;
+        let name = helper.name.clone();
+        let done = work(helper).await;
+        self.objects.remove_container(&name).await.and(done)
+    }
+
+    /// Makes a helper that the caller must remove.
+    pub async fn make(&self, mounts: Vec<Mount>) -> Result<Helper<'a>, EngineError> {
+        let client = &*self.objects.client;
+        let name = format!("{}-helper-{:08x}", self.prefix, rand::random::<u32>());
+        let options = CreateContainerOptions {
+            name: Some(name.clone()),
+            ..Default::default()
+        };
+        let api = client.api()?;
+        let creating = api.create_container(Some(options), self.body(mounts));
+        client.call_for_profile(creating).await?;
+        Ok(Helper { client, name })
+    }
+
+    fn body(&self, mounts: Vec<Mount>) -> ContainerCreateBody {
+        ContainerCreateBody {
+            image: self.image.map(String::from),
+            // The one helper that is started measures its mounts.
             entrypoint: Some([arq_wire::GUEST_PATH, "usage"].map(String::from).into()),
-            cmd: Some(
-                mounts
-                    .iter()
-                    .filter_map(|mount| mount.target.clone())
-                    .collect(),
-            ),
+            cmd: Some(mounts.iter().filter_map(|it| it.target.clone()).collect()),
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
             healthcheck: Some(no_health_check()),
-            labels: Some(self.labels(sandbox, role::HELPER)),
+            labels: Some(self.labels.clone()),
             host_config: Some(HostConfig {
                 mounts: Some(mounts),
+                runtime: self.runtime.map(String::from),
                 network_mode: Some("none".into()),
                 cap_drop: Some(vec!["ALL".into()]),
                 cap_add: Some(vec!["DAC_OVERRIDE".into()]),
@@ -109,205 +135,163 @@ impl Docker {
                 memory: Some(256 << 20),
                 cpu_period: Some(100_000),
                 cpu_quota: Some(100_000),
-                pids_limit: Some(32),
+                // The guest needs one. The threads of a runtime such as gVisor count too.
+                pids_limit: Some(256),
                 ..Default::default()
             }),
             ..Default::default()
-        };
-        let options = CreateContainerOptions {
-            name: Some(name.clone()),
+        }
+    }
+}
+
+impl Helper<'_> {
+    /// Unpacks `archive` at the root. It cannot put a file in the place of a folder.
+    pub async fn upload(&self, archive: Archive) -> Result<(), EngineError> {
+        let options = UploadToContainerOptions {
+            path: "/".into(),
+            no_overwrite_dir_non_dir: Some("true".into()),
             ..Default::default()
         };
-        self.call(self.client()?.create_container(Some(options), body))
-            .await?;
-        Ok(name)
+        let body = bollard::body_full(archive.finish()?);
+        let api = self.client.api()?;
+        let uploading = api.upload_to_container(&self.name, Some(options), body);
+        self.client.call(uploading).await
     }
 
-    pub(super) async fn copy_volumes(
-        &self,
-        from: &SandboxMeta,
-        to: &SandboxMeta,
-        spec: &ContainerSpec,
-    ) -> Result<(), EngineError> {
-        let has_home = self
-            .call_optional(
-                self.client()?
-                    .inspect_volume(&self.volume_name(&from.id, role::HOME)),
-            )
-            .await?
-            .is_some();
-        let roles =
-            &[role::WORKSPACE, role::HOME][..if has_home && !spec.shared_home { 2 } else { 1 }];
-        let side = |sandbox, dir: &'static str| {
-            roles
-                .iter()
-                .map(move |role| self.own_volume(sandbox, role, &format!("{dir}/{role}"), false))
+    /// Has the engine delete what it can beneath the folder `path`.
+    ///
+    /// The API has no call for that, but an archive with a file at `path` makes the engine clear the
+    /// way. It cannot delete a mount point, so it empties each volume there and then refuses.
+    pub async fn clear(&self, path: &str) -> Result<(), EngineError> {
+        let file = FileEntry {
+            path: path.trim_start_matches('/').into(),
+            mode: 0o600,
+            content: Content::File(Default::default()),
         };
-        // Two containers, because the engine holds a container's lock while it reads from it.
-        self.with_helper(
-            to,
-            &spec.image,
-            side(from, "/.arq").collect(),
-            |source| async move {
-                self.with_helper(
-                    to,
-                    &spec.image,
-                    side(to, "/.arq").collect(),
-                    |target| async move {
-                        for role in roles {
-                            self.copy_folder(&source, &target, &format!("/.arq/{role}"))
-                                .await?;
-                        }
-                        Ok(())
-                    },
-                )
-                .await
-            },
-        )
-        .await?;
-        self.copy_nested(from, to, spec).await
-    }
-
-    /// Copies the folder at `path` in one helper to the folder of the same name in another's `/.arq`.
-    pub(super) async fn copy_folder(
-        &self,
-        source: &str,
-        target: &str,
-        path: &str,
-    ) -> Result<(), EngineError> {
-        let mut copied = self.try_copy_folder(source, target, path).await;
-        for _ in 1..COPY_ATTEMPTS {
-            if copied.is_err() {
-                copied = self.try_copy_folder(source, target, path).await;
-            }
+        let mut archive = Archive::new();
+        archive.add("", &file, (0, 0))?;
+        let options = UploadToContainerOptions {
+            path: "/".into(),
+            ..Default::default()
+        };
+        let body = bollard::body_full(archive.finish()?);
+        let api = self.client.api()?.with_timeout(BULK_TIMEOUT);
+        let uploaded = api
+            .upload_to_container(&self.name, Some(options), body)
+            .await;
+        match uploaded.map_err(|error| self.client.explain(error)) {
+            Err(EngineError::Refused(_)) => Ok(()),
+            other => other,
         }
-        copied
     }
 
-    /// The engine's archive breaks off, with no error, if a file shrinks while it is being read.
-    async fn try_copy_folder(
-        &self,
-        source: &str,
-        target: &str,
-        path: &str,
-    ) -> Result<(), EngineError> {
-        let dir = path.rsplit('/').next().unwrap_or(path);
-        let client = self.client()?.with_timeout(COPY_TIMEOUT);
+    /// The text of a file of the image. Empty if there is no such file.
+    pub async fn read_text(&self, path: &str) -> Result<String, EngineError> {
+        let api = self.client.api()?;
+        let downloading = async {
+            let options = DownloadFromContainerOptions { path: path.into() };
+            let mut chunks = api.download_from_container(&self.name, Some(options));
+            let mut archive = Vec::new();
+            while archive.len() <= MAX_TEXT_FILE
+                && let Some(chunk) = chunks.try_next().await?
+            {
+                archive.extend_from_slice(&chunk);
+            }
+            Ok(archive)
+        };
+        let Some(archive) = self.client.call_optional(downloading).await? else {
+            return Ok(String::new());
+        };
+        if archive.len() > MAX_TEXT_FILE {
+            return Err(Error::limit(format!("the image's {path} is too large")).into());
+        }
+        let text = first_file(&archive).map_err(|error| {
+            Error::unavailable(format!(
+                "the engine sent the image's {path} damaged ({error})"
+            ))
+            .with_hint("try again")
+        })?;
+        Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+
+    /// The mode of a path, as Go writes it, and of a link itself. `None` if there is no such path.
+    pub async fn mode_of(&self, path: &Path) -> Result<Option<u32>, EngineError> {
+        let options = ContainerArchiveInfoOptions {
+            path: path.to_string_lossy().into_owned(),
+        };
+        let api = self.client.api()?;
+        let asking = api.get_container_archive_info(&self.name, Some(options));
+        let found = self.client.call_optional(asking).await?;
+        Ok(found.map(|stat| stat.file_mode))
+    }
+
+    /// Copies the folder at `path` to the folder of the same name in `target`'s [`RUNTIME_DIR`].
+    ///
+    /// That takes two helpers, because the engine holds a container's lock while it reads from it.
+    pub async fn copy_to(&self, target: &Helper<'_>, path: &str) -> Result<(), EngineError> {
+        let copy = || self.try_copy_to(target, path);
+        copy.retry(COPY_RETRIES).await
+    }
+
+    async fn try_copy_to(&self, target: &Helper<'_>, path: &str) -> Result<(), EngineError> {
+        let api = self.client.api()?.with_timeout(BULK_TIMEOUT);
+        // The engine's archive breaks off, with no error, if a file shrinks while it is being read.
         let zeros_at_end = Arc::new(Mutex::new(0));
-        let zeros = zeros_at_end.clone();
-        let archive = client
-            .download_from_container(
-                source,
-                Some(DownloadFromContainerOptions { path: path.into() }),
-            )
+        let counted = zeros_at_end.clone();
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let archive = api
+            .download_from_container(&self.name, Some(options))
             .inspect_ok(move |chunk| {
-                let (mut zeros, trailing) = (
-                    zeros.lock(),
-                    chunk.iter().rev().take_while(|&&byte| byte == 0).count(),
-                );
+                let trailing = chunk.iter().rev().take_while(|&&byte| byte == 0).count();
+                let mut zeros = counted.lock();
                 *zeros = trailing + if trailing == chunk.len() { *zeros } else { 0 };
             })
             .map_err(std::io::Error::other);
         let options = UploadToContainerOptions {
-            path: "/.arq".into(),
+            path: RUNTIME_DIR.into(),
             ..Default::default()
         };
-        let copied = client
-            .upload_to_container(target, Some(options), bollard::body_try_stream(archive))
-            .await;
-        match copied {
-            Ok(()) if *zeros_at_end.lock() >= TAR_END => Ok(()),
-            Ok(()) => Err(EngineError::failed(format!(
-                "the {dir} kept changing while it was copied; stop the sandbox and try again"
-            ))),
-            Err(error) => Err(self.explain(error)),
-        }
-    }
-
-    /// The engine's own figure is for all its volumes and containers at once, which can take minutes.
-    pub(super) async fn measure(&self, id: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
-        let client = self.client()?;
-        let Some(container) = self
-            .call_optional(client.inspect_container(&self.container_name(id), None))
-            .await?
-        else {
-            return Ok(None);
-        };
-        let Some(sandbox) = container
-            .config
-            .and_then(|config| labels::sandbox_of(&config.labels?))
-        else {
-            return Ok(None);
-        };
-        let is_mounted = |name: &String| {
-            let mut mounts = container.mounts.iter().flatten();
-            mounts.any(|mount| mount.name.as_ref() == Some(name))
-        };
-        let mut measured: Vec<(Base, String)> = (Base::ALL.into_iter())
-            .map(|base| (base, self.base_name(&sandbox, base)))
-            .filter(|(base, name)| *base == Base::Workspace || is_mounted(name))
-            .collect();
-        let bases: Vec<Base> = measured.iter().map(|(base, _)| *base).collect();
-        let nested = self.nested_names(&sandbox, &self.survey(&sandbox).await?);
-        let nested = nested.into_iter().map(|(place, name)| (place.base, name));
-        measured.extend(nested.filter(|(base, _)| bases.contains(base)));
-        let mut mounts = vec![self.own_volume(&sandbox, role::RUNTIME, "/.arq", false)];
-        for (index, (base, name)) in measured.iter().enumerate() {
-            let role = if index < bases.len() {
-                base.role()
-            } else {
-                role::NESTED
-            };
-            let labels = self.labels(&sandbox, role);
-            mounts.push(volume(
-                name.clone(),
-                &format!("/.arq-{index}"),
-                labels,
-                false,
-            ));
-        }
-        mounts
-            .iter_mut()
-            .for_each(|mount| mount.read_only = Some(true));
-        self.with_helper(
-            &sandbox,
-            &container.image.unwrap_or_default(),
-            mounts,
-            |helper| async move {
-                let options = bollard::query_parameters::AttachContainerOptions {
-                    stdout: true,
-                    stream: true,
-                    ..Default::default()
-                };
-                let attached = self
-                    .call(client.attach_container(&helper, Some(options)))
-                    .await?;
-                self.call(client.start_container(&helper, None)).await?;
-                let printed = attached
-                    .output
-                    .take(16 + measured.len())
-                    .map_ok(|frame| frame.to_string())
-                    .try_collect::<String>();
-                let Ok(printed) = self.with_timeout(printed).await else {
-                    return Ok(None);
-                };
-                let figures: Vec<Option<u64>> = printed
-                    .lines()
-                    .skip(1)
-                    .map(|line| line.parse().ok())
-                    .collect();
-                let total = |wanted: &Base| -> Option<u64> {
-                    (measured.iter().enumerate())
-                        .filter(|(_, (base, _))| base == wanted)
-                        .map(|(index, _)| *figures.get(index)?)
-                        .sum()
-                };
-                Ok(total(&Base::Workspace).map(|workspace| DiskUse {
-                    workspace,
-                    home: bases.get(1).and_then(total),
-                }))
-            },
+        api.upload_to_container(
+            &target.name,
+            Some(options),
+            bollard::body_try_stream(archive),
         )
         .await
+        .map_err(|error| self.client.explain(error))?;
+        if *zeros_at_end.lock() < TAR_END {
+            let dir = path.rsplit('/').next().unwrap_or(path);
+            let error = Error::conflict(format!("the {dir} kept changing while it was copied"));
+            return Err(error.with_hint("stop the sandbox and try again").into());
+        }
+        Ok(())
     }
+
+    /// Starts the helper, and returns the bytes on disk of each of its `count` mounts, in order.
+    /// One that could not be measured in time is `None`, or is left off the end.
+    pub async fn measure(&self, count: usize) -> Result<Vec<Option<u64>>, EngineError> {
+        let options = AttachContainerOptions {
+            stdout: true,
+            stream: true,
+            ..Default::default()
+        };
+        let api = self.client.api()?;
+        let attaching = api.attach_container(&self.name, Some(options));
+        let attached = self.client.call(attaching).await?;
+        self.client
+            .call(api.start_container(&self.name, None))
+            .await?;
+        // A line may come in more than one frame.
+        let frames = attached.output.take(count + 16);
+        let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
+        let printed = self.client.with_timeout(reading).await.unwrap_or_default();
+        Ok(printed.lines().map(|line| line.parse().ok()).collect())
+    }
+}
+
+fn first_file(archive: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if let Some(file) = tar::Archive::new(archive).entries()?.next() {
+        file?.read_to_end(&mut content)?;
+    }
+    Ok(content)
 }

@@ -1,44 +1,43 @@
 //! Finds, pulls and builds images.
 
 use std::pin::pin;
-use std::time::Duration;
+use std::sync::Arc;
 
-use bollard::errors::Error;
+use async_trait::async_trait;
+use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
-use super::Docker;
+use super::client::{BULK_TIMEOUT, Client};
 use crate::engine::archive::Archive;
-use crate::engine::labels::Naming;
-use crate::engine::{EngineError, FileEntry, Progress};
+use crate::engine::labels::Labels;
+use crate::engine::{EngineError, FileEntry, ImageStore, Progress};
+use crate::model::error::Error;
 use crate::model::names::ImageName;
 
-const FETCH_TIMEOUT: Duration = Duration::from_secs(3600);
+pub struct Images {
+    pub client: Arc<Client>,
+    /// The labels of the images that are built.
+    pub labels: Labels,
+}
 
-impl Docker {
-    pub(super) async fn image_id(
-        &self,
-        name: &ImageName,
-    ) -> Result<Option<ImageName>, EngineError> {
+#[async_trait]
+impl ImageStore for Images {
+    async fn find(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
         // Each sandbox, and `check`, starts here. Podman does not put a helper's files into its
         // volumes, and makes a missing mount source instead of refusing it.
-        if self.capabilities().await?.is_podman {
-            return Err(EngineError::failed(
-                "sandboxes cannot be made on Podman; use Docker, or a profile with `container`"
-                    .into(),
-            ));
+        if self.client.capabilities().await?.is_podman {
+            let error = Error::invalid("sandboxes cannot be made on Podman");
+            return Err(error
+                .with_hint("use Docker, or a profile with `container`")
+                .into());
         }
-        let found = self
-            .call_optional(self.client()?.inspect_image(name))
-            .await?;
+        let api = self.client.api()?;
+        let found = self.client.call_optional(api.inspect_image(name)).await?;
         Ok(found.and_then(|image| image.id?.parse().ok()))
     }
 
-    pub(super) async fn pull_image(
-        &self,
-        name: &ImageName,
-        progress: Progress<'_>,
-    ) -> Result<(), EngineError> {
+    async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError> {
         // With no tag, the engine pulls every tag.
         let tagged = name
             .rsplit('/')
@@ -50,7 +49,8 @@ impl Docker {
             ..Default::default()
         };
         let lines = self
-            .client()?
+            .client
+            .api()?
             .create_image(Some(options), None, None)
             .map_ok(|step| {
                 let under_way = step
@@ -60,10 +60,15 @@ impl Docker {
                     .filter(|_| !under_way)
                     .map(|status| format!("{} {status}", step.id.unwrap_or_default()))
             });
-        self.follow(lines, progress, |why| format!("cannot pull the image {name} ({why}); pull or build it on the gateway's engine, or correct the profile's `image`")).await
+        let failure = |why: &str| {
+            Error::unavailable(format!("cannot pull the image {name} ({why:.300})")).with_hint(
+                "pull or build it on the gateway's engine, or correct the profile's `image`",
+            )
+        };
+        self.follow(lines, progress, failure).await
     }
 
-    pub(super) async fn build_image(
+    async fn build(
         &self,
         tag: &ImageName,
         dockerfile: &str,
@@ -71,32 +76,38 @@ impl Docker {
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
         let mut archive = Archive::new();
-        context
-            .iter()
-            .try_for_each(|entry| archive.add("", entry, (0, 0)))?;
+        for entry in context {
+            archive.add("", entry, (0, 0))?;
+        }
         let options = BuildImageOptions {
             dockerfile: dockerfile.into(),
             t: Some(tag.to_string()),
             rm: true,
             forcerm: true,
-            labels: Some(self.own_label()),
+            labels: Some(self.labels.clone()),
             ..Default::default()
         };
-        let client = self.client()?;
-        let lines = client
+        let api = self.client.api()?;
+        let lines = api
             .build_image(options, None, Some(bollard::body_full(archive.finish()?)))
             .map_ok(|step| step.stream);
-        self.follow(lines, progress, |why| {
-            format!("the profile's dockerfile did not build ({why}); correct it")
-        })
-        .await
+        let failure = |why: &str| {
+            Error::invalid(format!(
+                "the profile's dockerfile did not build ({why:.300})"
+            ))
+            .with_hint("correct it")
+        };
+        self.follow(lines, progress, failure).await
     }
+}
 
+impl Images {
+    /// Passes the lines of a pull or a build on to `progress`. `failure` words the engine's reason.
     async fn follow(
         &self,
-        lines: impl Stream<Item = Result<Option<String>, Error>>,
+        lines: impl Stream<Item = Result<Option<String>, ApiError>>,
         progress: Progress<'_>,
-        words: impl Fn(&str) -> String,
+        failure: impl Fn(&str) -> Error,
     ) -> Result<(), EngineError> {
         let following = async {
             let mut lines = pin!(lines);
@@ -108,16 +119,16 @@ impl Docker {
             }
             Ok(())
         };
-        match tokio::time::timeout(FETCH_TIMEOUT, following).await {
+        match tokio::time::timeout(BULK_TIMEOUT, following).await {
             Ok(Ok(())) => Ok(()),
-            Err(_) | Ok(Err(Error::RequestTimeoutError)) => {
-                Err(EngineError::failed(words("it took too long")))
+            Err(_) | Ok(Err(ApiError::RequestTimeoutError)) => {
+                Err(failure("it took too long").into())
             }
             Ok(Err(
-                Error::DockerStreamError { error: why }
-                | Error::DockerResponseServerError { message: why, .. },
-            )) => Err(EngineError::failed(words(&format!("{why:.300}")))),
-            Ok(Err(error)) => Err(self.explain(error)),
+                ApiError::DockerStreamError { error: why }
+                | ApiError::DockerResponseServerError { message: why, .. },
+            )) => Err(failure(&why).into()),
+            Ok(Err(error)) => Err(self.client.explain(error)),
         }
     }
 }

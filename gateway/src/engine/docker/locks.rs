@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use tokio::sync::OwnedMutexGuard;
-
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 #[derive(Default)]
 pub struct Locks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);

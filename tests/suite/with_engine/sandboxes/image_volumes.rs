@@ -46,7 +46,8 @@ fn make_anonymous(gateway: &Gateway, sandbox: &str, script: &str) -> Vec<String>
         run = run.arg(format!("--label={key}={value}"));
     }
     for mount in made["HostConfig"]["Mounts"].as_array().unwrap() {
-        if mount["Type"] == "volume" && mount["VolumeOptions"]["Labels"]["arq.role"] != "nested" {
+        let is_named_volume = mount["Type"] == "volume" && mount["Source"].is_string();
+        if is_named_volume && mount["VolumeOptions"]["Labels"]["arq.role"] != "nested" {
             let (source, target) = (text(&mount["Source"]), text(&mount["Target"]));
             run = run.arg(format!(
                 "--mount=source={source},target={target},volume-nocopy"

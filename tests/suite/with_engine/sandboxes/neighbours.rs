@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use arq_tests::{EngineProxy, Key, at_once, docker};
+use arq_tests::{Cmd, EngineProxy, Key, assert_holds, at_once, busybox_image, docker};
 
 use super::setup;
 
@@ -26,6 +26,95 @@ fn many_inspects_at_once_start_one_helper_and_hold_up_no_other_user() {
     let helpers = ["arq.role=helper", "arq.owner=alice"];
     assert_eq!(gateway.instance().containers(&helpers).len(), 1);
     drop(asking);
+}
+
+/// Lists what a volume holds, from a container of the test's own.
+fn list_volume(volume: &str) -> Cmd {
+    let mount = format!("--mount=source={volume},target=/volume,volume-nocopy");
+    docker(["run", "--rm", "--network=none", "--user=0", &mount]).args([
+        "--entrypoint=ls",
+        busybox_image(),
+        "-A",
+        "/volume",
+    ])
+}
+
+/// The engine answers no listing of volumes while it deletes one's files.
+#[test(docker)]
+fn volumes_are_empty_by_the_time_that_the_engine_is_asked_to_remove_them() {
+    let mut engine = EngineProxy::default();
+    engine.up();
+    let setup = setup(&["home = 'shared'"]);
+    let gateway = setup.set("engine", &engine.setting()).start();
+    let ssh = &gateway.client;
+    let fill = "for top in . ~; do mkdir -p $top/a/b && touch $top/.file $top/a/b/file && chmod 0 $top/a; done";
+    ssh.run(fill).ok();
+
+    for (command, role) in [
+        ("rm --force dev", "workspace"),
+        ("rm --home dev", "shared-home"),
+    ] {
+        let volume = &gateway.instance().volumes(&[&format!("arq.role={role}")])[0];
+        assert!(list_volume(volume).run().ok().contains(".file"));
+        let delay = engine.delay(&["DELETE", &format!("/volumes/{volume}")], 0);
+        let mut removing = ssh.login("arq").exec(command).spawn();
+        let call = delay.wait();
+        assert_eq!(list_volume(volume).run().ok(), "", "{command}");
+        call.resume();
+        removing.wait().ok();
+    }
+    assert!(gateway.instance().is_empty());
+}
+
+#[test(docker)]
+fn volume_that_an_operators_container_has_is_not_emptied() {
+    let gateway = setup(&["home = 'shared'"]).start();
+    let (ssh, instance) = (&gateway.client, gateway.instance());
+    ssh.run("touch kept ~/kept").ok();
+    let volumes = ["workspace", "shared-home"]
+        .map(|role| instance.volumes(&[&format!("arq.role={role}")]).remove(0));
+    let label = format!("--label=arq.instance={}", instance.name);
+    docker(["create", "--network=none", &label])
+        .args(volumes.iter().map(|it| format!("--volume={it}:/{it}")))
+        .args([busybox_image(), "true"])
+        .run()
+        .ok();
+
+    for command in ["rm --force dev", "rm --home dev"] {
+        assert_holds(&ssh.control(command).arq_failure(), "in use");
+    }
+    for volume in &volumes {
+        assert_holds(&list_volume(volume).run().ok(), "kept");
+    }
+}
+
+#[test(docker)]
+fn every_helper_has_the_profiles_runtime() {
+    let runtime = "io.containerd.runc.v2";
+    let mut engine = EngineProxy::default();
+    engine.up();
+    let setup = setup(&[&format!("runtime = '{runtime}'")]);
+    let gateway = setup.set("engine", &engine.setting()).start();
+    for (command, call) in [
+        ("new dev", ["GET", "/archive"]),
+        ("new dev.a", ["PUT", "/archive"]),
+        ("fork dev dev.b", ["PUT", "/archive"]),
+        ("inspect dev", ["POST", "/attach"]),
+        ("rm --force dev", ["PUT", "/archive"]),
+    ] {
+        let delay = engine.delay(&call, 0);
+        let mut asking = gateway.client.login("arq").exec(command).spawn();
+        let call = delay.wait();
+        let helpers = gateway.instance().containers(&["arq.role=helper"]);
+        let inspect = docker(["inspect", "--format={{.HostConfig.Runtime}}"]);
+        let runtimes = inspect.args(helpers).run().ok();
+        assert!(
+            runtimes.lines().all(|it| it == runtime),
+            "{command}: {runtimes}"
+        );
+        call.resume();
+        asking.wait().ok();
+    }
 }
 
 #[test(docker)]

@@ -51,6 +51,40 @@ fn memory_hog_is_killed_alone_and_the_kill_is_explained() {
 }
 
 #[test(docker)]
+fn command_that_outlives_a_child_killed_for_memory_is_told_too() {
+    let gateway = setup(&["memory = '64m'"]).start();
+    let ssh = &gateway.client;
+    let parent = ssh.run("python3 -c 'b\"x\" * (256 << 20)'; true").exits(0);
+    assert_holds(&parent.stderr, "out of memory");
+}
+
+#[test(docker)]
+fn sandbox_that_takes_every_pseudo_terminal_leaves_others_theirs() {
+    let hoard = "exec python3 -c '
+import contextlib, os, sys
+held = []
+with contextlib.suppress(OSError):
+    while len(held) < 200:
+        held.append(os.openpty())
+print(f\"<{len(held)}>\", \"held\", flush=True)
+sys.stdin.read()'";
+    let gateway = setup(&[]).start();
+    let ssh = &gateway.client;
+    let mut hoarder = ssh.exec(hoard).spawn();
+    hoarder.expect("held");
+    assert_holds(&hoarder.printed(), "<64>");
+    let refused = ssh.tty().run("true").exits(125);
+    assert_holds(&refused.stderr, "no pseudo-terminal is left");
+    ssh.login("dev.other").tty().run("test -t 0").ok();
+    drop(hoarder.take_stdin());
+    hoarder.wait().ok();
+    ssh.tty().run("test -t 0").ok();
+
+    let gateway = gateway.reconfigure(|setup| setup.set("profiles.dev", "pids = 1600"));
+    assert_holds(&gateway.client.login("dev.big").run(hoard).ok(), "<100>");
+}
+
+#[test(docker)]
 fn cpu_limit_throttles_a_busy_program() {
     let gateway = setup(&["cpus = 0.2"]).start();
     let spin = "python3 -S -c '

@@ -1,0 +1,132 @@
+//! Describes a sandbox's hardened container to the engine, free of I/O.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use arq_wire::account::Account;
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
+
+use super::capabilities::Capabilities;
+use super::mounts::{self, Seed};
+use super::plan::{NestedMounts, Plan};
+use crate::config::Mode;
+use crate::engine::ContainerSpec;
+use crate::engine::labels::{Naming, SPEC_HASH, role};
+
+/// The options of the empty tmpfs that hides a folder.
+const HIDDEN: &str = "ro,mode=0555,size=4k";
+/// What package managers need to act as root, for a profile that asks for root and a writable root.
+const PACKAGE_MANAGER_CAPABILITIES: [&str; 5] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"];
+/// A sandbox may have one pseudo-terminal for this many of its `pids`, and at least [`MIN_PTYS`].
+/// With the default limits, all of one user's sandboxes then hold under half of the host's.
+const PIDS_PER_PTY: u32 = 16;
+const MIN_PTYS: u32 = 64;
+
+/// Switches off an image's `HEALTHCHECK`, which would run the image's programs.
+pub fn no_health_check() -> HealthConfig {
+    HealthConfig {
+        test: Some(vec!["NONE".into()]),
+        ..Default::default()
+    }
+}
+
+/// `runtime_dir` is the path of the guest's volume on the engine's host.
+pub fn describe(
+    plan: &Plan<'_>,
+    nested: NestedMounts,
+    runtime_dir: &str,
+    capabilities: &Capabilities,
+) -> ContainerCreateBody {
+    let Plan { sandbox, spec, .. } = plan;
+    let Account { uid, gid, home, .. } = &plan.account;
+    let (mut mounts, tmpfs) = file_systems(plan, nested, runtime_dir);
+    // A runtime with a kernel of its own has terminals of its own, and could not use the host's.
+    if capabilities.uses_host_kernel(spec.runtime.as_deref()) {
+        let limit = spec.pids.unwrap_or_default() / PIDS_PER_PTY;
+        mounts.push(mounts::devpts(limit.max(MIN_PTYS)));
+    }
+    let mut labels = plan.names.labels(sandbox, role::SANDBOX);
+    labels.insert(SPEC_HASH.into(), spec.digest());
+    let memory = i64::try_from(spec.memory.0).ok();
+    ContainerCreateBody {
+        image: Some(spec.image.to_string()),
+        entrypoint: Some(vec![arq_wire::GUEST_PATH.into()]),
+        cmd: Some(vec!["init".into()]),
+        hostname: Some(sandbox.name.to_string().replace('.', "-")),
+        user: Some(format!("{uid}:{gid}")),
+        env: Some(vec![format!("HOME={home}")]),
+        working_dir: Some("/".into()),
+        stop_signal: Some("SIGTERM".into()),
+        healthcheck: Some(no_health_check()),
+        labels: Some(labels),
+        host_config: Some(HostConfig {
+            mounts: Some(mounts),
+            tmpfs: Some(tmpfs),
+            network_mode: Some(spec.network.to_string()),
+            readonly_rootfs: Some(spec.read_only),
+            cap_drop: Some(vec!["ALL".into()]),
+            cap_add: (*uid == 0 && !spec.read_only)
+                .then(|| PACKAGE_MANAGER_CAPABILITIES.map(String::from).into()),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            ipc_mode: Some("private".into()),
+            nano_cpus: Some(i64::from(spec.cpus.min(capabilities.cpus).thousandths()) * 1_000_000),
+            sysctls: ipv6_loopback(spec),
+            memory,
+            memory_swap: memory,
+            pids_limit: spec.pids.map(i64::from),
+            init: Some(false),
+            runtime: spec.runtime.as_ref().map(ToString::to_string),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("none".into()),
+                config: None,
+            }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+/// The container's mounts, and the options of each tmpfs by its path.
+fn file_systems(
+    plan: &Plan<'_>,
+    nested: NestedMounts,
+    runtime_dir: &str,
+) -> (Vec<Mount>, HashMap<String, String>) {
+    let mut mounts = vec![Mount {
+        read_only: Some(true),
+        ..plan.runtime_mount()
+    }];
+    mounts.extend(plan.base_mounts(Seed::Nothing));
+    mounts.extend(nested.mounts);
+    for (name, _) in plan.amended_files() {
+        let source = format!("{runtime_dir}/{name}");
+        mounts.push(mounts::bind(source, format!("/etc/{name}"), Mode::Ro));
+    }
+    // Files in /tmp count as memory, so they may take only half of it.
+    let size = plan.spec.memory.0 / 2;
+    let Account { uid, gid, .. } = plan.account;
+    let tmp = format!("rw,exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={size}");
+    let mut tmpfs = HashMap::from([("/tmp".to_owned(), tmp)]);
+    tmpfs.extend(nested.hidden.into_iter().map(|path| (path, HIDDEN.into())));
+    // A profile's mount takes the place of any of ours at the same path.
+    for wanted in &plan.spec.mounts {
+        let target = wanted.target.clone();
+        mounts.retain(|mount| mount.target.as_ref() != Some(&target));
+        tmpfs.remove(&target);
+        match &wanted.source {
+            Some(source) => mounts.push(mounts::bind(source.clone(), target, wanted.mode)),
+            None => {
+                tmpfs.insert(target, HIDDEN.into());
+            }
+        }
+    }
+    (mounts, tmpfs)
+}
+
+/// The sysctl that switches `::1` on, which older engines leave off though some servers listen on
+/// nothing else. A kernel without IPv6 would refuse it.
+fn ipv6_loopback(spec: &ContainerSpec) -> Option<HashMap<String, String>> {
+    let wanted = &*spec.network == "none" && Path::new("/proc/sys/net/ipv6").exists();
+    wanted.then(|| HashMap::from([("net.ipv6.conf.all.disable_ipv6".into(), "0".into())]))
+}

@@ -1,0 +1,81 @@
+//! A sandbox as its next container will be: its user, and where its volumes go.
+
+use arq_wire::account::Account;
+use bollard::models::Mount;
+
+use super::mounts::{self, RUNTIME_DIR, Seed};
+use super::names::Names;
+use super::volume_paths::{Base, Layout};
+use crate::engine::labels::{Naming, role};
+use crate::engine::{ContainerSpec, SandboxMeta, WORKSPACE};
+
+pub struct Plan<'a> {
+    pub names: &'a Names,
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
+    pub account: Account,
+}
+
+/// What a container needs at the paths where the engine would put anonymous volumes.
+#[derive(Default)]
+pub struct NestedMounts {
+    pub mounts: Vec<Mount>,
+    /// The paths that lie in a hidden folder, and must be hidden too.
+    pub hidden: Vec<String>,
+}
+
+impl Plan<'_> {
+    pub fn layout(&self) -> Layout {
+        Layout::new(Some((self.home(), &self.account.home)))
+    }
+
+    /// The name of the volume that has the user's home.
+    pub fn home_volume(&self) -> String {
+        let base = if self.account.home == WORKSPACE {
+            Base::Workspace
+        } else {
+            self.home()
+        };
+        self.names.base_name(self.sandbox, base)
+    }
+
+    /// Mounts the volume with the guest and the amended user files.
+    pub fn runtime_mount(&self) -> Mount {
+        self.names
+            .mount(self.sandbox, role::RUNTIME, RUNTIME_DIR, Seed::Nothing)
+    }
+
+    /// Mounts the workspace, and the home unless the image's user lives in the workspace.
+    pub fn base_mounts(&self, seed: Seed) -> Vec<Mount> {
+        let mut mounts = vec![
+            self.names
+                .mount(self.sandbox, role::WORKSPACE, WORKSPACE, seed),
+        ];
+        let home = &self.account.home;
+        if home != WORKSPACE {
+            let labels = self.names.labels(self.sandbox, self.home().role());
+            mounts.push(mounts::volume(self.home_volume(), home, labels, seed));
+        }
+        mounts
+    }
+
+    /// The files of /etc that had to change for the user, by name and with their text.
+    pub fn amended_files(&self) -> Vec<(&'static str, &str)> {
+        [
+            ("passwd", &self.account.passwd),
+            ("group", &self.account.group),
+        ]
+        .into_iter()
+        .filter_map(|(name, text)| Some((name, text.as_deref()?)))
+        .collect()
+    }
+
+    /// A spare has no owner, and so no home to share.
+    fn home(&self) -> Base {
+        if self.spec.shared_home && self.sandbox.owner.is_some() {
+            Base::SharedHome
+        } else {
+            Base::Home
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Removes sandboxes, shared homes, and what interrupted calls have left.
+//!
+//! While the engine deletes a volume's files it holds a lock that every listing of volumes needs, so
+//! a large workspace would hold up all users. A helper therefore empties the volumes first.
+
+use bollard::models::{ContainerInspectResponse, Volume};
+
+use super::helper::{Helpers, runtime_of};
+use super::inventory::{holds_files, label_of};
+use super::locks::Locks;
+use super::mounts::{self, Seed};
+use super::objects::Objects;
+use crate::engine::labels::{ID, Labels, Naming, ROLE, is_too_new, label, role};
+use crate::engine::{EngineError, Filter, TOO_NEW};
+use crate::model::error::Error;
+use crate::model::names::{ProfileName, SandboxId, UserName};
+
+/// The folder in which a helper has the volumes that it empties.
+const DOOMED: &str = "/.arq/doomed";
+const ANONYMOUS_NAME_LENGTH: usize = 64;
+
+pub async fn sandbox(objects: &Objects, id: &SandboxId) -> Result<(), EngineError> {
+    let inventory = objects.list(Filter::Id(id)).await?;
+    if !inventory.too_new().is_empty() {
+        return Err(Error::conflict(format!("the sandbox {id} cannot be used: {TOO_NEW}")).into());
+    }
+    empty_sandbox(objects, id, &inventory.volumes).await?;
+    for container in inventory.containers.iter().filter_map(|it| it.id.as_ref()) {
+        objects.remove_container(container).await?;
+    }
+    remove_nested(objects, &inventory.volumes).await?;
+    // The workspace last, so that a sandbox that is half removed is still found.
+    for role in [role::RUNTIME, role::HOME, role::WORKSPACE] {
+        objects
+            .remove_volume(&objects.names.volume_name(id, role))
+            .await?;
+    }
+    Ok(())
+}
+
+/// Returns whether there was such a home.
+pub async fn shared_home(
+    objects: &Objects,
+    locks: &Locks,
+    owner: &UserName,
+    profile: &ProfileName,
+) -> Result<bool, EngineError> {
+    let home = objects.names.shared_home_name(owner, profile);
+    let _alone = locks.lock(home.clone()).await;
+    // The home, and the volumes that are nested in it.
+    let mut volumes = objects.volumes(Filter::Owner(owner)).await?;
+    volumes.retain(|volume| volume.name.starts_with(&home));
+    let Some(first) = volumes.first() else {
+        return Ok(false);
+    };
+    if volumes.iter().any(|volume| is_too_new(&volume.labels)) {
+        return Err(Error::conflict(format!("that home cannot be removed: {TOO_NEW}")).into());
+    }
+    let names: Vec<String> = volumes.iter().map(|it| it.name.clone()).collect();
+    ensure_unused(objects, &home, &names).await?;
+
+    let helpers = emptying_helpers(objects, home.clone(), first, None);
+    let plain = volumes.iter().filter(|it| is_plain_folder(it));
+    empty(&helpers, plain.map(|it| it.name.clone()).collect()).await?;
+    objects.remove_volume(&home).await?;
+    remove_nested(objects, &volumes).await?;
+    Ok(true)
+}
+
+/// Removes every helper, and the volumes that hold no files and have outlived their sandbox.
+pub async fn orphans(objects: &Objects) -> Result<(), EngineError> {
+    let inventory = objects.list(Filter::All).await?;
+    for helper in inventory.helpers() {
+        objects.remove_container(helper).await?;
+    }
+    for volume in inventory.orphaned_volumes() {
+        // One that a container still has stays.
+        let _ = objects.remove_volume(volume).await;
+    }
+    Ok(())
+}
+
+/// Refuses while a container has any of the `volumes` of the shared `home`. The helper of an earlier
+/// removal that was cut short is removed.
+async fn ensure_unused(
+    objects: &Objects,
+    home: &str,
+    volumes: &[String],
+) -> Result<(), EngineError> {
+    let mut users = Vec::new();
+    for container in objects.users_of(volumes).await? {
+        let name = container.names.iter().flatten().next();
+        let name = name.map_or("", |name| name.trim_start_matches('/'));
+        if label_of(&container, ROLE) == role::HELPER && name.starts_with(home) {
+            objects.remove_container(name).await?;
+            continue;
+        }
+        users.push(match label_of(&container, "arq.name") {
+            "" => format!("the container {name}"),
+            sandbox => sandbox.to_owned(),
+        });
+    }
+    if users.is_empty() {
+        return Ok(());
+    }
+    users.sort();
+    users.dedup();
+    let hint = format!("remove {} first", users.join(", "));
+    Err(Error::conflict("that home is in use")
+        .with_hint(hint)
+        .into())
+}
+
+/// Kills the sandbox, and empties the volumes that it can write and that go with it.
+async fn empty_sandbox(
+    objects: &Objects,
+    id: &SandboxId,
+    volumes: &[Volume],
+) -> Result<(), EngineError> {
+    let own: Vec<&Volume> = (volumes.iter())
+        .filter(|it| holds_files(it) && is_plain_folder(it))
+        .collect();
+    let Some(first) = own.first() else {
+        return Ok(());
+    };
+    let container = objects.container(id).await?;
+    let mut doomed: Vec<String> = own.iter().map(|it| it.name.clone()).collect();
+    doomed.extend(container.iter().flat_map(anonymous_volumes));
+    // The engine will refuse to remove a volume that another container has, so its files must stay.
+    let users = objects.users_of(&doomed).await?;
+    if users.iter().any(|user| label_of(user, ID) != &**id) {
+        return Ok(());
+    }
+    let name = objects.names.container_name(id);
+    let state = container.as_ref().and_then(|it| it.state.as_ref());
+    if state.is_some_and(|state| state.running == Some(true)) {
+        let api = objects.client.api()?;
+        // It may have ended by itself meanwhile.
+        tolerate_refusal(objects.client.call(api.kill_container(&name, None)).await)?;
+    }
+    let runtime = container.as_ref().and_then(runtime_of);
+    empty(&emptying_helpers(objects, name, first, runtime), doomed).await
+}
+
+/// Helpers that are labelled like `volume`. They have no image, as the sandbox's may be gone.
+fn emptying_helpers<'a>(
+    objects: &'a Objects,
+    prefix: String,
+    volume: &Volume,
+    runtime: Option<&'a str>,
+) -> Helpers<'a> {
+    let mut labels = volume.labels.clone();
+    labels.insert(ROLE.into(), role::HELPER.into());
+    Helpers {
+        objects,
+        prefix,
+        labels,
+        image: None,
+        runtime,
+    }
+}
+
+/// Deletes the files of these volumes. Whatever stays goes with its volume, so a refusal is no error.
+async fn empty(helpers: &Helpers<'_>, volumes: Vec<String>) -> Result<(), EngineError> {
+    let mount = |(index, volume)| {
+        mounts::volume(
+            volume,
+            &format!("{DOOMED}/{index}"),
+            Labels::new(),
+            Seed::Nothing,
+        )
+    };
+    let mounts = volumes.into_iter().enumerate().map(mount).collect();
+    let emptying = helpers.with(mounts, |helper| async move { helper.clear(DOOMED).await });
+    tolerate_refusal(emptying.await)
+}
+
+fn tolerate_refusal(outcome: Result<(), EngineError>) -> Result<(), EngineError> {
+    match outcome {
+        Err(error @ EngineError::Unreachable { .. }) => Err(error),
+        Err(error) => {
+            tracing::debug!(
+                cause = error.to_string(),
+                "a step before a removal was refused"
+            );
+            Ok(())
+        }
+        Ok(()) => Ok(()),
+    }
+}
+
+/// Whether removing the volume deletes its files. It does not if an operator has put other storage
+/// behind the name.
+fn is_plain_folder(volume: &Volume) -> bool {
+    volume.driver == "local" && volume.options.is_empty()
+}
+
+/// The names of the volumes that the engine made for the image's `VOLUME`s.
+fn anonymous_volumes(container: &ContainerInspectResponse) -> Vec<String> {
+    let asked_for: Vec<&String> = (container.host_config.iter())
+        .flat_map(|config| config.mounts.iter().flatten())
+        .filter_map(|mount| mount.target.as_ref())
+        .collect();
+    let is_generated = |name: &String| {
+        name.len() == ANONYMOUS_NAME_LENGTH && name.bytes().all(|it| it.is_ascii_hexdigit())
+    };
+    (container.mounts.iter().flatten())
+        .filter(|mount| {
+            mount
+                .destination
+                .as_ref()
+                .is_some_and(|it| !asked_for.contains(&it))
+        })
+        .filter_map(|mount| mount.name.clone().filter(is_generated))
+        .collect()
+}
+
+/// Removes nested volumes before their markers, so that a part never passes for the whole.
+async fn remove_nested(objects: &Objects, volumes: &[Volume]) -> Result<(), EngineError> {
+    for role in [role::NESTED, role::FILLING] {
+        for volume in volumes.iter().filter(|it| label(&it.labels, ROLE) == role) {
+            objects.remove_volume(&volume.name).await?;
+        }
+    }
+    Ok(())
+}
