@@ -80,8 +80,13 @@ impl MainTerminals {
                     && !status.exit_seen
                     && let Some(exit) = &status.exit
                 {
+                    let cause = if status.out_of_memory {
+                        " after the sandbox ran out of memory"
+                    } else {
+                        ""
+                    };
                     let line = format!(
-                        "the last program here {}; starting it again",
+                        "the last program here {}{cause}; starting it again",
                         describe_exit(exit)
                     );
                     notice(&*client.output, &line).await;
