@@ -31,8 +31,10 @@ pub struct Pty {
 impl Pty {
     pub fn open(terminal: &Terminal) -> io::Result<Self> {
         let master = match openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC) {
-            // The kernel's own words would be "No space left on device".
-            Err(Errno::NOSPC) => return Err(io::Error::other("no pseudo-terminal is left")),
+            // Kernels differ in the error, and the words of neither name the cause.
+            Err(Errno::NOSPC | Errno::AGAIN) => {
+                return Err(io::Error::other("no pseudo-terminal is left"));
+            }
             opened => opened?,
         };
         unlockpt(&master)?;

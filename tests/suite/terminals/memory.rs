@@ -1,6 +1,6 @@
 //! The main terminal's program when its sandbox runs out of memory.
 
-use arq_tests::{Gateway, assert_holds};
+use arq_tests::{Client, Cmd, Gateway, Terminal, assert_holds};
 
 use super::{PROMPT, Sandbox, setup};
 
@@ -45,14 +45,21 @@ fn client_is_told_at_once_when_a_child_is_killed() {
     let (_gateway, sandbox) = small_sandbox();
     let terminal = sandbox.attach(24, 80);
     terminal.press(&format!("{HOG}; sleep 600\r"));
-    terminal.process.expect(NOTICE);
+    terminal.process.expect_stderr(NOTICE);
     sandbox.expect_terminal("attached");
 }
 
 #[test(docker)]
 fn client_of_a_full_screen_program_is_told_once_its_screen_is_back() {
     let (_gateway, sandbox) = small_sandbox();
-    let terminal = sandbox.attach(24, 80);
+    // One stream, to see what came first.
+    let ssh = format!(
+        "exec {} {} 2>&1",
+        sandbox.ssh.tty().command_line(),
+        Client::HOST
+    );
+    let terminal = Terminal::run(Cmd::new("sh").args(["-c", &ssh]), 24, 80);
+    terminal.process.expect(PROMPT);
     terminal.press(&format!("printf '\\e[?1049h'; {HOG}; sleep 2; exit 3\r"));
     let mut process = terminal.process;
     let printed = process.wait().exits(3).text();
@@ -74,6 +81,6 @@ fn kill_is_shown_to_those_who_come_later_and_only_for_that_program() {
     assert_holds(&sandbox.control("log", "").ok(), "memory");
 
     let terminal = sandbox.attach(24, 80);
-    assert_holds(&terminal.process.printed(), "memory");
+    terminal.process.expect_stderr("ran out of memory");
     assert_eq!(sandbox.inspect()["out_of_memory"], false);
 }
