@@ -33,7 +33,7 @@ impl Parts {
         };
         let backend = backend::choose(&config, instance.clone());
 
-        let audit = Audit::new(live.clone(), state, tasks.clone())?;
+        let audit = Audit::new(live.clone(), state, Tasks::default())?;
 
         let secrets = Secrets::new(state);
         let egress = Egress::new(

@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::parts::Parts;
 use super::reload::Reloader;
+use crate::audit::Audit;
 use crate::auth::{KeyStore, fingerprint};
 use crate::config::{Address, Config, LiveConfig};
 use crate::control::{self, Control};
@@ -31,7 +32,7 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     let live = LiveConfig::new(Config::load(path)?);
     let shutdown_timeout = live.get().limits.shutdown_timeout.0;
     let tasks = Tasks::default();
-    let _sole_use = start(&live, &tasks)?;
+    let (_sole_use, audit) = start(&live, &tasks)?;
 
     let reloader = Reloader::new(path, live);
     tasks.spawn_until_stopping(async move {
@@ -48,11 +49,12 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     if unfinished > 0 {
         tracing::warn!(unfinished, "stopped at shutdown_timeout");
     }
+    audit.shut_down().await;
     Ok(())
 }
 
-/// Starts every listener and background task. Returns the lock on the state folder.
-fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
+/// Starts every listener and background task. Returns the lock on the state folder, and the record.
+fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)> {
     let config = live.get();
     raise_descriptor_limit();
     let state = StateDir::open(&config.state_dir)?;
@@ -103,7 +105,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
         let metrics = Metrics::new(
             server.clone(),
             parts.sandboxes,
-            parts.audit,
+            parts.audit.clone(),
             parts.engine.clone(),
         );
         tasks.spawn_until_stopping(metrics.serve(listener));
@@ -112,7 +114,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<File> {
     tracing::info!(address = %listener.local_addr()?, host_key = key, version, "listening");
     tasks.spawn(ssh::accept_loop(server, listener));
     tasks.spawn_until_stopping(log_engine(parts.engine));
-    Ok(lock)
+    Ok((lock, parts.audit))
 }
 
 /// `key` is the setting that names the address.

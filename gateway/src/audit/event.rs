@@ -118,6 +118,22 @@ pub enum Event {
         outcome: Outcome,
         reason: Option<String>,
     },
+    /// A terminal goes on, and the gateway no longer sees or cannot store what it shows.
+    TerminalUnrecorded {
+        reason: String,
+    },
+    /// The kernel killed a process of the sandbox for want of memory.
+    OutOfMemory,
+    /// Stands in the place of lines that were removed to keep the log within `max_size`.
+    Dropped {
+        count: u64,
+        /// The time of the last of them. The line's own time is that of the first.
+        until: String,
+    },
+    /// Recordings were removed to keep them all within `recordings_size`.
+    RecordingsDropped {
+        count: u64,
+    },
 }
 
 impl Event {
@@ -142,6 +158,10 @@ impl Event {
             Self::Removed { .. } => "removed",
             Self::TerminalStarted => "terminal_started",
             Self::TerminalExited { .. } => "terminal_exited",
+            Self::TerminalUnrecorded { .. } => "terminal_unrecorded",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Dropped { .. } => "dropped",
+            Self::RecordingsDropped { .. } => "recordings_dropped",
         }
     }
 }
@@ -259,5 +279,51 @@ impl Command<Vec<String>> {
         let kept = &joined[..joined.floor_char_boundary(MAX_COMMAND)];
         let kept = kept.split('\0').map(String::from).collect();
         Self::inexact(kept, joined.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn sha256(bytes: &[u8]) -> String {
+        hex::encode(digest(&SHA256, bytes))
+    }
+
+    #[test]
+    fn a_command_is_whole_up_to_the_limit_and_says_so_when_it_is_cut() {
+        let mut line = vec![b' '; MAX_COMMAND];
+        let whole = json!(Command::line(&line));
+        assert_eq!(whole["command"].as_str().unwrap().len(), MAX_COMMAND);
+        assert!(whole["truncated"].is_null() && whole["command_sha256"].is_null());
+
+        line.extend(b"hidden");
+        let cut = json!(Command::line(&line));
+        assert_eq!(cut["command"], whole["command"]);
+        assert_eq!(cut["truncated"], true);
+        assert_eq!(cut["command_length"], line.len());
+        assert_eq!(cut["command_sha256"], sha256(&line));
+    }
+
+    #[test]
+    fn a_command_that_is_not_text_has_its_hash() {
+        let logged = json!(Command::line(b"cat \xff"));
+        assert_eq!(logged["command"], "cat \u{fffd}");
+        assert_eq!(logged["command_sha256"], sha256(b"cat \xff"));
+        assert!(logged["truncated"].is_null());
+    }
+
+    #[test]
+    fn long_words_are_cut_between_characters() {
+        let words = vec!["ls".to_owned(), "é".repeat(MAX_COMMAND)];
+        let cut = json!(Command::words(words.clone()));
+        assert_eq!(
+            cut["command"],
+            json!(["ls", "é".repeat(MAX_COMMAND / 2 - 2)])
+        );
+        assert_eq!(cut["truncated"], true);
+        assert_eq!(cut["command_sha256"], sha256(words.join("\0").as_bytes()));
     }
 }

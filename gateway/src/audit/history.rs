@@ -1,14 +1,28 @@
-//! Reads the record back for one user.
+//! Reads the record back, within each reader's share.
+//!
+//! All reading is done in short steps on a few threads, at which users take turns. Nothing runs
+//! between two steps, so a reader who stalls holds no thread, and one who leaves leaves no work.
 
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read, Take};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::io::{AsyncReadExt, Take};
+use serde_json::{Map, Value};
 
-use super::recordings::Recording;
-use super::{Audit, SandboxRef};
+use super::log::{Follower, Header, LogFiles, Scan};
+use super::recording::{Folder, Recording};
+use super::sandbox_ref::SandboxRef;
 use crate::model::error::Error;
 use crate::model::names::{SandboxId, UserName};
+use crate::runtime::{FairQueue, Permit, Share};
+
+/// The threads that read, for all users together.
+const THREADS: usize = 2;
+/// The scans of the log that one user may have open. Each holds every file of it.
+const SCANS_PER_USER: usize = 4;
+const RECORDING_BLOCK: u64 = 256 << 10;
 
 /// Whose sandbox an id may name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,83 +31,276 @@ pub enum IdScope {
     Anyone,
 }
 
-pub struct History(pub(super) Arc<Audit>);
-
-pub struct Timeline(super::timeline::Timeline);
-
-pub struct Entry {
-    pub line: String,
-    pub time: String,
-    pub event: String,
-    pub details: Vec<(String, String)>,
+/// What all readers share.
+pub struct Archive {
+    log: Arc<LogFiles>,
+    recordings: Arc<Folder>,
+    disk: FairQueue<UserName>,
+    scans: Share<UserName>,
 }
 
-pub struct RecordingReader(Take<tokio::fs::File>);
+impl Archive {
+    pub fn new(log: Arc<LogFiles>, recordings: Arc<Folder>) -> Self {
+        Self {
+            log,
+            recordings,
+            disk: FairQueue::new(THREADS, 1),
+            scans: Share::new(SCANS_PER_USER),
+        }
+    }
+}
+
+/// The record, as one user reads it. Whether they may is for the caller to decide.
+#[derive(Clone)]
+pub struct History {
+    archive: Arc<Archive>,
+    reader: UserName,
+}
 
 impl History {
+    pub(super) fn new(archive: Arc<Archive>, reader: UserName) -> Self {
+        Self { archive, reader }
+    }
+
+    /// The latest sandbox on record whose name or id is `word`.
     pub async fn find_sandbox(
         &self,
         owner: &UserName,
         word: &str,
         scope: IdScope,
     ) -> Result<Option<SandboxRef>, Error> {
-        Ok(self
-            .0
-            .find_past_sandbox(owner.clone(), word.into(), scope == IdScope::Anyone)
-            .await)
+        let query = Arc::new(Query {
+            owner: owner.clone(),
+            word: word.into(),
+            scope,
+        });
+        let _scan = self.archive.scans.acquire(&self.reader).await;
+        let snapshot = self.read(|archive| archive.log.snapshot()).await?;
+        for file in snapshot.into_iter().rev() {
+            let mut scan = Scan::new([file], &format!("\"{word}\""));
+            let mut latest = None;
+            while !scan.is_done() {
+                let query = query.clone();
+                let mut found;
+                (scan, found) = self.step(scan, move |line| query.in_line(line)).await?;
+                latest = found.pop().or(latest);
+            }
+            if latest.is_some() {
+                return Ok(latest);
+            }
+        }
+        self.read(move |archive| query.in_recordings(&archive.recordings))
+            .await
     }
 
+    /// The sandbox's events so far.
     pub async fn timeline(&self, id: &SandboxId) -> Result<Timeline, Error> {
-        Ok(Timeline(self.0.timeline(id, false)))
+        let permit = self.archive.scans.acquire(&self.reader).await;
+        let snapshot = self.read(|archive| archive.log.snapshot()).await?;
+        Ok(Timeline::new(
+            self.clone(),
+            id,
+            Scan::new(snapshot, id),
+            permit,
+        ))
     }
 
+    /// The sandbox's events so far, and then each new one.
     pub async fn follow(&self, id: &SandboxId) -> Result<Timeline, Error> {
-        Ok(Timeline(self.0.timeline(id, true)))
+        let permit = self.archive.scans.acquire(&self.reader).await;
+        let followed = id.clone();
+        let (snapshot, follower) = self.read(|archive| archive.log.follow(followed)).await?;
+        let mut timeline = Timeline::new(self.clone(), id, Scan::new(snapshot, id), permit);
+        timeline.future = Some(follower);
+        Ok(timeline)
     }
 
+    /// Oldest first.
     pub async fn recordings(&self, sandbox: &SandboxRef) -> Result<Vec<Recording>, Error> {
-        Ok(self.0.recordings(sandbox))
+        let sandbox = sandbox.clone();
+        self.read(move |archive| archive.recordings.recordings(&sandbox))
+            .await
     }
 
     pub async fn open_recording(&self, recording: &Recording) -> Result<RecordingReader, Error> {
-        recording
-            .open()
-            .map(RecordingReader)
-            .map_err(Error::unavailable)
+        let recording = recording.clone();
+        let file = self.read(move |_| recording.open()).await?;
+        Ok(RecordingReader {
+            history: self.clone(),
+            file: Some(file),
+        })
     }
+
+    /// Takes one step of `scan`, and returns it with what `pick` made of the lines that it found.
+    async fn step<T: Send + 'static>(
+        &self,
+        mut scan: Scan,
+        pick: impl Fn(&[u8]) -> Option<T> + Send + 'static,
+    ) -> Result<(Scan, Vec<T>), Error> {
+        self.read(move |_| {
+            let mut picked = Vec::new();
+            scan.step(|line| picked.extend(pick(line)))?;
+            Ok((scan, picked))
+        })
+        .await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Archive) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let archive = self.archive.clone();
+        let reading = self.archive.disk.run(&self.reader, move || job(&archive));
+        reading.await.map_err(|error| {
+            Error::unavailable(format!("the gateway cannot read its record ({error})"))
+                .with_hint("ask its operator")
+                .with_source(error)
+        })
+    }
+}
+
+/// A search for a sandbox that may be gone.
+struct Query {
+    owner: UserName,
+    word: String,
+    scope: IdScope,
+}
+
+impl Query {
+    fn matches(&self, sandbox: &SandboxRef) -> bool {
+        let is_own = sandbox.owner == self.owner;
+        if *sandbox.id == self.word {
+            is_own || self.scope == IdScope::Anyone
+        } else {
+            is_own && sandbox.name.to_string() == self.word
+        }
+    }
+
+    fn in_line(&self, line: &[u8]) -> Option<SandboxRef> {
+        let header = Header::parse(line)?;
+        // These can be about a sandbox that is long gone, and must not make it the latest.
+        if matches!(
+            header.event,
+            "control" | "control_failed" | "recordings_dropped"
+        ) {
+            return None;
+        }
+        header.sandbox().filter(|sandbox| self.matches(sandbox))
+    }
+
+    /// Recordings can outlast a sandbox's lines. Blocks on the disk.
+    fn in_recordings(&self, folder: &Folder) -> io::Result<Option<SandboxRef>> {
+        let mut found = Vec::new();
+        for sandbox in folder.sandboxes(&self.owner)? {
+            if self.matches(&sandbox)
+                && let Some(newest) = folder.recordings(&sandbox)?.pop()
+            {
+                found.push((newest.time, sandbox));
+            }
+        }
+        Ok(found.into_iter().max().map(|(_, sandbox)| sandbox))
+    }
+}
+
+/// One sandbox's events, oldest first.
+pub struct Timeline {
+    history: History,
+    id: SandboxId,
+    unread: VecDeque<Entry>,
+    past: Option<(Scan, Permit)>,
+    future: Option<Follower>,
 }
 
 impl Timeline {
+    fn new(history: History, id: &SandboxId, scan: Scan, permit: Permit) -> Self {
+        Self {
+            history,
+            id: id.clone(),
+            unread: VecDeque::new(),
+            past: Some((scan, permit)),
+            future: None,
+        }
+    }
+
+    /// After an error, or a call that was cancelled, the timeline must not be read on.
     pub async fn next(&mut self) -> Result<Option<Entry>, Error> {
-        const COMMON: [&str; 6] = ["format", "time", "event", "sandbox", "sandbox_id", "owner"];
-        let Some((line, event)) = self.0.next().await? else {
-            return Ok(None);
-        };
-        let word = |key: &str| event[key].as_str().unwrap_or_default().to_owned();
-        let fields = event.as_object().into_iter().flatten();
-        let details = fields
-            .filter(|(key, _)| !COMMON.contains(&key.as_str()))
-            .map(|(key, value)| match value.as_str() {
-                Some(word) if !word.contains([' ', '"']) => (key.clone(), word.to_owned()),
-                _ => (key.clone(), value.to_string()),
-            });
-        Ok(Some(Entry {
-            line,
-            time: word("time"),
-            event: word("event"),
-            details: details.collect(),
-        }))
+        loop {
+            if let Some(entry) = self.unread.pop_front() {
+                return Ok(Some(entry));
+            }
+            if let Some((scan, permit)) = self.past.take() {
+                let id = self.id.clone();
+                let (scan, found) = self
+                    .history
+                    .step(scan, move |line| Entry::about(&id, line))
+                    .await?;
+                self.unread = found.into();
+                self.past = (!scan.is_done()).then_some((scan, permit));
+            } else if let Some(follower) = &mut self.future {
+                let line = follower.next().await.ok_or_else(|| {
+                    Error::limit("events came faster than they were read")
+                        .with_hint("run `log` again")
+                })?;
+                self.unread.extend(Entry::about(&self.id, &line));
+            } else {
+                return Ok(None);
+            }
+        }
     }
 }
 
+/// One event of a timeline.
+pub struct Entry {
+    /// As it is in the log, without its end.
+    pub line: String,
+    pub time: String,
+    pub event: String,
+    /// The event's own fields. A value is JSON, unless it is a plain word.
+    pub details: Vec<(String, String)>,
+}
+
+impl Entry {
+    /// `None` if the line is torn, of a newer format, or not about the sandbox `id`.
+    fn about(id: &SandboxId, line: &[u8]) -> Option<Self> {
+        let header = Header::parse(line).filter(|header| header.sandbox_id.as_ref() == Some(id))?;
+        let fields: Map<String, Value> = serde_json::from_slice(line).ok()?;
+        let details = fields
+            .into_iter()
+            .filter(|(key, _)| !Header::COMMON.contains(&key.as_str()))
+            .map(|(key, value)| match value {
+                Value::String(word) if !word.contains([' ', '"']) => (key, word),
+                value => (key, value.to_string()),
+            });
+        Some(Self {
+            line: str::from_utf8(line).ok()?.trim_end().into(),
+            time: header.time.into(),
+            event: header.event.into(),
+            details: details.collect(),
+        })
+    }
+}
+
+/// The bytes of one recording.
+pub struct RecordingReader {
+    history: History,
+    file: Option<Take<File>>,
+}
+
 impl RecordingReader {
+    /// After an error, or a call that was cancelled, the recording must not be read on.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
-        let mut block = Vec::with_capacity(64 << 10);
-        let count = self
-            .0
-            .read_buf(&mut block)
-            .await
-            .map_err(Error::unavailable)?;
-        Ok((count > 0).then(|| block.into()))
+        let Some(mut file) = self.file.take() else {
+            return Ok(None);
+        };
+        let reading = self.history.read(move |_| {
+            let mut block = Vec::new();
+            file.by_ref()
+                .take(RECORDING_BLOCK)
+                .read_to_end(&mut block)?;
+            Ok((file, block))
+        });
+        let (file, block) = reading.await?;
+        self.file = Some(file);
+        Ok((!block.is_empty()).then(|| block.into()))
     }
 }

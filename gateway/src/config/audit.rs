@@ -1,6 +1,6 @@
 //! The `[audit]` table: how much of the record is kept, and what a failure to write it means.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
@@ -22,6 +22,19 @@ pub struct AuditSettings {
 pub enum OnFailure {
     Continue,
     Refuse,
+}
+
+impl AuditSettings {
+    /// The size at which the log is rotated. Only rotated files are shared out fairly, so at least
+    /// half of `max_size` is left for them.
+    pub fn rotation_size(&self) -> u64 {
+        self.file_size.0.min(self.max_size.0 / 2)
+    }
+
+    /// Whether a file that was last written at `modified` is older than `keep`.
+    pub fn has_expired(&self, modified: SystemTime) -> bool {
+        modified.elapsed().is_ok_and(|age| age > self.keep.0)
+    }
 }
 
 impl Default for AuditSettings {

@@ -1,12 +1,14 @@
 //! How work is owned and bounded: background tasks, disk I/O, and each user's share.
 
 mod disk;
+mod fair_queue;
 mod share;
 mod single_flight;
 mod tasks;
 mod token_bucket;
 
 pub use disk::DiskQueue;
+pub use fair_queue::FairQueue;
 pub use share::{Permit, Share};
 pub use single_flight::SingleFlight;
 pub use tasks::Tasks;

@@ -2,24 +2,43 @@
 
 use std::sync::Arc;
 
+use arq_wire::WindowSize;
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::client::{ChannelIo, Output, Stream};
-use crate::audit::{AsciicastWriter, Audit, SandboxRef};
+use crate::audit::{Audit, RecordingWriter, SandboxRef, TerminalKind};
 use crate::model::error::Error;
-use parking_lot::Mutex;
 
-struct Recorded {
+/// Records what `client` is shown from now on. Fails if the session must not go ahead unrecorded.
+pub async fn record_terminal(
+    audit: &Audit,
+    sandbox: &SandboxRef,
+    size: WindowSize,
+    client: &mut ChannelIo,
+) -> Result<(), Error> {
+    let begun = audit.begin_recording(sandbox, TerminalKind::Session, size);
+    let Some(recording) = begun.await?.map(Arc::new) else {
+        return Ok(());
+    };
+    client.output = Arc::new(RecordedOutput {
+        client: client.output.clone(),
+        recording: recording.clone(),
+    });
+    client.requests.on_resize = Some(Box::new(move |size| recording.resize(size)));
+    Ok(())
+}
+
+struct RecordedOutput {
     client: Arc<dyn Output>,
-    cast: Arc<Mutex<AsciicastWriter>>,
+    recording: Arc<RecordingWriter>,
 }
 
 #[async_trait]
-impl Output for Recorded {
+impl Output for RecordedOutput {
     async fn write(&self, stream: Stream, data: Bytes) {
         if stream == Stream::Stdout {
-            self.cast.lock().output(&data);
+            self.recording.output(data.clone()).await;
         }
         self.client.write(stream, data).await;
     }
@@ -27,26 +46,4 @@ impl Output for Recorded {
     async fn end(&self) {
         self.client.end().await;
     }
-}
-
-/// Records what `client` is shown from now on. Fails if the session must not go ahead unrecorded.
-pub async fn record_terminal(
-    audit: &Audit,
-    sandbox: &SandboxRef,
-    size: arq_wire::WindowSize,
-    client: &mut ChannelIo,
-) -> Result<(), Error> {
-    if let Some(cast) = audit.begin_recording(sandbox, size, false)? {
-        tap(client, cast);
-    }
-    Ok(())
-}
-
-fn tap(client: &mut ChannelIo, cast: AsciicastWriter) {
-    let cast = Arc::new(Mutex::new(cast));
-    client.output = Arc::new(Recorded {
-        client: client.output.clone(),
-        cast: cast.clone(),
-    });
-    client.requests.on_resize = Some(Box::new(move |size| cast.lock().resize(size)));
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::view::{Opened, open};
 use crate::audit::{Audit, Event, SandboxRef};
 use crate::auth::{Action, Permit, Resource};
-use crate::guest::{CallError, Link};
+use crate::guest::{CallError, GuestHost, Link};
 use crate::model::error::Error;
 use crate::model::text;
 use crate::session::client::{ChannelIo, Exit, Terminal, WindowSize, outcome_of};
@@ -192,6 +192,12 @@ impl MainTerminals {
     /// Types `text`, and Enter.
     pub async fn send(&self, permit: &Permit, link: &Link, text: String) -> Result<(), Error> {
         permit.require(&Action::Send)?;
+        if let GuestHost::Sandbox(sandbox) = link.host()
+            && let Resource::Sandbox { owner, .. } = permit.resource()
+        {
+            let subject = SandboxRef::new(sandbox, owner);
+            self.check_recording(permit, &subject).await?;
+        }
         permit.check()?;
         let typed = link.request(&Request::Type { text }).await;
         typed.map_err(|error| not_running(permit, error))?;
@@ -199,7 +205,8 @@ impl MainTerminals {
     }
 
     async fn check_recording(&self, permit: &Permit, subject: &SandboxRef) -> Result<(), Error> {
-        if permit.target()?.profile.record {
+        let profile = permit.config().profiles.get(&subject.name.profile);
+        if profile.is_some_and(|profile| profile.record) {
             self.audit.check_recording(subject).await?;
         }
         Ok(())

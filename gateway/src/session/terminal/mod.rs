@@ -1,6 +1,8 @@
 //! A sandbox's main terminal, which its guest holds, and which outlasts every connection.
 
 mod main_terminals;
+mod recorder;
 mod view;
 
 pub use main_terminals::{MainTerminals, StartOptions, describe_exit};
+pub use recorder::Recorder;

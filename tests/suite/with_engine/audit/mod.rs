@@ -2,6 +2,7 @@
 
 mod access;
 mod events;
+mod fairness;
 mod recordings;
 mod storage;
 
