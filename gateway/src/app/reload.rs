@@ -98,6 +98,7 @@ impl Reloader {
 /// Whether `new` lacks or changes any user or profile of `old`, as a file that is cut short would.
 fn takes_away(old: &Config, new: &Config) -> bool {
     old.trusted_user_cas != new.trusted_user_cas
+        || old.egress != new.egress
         || old
             .users
             .iter()

@@ -57,11 +57,13 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
 fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)> {
     let config = live.get();
     raise_descriptor_limit();
+    forbid_core_dumps();
     let state = StateDir::open(&config.state_dir)?;
     let host_key = state.host_key()?;
     let key = fingerprint(host_key.public_key().key_data());
     let listener = bind(config.listen.0, "listen")?;
     let lock = state.lock()?;
+    state.remove_staged_files();
 
     let parts = Parts::new(live, &state, tasks)?;
     tasks.spawn(parts.sandboxes.clone().run());
@@ -141,5 +143,14 @@ fn raise_descriptor_limit() {
     limit.current = limit.maximum;
     if let Err(error) = setrlimit(Resource::Nofile, limit) {
         tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// A core dump would be a copy of the host key and of every secret in use, outside `state_dir`.
+fn forbid_core_dumps() {
+    let mut limit = getrlimit(Resource::Core);
+    limit.current = Some(0);
+    if let Err(error) = setrlimit(Resource::Core, limit) {
+        tracing::warn!(%error, "cannot turn core dumps off");
     }
 }

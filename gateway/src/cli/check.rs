@@ -3,14 +3,15 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::model::error::Error;
-use crate::runtime::Tasks;
 use anyhow::ensure;
 
 use crate::app::Parts;
 use crate::auth::{KeyFiles, fingerprint};
-use crate::config::{Config, LiveConfig, Transport};
+use crate::config::{Config, LiveConfig, Profile, Transport};
 use crate::egress;
+use crate::model::error::Error;
+use crate::model::names::ProfileName;
+use crate::runtime::Tasks;
 use crate::sandbox::image_source;
 use crate::store::state_dir::StateDir;
 
@@ -52,6 +53,10 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
                 .map(|(key, _)| fingerprint(key.public_key().key_data())),
         );
         check_users(&config, &mut report);
+        for (name, profile) in &config.profiles {
+            check_egress(name, profile, &mut report);
+            warn_of_shared_paths(name, profile, &report);
+        }
         if let Ok((_, parts)) = state {
             check_profiles(&config, &parts, &mut report).await;
         }
@@ -97,6 +102,41 @@ fn check_users(config: &Config, report: &mut Report) {
     }
 }
 
+fn check_egress(name: &ProfileName, profile: &Profile, report: &mut Report) {
+    if let Some(file) = &profile.egress.allow_file {
+        for warning in egress::allow_file_warnings(file) {
+            report.warn(warning);
+        }
+    }
+    for (credential, settings) in &profile.credentials {
+        if settings.upstream.tls {
+            let outcome = egress::check_roots(settings.ca_file.as_deref())
+                .map(|()| format!("goes to {}", settings.upstream.authority));
+            report.add(format!("credential {name}.{credential}"), outcome);
+        }
+    }
+}
+
+/// A sandbox's name is unique only for its owner, unless it is ephemeral and so has a random one.
+fn warn_of_shared_paths(name: &ProfileName, profile: &Profile, report: &Report) {
+    if !profile.is_persistent() {
+        return;
+    }
+    let sources = profile.mounts.iter().filter_map(|it| it.source.as_ref());
+    let mounts = sources.map(|source| ("share", source));
+    let doors = profile
+        .doors
+        .iter()
+        .map(|door| ("are one caller at the door", &door.to));
+    for (effect, path) in mounts.chain(doors) {
+        if path.is_shared_by_name() {
+            report.warn(format!(
+                "profile {name}: users who pick the same sandbox name {effect} {path}; add {{user}} to it"
+            ));
+        }
+    }
+}
+
 async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     if config.profiles.is_empty() {
         report.add(
@@ -112,35 +152,7 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
     }
     for (name, profile) in &config.profiles {
         let Some(container) = &profile.container else {
-            let source = image_source(profile);
-            profile
-                .egress
-                .allow_file
-                .iter()
-                .flat_map(|file| egress::allow_file_warnings(file))
-                .for_each(|warning| report.warn(warning));
-            for (credential, settings) in profile
-                .credentials
-                .iter()
-                .filter(|(_, settings)| settings.upstream.tls)
-            {
-                let trusted = egress::upstream_tls(settings)
-                    .map(|_| format!("goes to {}", settings.upstream.authority));
-                report.add(format!("credential {name}.{credential}"), trusted);
-            }
-            let sources = profile
-                .mounts
-                .iter()
-                .filter_map(|mount| mount.source.as_ref().map(ToString::to_string));
-            for shared in sources.filter(|path| {
-                path.contains("{sandbox}") && !path.contains("{user}") && profile.is_persistent()
-            }) {
-                report.warn(format!("profile {name}: users who pick the same sandbox name share {shared}; add {{user}} to it"));
-            }
-            match parts.sandboxes.preflight(profile).await {
-                Ok(false) => report.warn(format!("profile {name}: the image {source} is not on the engine; the first login pulls or builds it")),
-                outcome => report.add(format!("profile {name}"), outcome.map(|_| format!("sandboxes are made from {source}"))),
-            }
+            check_image(name, profile, parts, report).await;
             continue;
         };
         let outcome = parts.sessions.preflight(container, profile).await;
@@ -160,7 +172,22 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
         });
         report.add(format!("profile {name}"), words);
         if let (Ok(Some(reason)), Transport::Auto) = (outcome, profile.transport) {
-            report.warn(format!("profile {name}: {reason}; without it there is no SFTP, scp, forwarding or exit signal"));
+            report.warn(format!(
+                "profile {name}: {reason}; without it there is no SFTP, scp, forwarding or exit signal"
+            ));
+        }
+    }
+}
+
+async fn check_image(name: &ProfileName, profile: &Profile, parts: &Parts, report: &mut Report) {
+    let source = image_source(profile);
+    match parts.sandboxes.preflight(profile).await {
+        Ok(false) => report.warn(format!(
+            "profile {name}: the image {source} is not on the engine; the first login pulls or builds it"
+        )),
+        outcome => {
+            let outcome = outcome.map(|_| format!("sandboxes are made from {source}"));
+            report.add(format!("profile {name}"), outcome);
         }
     }
 }

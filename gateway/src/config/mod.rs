@@ -1,12 +1,14 @@
 //! The config file: its top level, and loading it.
 
 mod audit;
+mod credential;
 mod engine;
 mod error;
 mod limits;
 mod mounts;
 mod network;
 mod profile;
+mod template;
 mod units;
 
 use std::collections::BTreeMap;
@@ -17,12 +19,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use audit::{AuditSettings, OnFailure};
+pub use credential::{Credential, Upstream};
 pub use engine::{EngineKind, EngineSettings};
 pub use error::ConfigError;
 use error::ValidationError;
 pub use limits::Limits;
 pub use mounts::Mode;
-pub use network::Credential;
 pub use profile::{Home, MIN_MEMORY, Profile, Transport};
 pub use units::{Address, Cpus, Period, Size};
 
@@ -45,6 +47,7 @@ pub struct Config {
     pub preview_listen: Option<Address>,
     pub preview_url: Option<network::PreviewUrl>,
     pub engine: EngineSettings,
+    pub egress: network::GatewayEgress,
     pub limits: Limits,
     pub audit: AuditSettings,
     pub users: BTreeMap<UserName, User>,
@@ -64,6 +67,7 @@ impl Default for Config {
             metrics_listen: None,
             preview_url: None,
             engine: EngineSettings::default(),
+            egress: network::GatewayEgress::default(),
             limits: Limits::default(),
             audit: AuditSettings::default(),
             users: BTreeMap::new(),
@@ -169,7 +173,9 @@ impl Config {
                 .and_then(|()| profile.validate(keys.into_iter()))
                 .map_err(|invalid| invalid.under(&["profiles", name]))?;
         }
-        mounts::validate(&self.profiles, &self.users.keys().collect::<Vec<_>>())
+        let profiles = self.profiles.iter();
+        let mounts: Vec<_> = profiles.map(|(name, it)| (name, it.all_mounts())).collect();
+        mounts::validate(&mounts, &self.users.keys().collect::<Vec<_>>())
     }
 }
 
@@ -254,6 +260,14 @@ mod tests {
             (
                 "[profiles.a]\ncontainer = 'c'\nworkdir = 'rel'",
                 "g.toml:3: profiles.a.workdir: ",
+            ),
+            (
+                "[egress]\ndeny = ['example.com']",
+                "g.toml:2: egress.deny: \"example.com\" is not a range of addresses",
+            ),
+            (
+                "[egress]\ndeny = ['::ffff:203.0.113.0/120']",
+                "g.toml:2: egress.deny: \"::ffff:203.0.113.0/120\" holds IPv4 addresses",
             ),
             ("a = 1\nb = ", "g.toml:2: "),
         ] {

@@ -4,98 +4,13 @@
 //! that can write a folder can replace anything beneath it with such a link, except a mount point.
 //! The gateway may not see the host's files, so all of this is decided from the paths alone.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::error::ValidationError;
-use super::profile::Profile;
+use super::template::Template;
 use crate::model::names::{ProfileName, UserName};
-use crate::model::pattern;
 
 const RESERVED: [&str; 4] = [".arq", "proc", "sys", "dev"];
-
-/// An absolute path with no `.` or `..`, in which `{user}` and `{sandbox}` may stand.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Template(Vec<String>);
-
-impl TryFrom<String> for Template {
-    type Error = String;
-
-    fn try_from(path: String) -> Result<Self, String> {
-        let steps: Vec<String> = path
-            .split('/')
-            .filter(|step| !["", "."].contains(step))
-            .map(String::from)
-            .collect();
-        if !path.starts_with('/') || steps.iter().any(|step| step == "..") || path.contains('\0') {
-            return Err(format!("{path:?} must be an absolute path with no `..`"));
-        }
-        if path
-            .replace("{user}", "")
-            .replace("{sandbox}", "")
-            .contains(['{', '}'])
-        {
-            return Err(format!(
-                "{path:?} has an unknown placeholder; use {{user}} or {{sandbox}}"
-            ));
-        }
-        Ok(Self(steps))
-    }
-}
-
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "/{}", self.0.join("/"))
-    }
-}
-
-impl Template {
-    /// Names hold no `/` and do not start with a dot, so they stay one step each.
-    pub fn expand(&self, user: &str, sandbox: &str) -> String {
-        self.to_string()
-            .replace("{user}", user)
-            .replace("{sandbox}", sandbox)
-    }
-
-    fn join(&self, steps: &[impl AsRef<str>]) -> Self {
-        Self(
-            self.0
-                .iter()
-                .cloned()
-                .chain(steps.iter().map(|step| step.as_ref().to_owned()))
-                .collect(),
-        )
-    }
-
-    /// The steps by which this lies beneath `folder`, for some user and sandbox.
-    fn beneath(&self, dir: &Self, users: &[&UserName]) -> Option<&[String]> {
-        let spellings = |step: &str| -> Vec<String> {
-            let step = step.replace("{sandbox}", "*");
-            if step.contains("{user}") {
-                users
-                    .iter()
-                    .map(|user| step.replace("{user}", user))
-                    .collect()
-            } else {
-                vec![step]
-            }
-        };
-        let overlap = |a: &String, b: &String| {
-            pattern::matches(a, b) || pattern::matches(b, a) || (a.contains('*') && b.contains('*'))
-        };
-        let may_equal = |(a, b): (&String, &String)| {
-            a == b
-                || spellings(a)
-                    .iter()
-                    .any(|a| spellings(b).iter().any(|b| overlap(a, b)))
-        };
-        let (start, rest) = self.0.split_at_checked(dir.0.len())?;
-        (!rest.is_empty() && start.iter().zip(&dir.0).all(may_equal)).then_some(rest)
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -128,7 +43,7 @@ impl Mount {
     fn fault(&self) -> Option<&'static str> {
         if self
             .target
-            .0
+            .steps()
             .first()
             .is_none_or(|top| RESERVED.contains(&&**top))
         {
@@ -143,42 +58,35 @@ impl Mount {
     }
 }
 
-impl Profile {
-    /// With those that `guard_git` adds, unless the profile mounts something there itself.
-    pub fn all_mounts(&self) -> Vec<Mount> {
-        let guards: [(&[&str], Mode); 3] = [
-            (&[".git"], Mode::Rw),
-            (&[".git", "config"], Mode::Ro),
-            (&[".git", "hooks"], Mode::Ro),
-        ];
-        let added = self
-            .mounts
-            .iter()
-            .filter(|mount| mount.guard_git)
-            .flat_map(|mount| {
-                guards.map(|(steps, mode)| Mount {
-                    source: mount.source.as_ref().map(|source| source.join(steps)),
-                    target: mount.target.join(steps),
-                    mode,
-                    guard_git: false,
-                })
-            });
-        let added = added.filter(|guard| self.mounts.iter().all(|own| own.target != guard.target));
-        let mut all: Vec<Mount> = self.mounts.iter().cloned().chain(added).collect();
-        all.sort_by(|a, b| a.target.cmp(&b.target));
-        all
-    }
+/// `written` and the mounts that `guard_git` adds, in the order of their targets. A written mount
+/// takes the place of a guard with the same target.
+pub(super) fn with_git_guards(written: &[Mount]) -> Vec<Mount> {
+    let guards: [(&[&str], Mode); 3] = [
+        (&[".git"], Mode::Rw),
+        (&[".git", "config"], Mode::Ro),
+        (&[".git", "hooks"], Mode::Ro),
+    ];
+    let guarded = written.iter().filter(|mount| mount.guard_git);
+    let added = guarded.flat_map(|mount| {
+        guards.map(|(steps, mode)| Mount {
+            source: mount.source.as_ref().map(|source| source.join(steps)),
+            target: mount.target.join(steps),
+            mode,
+            guard_git: false,
+        })
+    });
+    let added = added.filter(|guard| written.iter().all(|own| own.target != guard.target));
+    let mut all: Vec<Mount> = written.iter().cloned().chain(added).collect();
+    all.sort_by(|a, b| a.target.cmp(&b.target));
+    all
 }
 
+/// Checks the mounts of all profiles together, since one's sandboxes can redirect another's.
 pub(super) fn validate(
-    profiles: &BTreeMap<ProfileName, Profile>,
+    all: &[(&ProfileName, Vec<Mount>)],
     users: &[&UserName],
 ) -> Result<(), ValidationError> {
-    let all: Vec<(&ProfileName, Vec<Mount>)> = profiles
-        .iter()
-        .map(|(name, profile)| (name, profile.all_mounts()))
-        .collect();
-    for (name, mounts) in &all {
+    for (name, mounts) in all {
         let invalid =
             |words: String| Err(ValidationError::at(&["profiles", name, "mounts"], words));
         for (index, mount) in mounts.iter().enumerate() {
@@ -200,7 +108,7 @@ pub(super) fn validate(
             let Some(source) = &mount.source else {
                 continue;
             };
-            for (writer, theirs) in &all {
+            for (writer, theirs) in all {
                 if let Some(step) = swappable_step(source, theirs, users) {
                     return invalid(format!(
                         "the source {source} lies beneath an rw source of the profile {writer}, whose sandboxes could \
@@ -231,39 +139,48 @@ fn swappable_step(source: &Template, mounts: &[Mount], users: &[&UserName]) -> O
 fn movable_parent(hidden: &Mount, mounts: &[Mount]) -> Option<Template> {
     let (_, parent) = hidden
         .target
-        .0
+        .steps()
         .split_last()
         .filter(|_| hidden.mode == Mode::Hidden)?;
     let holder = |path: &[String]| {
         mounts
             .iter()
-            .filter(|mount| path.starts_with(&mount.target.0))
-            .max_by_key(|mount| mount.target.0.len())
+            .filter(|mount| path.starts_with(mount.target.steps()))
+            .max_by_key(|mount| mount.target.steps().len())
     };
     let movable = |path: &&[String]| {
         holder(path)
-            .is_some_and(|mount| mount.mode == Mode::Rw && mount.target.0.len() < path.len())
+            .is_some_and(|mount| mount.mode == Mode::Rw && mount.target.steps().len() < path.len())
     };
     (1..=parent.len())
         .map(|depth| &parent[..depth])
         .find(movable)
-        .map(|path| Template(path.to_vec()))
+        .map(|path| hidden.target.ancestor(path.len()))
 }
 
 #[cfg(test)]
 mod tests {
     use crate::config::Config;
 
+    fn table(mount: &str) -> String {
+        let (mode, paths) = mount.trim().split_once(' ').unwrap();
+        let mode = match mode {
+            "git" => "mode = 'rw', guard_git = true".to_owned(),
+            mode => format!("mode = '{mode}'"),
+        };
+        match paths.split_once(' ') {
+            Some((source, target)) => {
+                format!("{{ source = '{source}', target = '{target}', {mode} }}")
+            }
+            None => format!("{{ target = '{paths}', {mode} }}"),
+        }
+    }
+
     /// Each mount is `MODE SOURCE TARGET`, and `|` starts another profile.
     fn check(profiles: &str) -> Result<(), String> {
         let mut text = "[users.ann]\nauthorized_keys = 'k'\n".to_owned();
         for (index, mounts) in profiles.split('|').enumerate() {
-            let tables = mounts.split(',').map(|mount| match mount.split_whitespace().collect::<Vec<_>>()[..] {
-                ["hidden", target] => format!("{{ target = '{target}', mode = 'hidden' }}"),
-                ["git", source, target] => format!("{{ source = '{source}', target = '{target}', mode = 'rw', guard_git = true }}"),
-                [mode, source, target] => format!("{{ source = '{source}', target = '{target}', mode = '{mode}' }}"),
-                _ => panic!("{mount}"),
-            });
+            let tables = mounts.split(',').map(table);
             text += &format!(
                 "[profiles.p{index}]\nimage = 'i'\nmounts = [{}]\n",
                 tables.collect::<Vec<_>>().join(",")

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::credential::Credential;
 use super::error::ValidationError;
-use super::mounts::Mount;
-use super::network::{Credential, Door, EgressSettings};
+use super::mounts::{self, Mount};
+use super::network::{Door, EgressSettings};
 use super::units::{Cpus, Period, Size};
 use crate::model::names::{CredentialName, ImageName, ResourceName, RunAs, VariableName};
 
@@ -165,6 +166,11 @@ impl Profile {
             &mut self.skeleton,
             &mut self.egress.allow_file,
         ])
+    }
+
+    /// Its `mounts`, with those that `guard_git` adds.
+    pub fn all_mounts(&self) -> Vec<Mount> {
+        mounts::with_git_guards(&self.mounts)
     }
 
     pub fn max_cpus(&self) -> Cpus {

@@ -1,20 +1,22 @@
 //! Grants and preview tokens, in `state_dir/grants`: one file for each sandbox's id or profile.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
 
 use anyhow::{Context, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::Error;
 use crate::model::hosts::Pattern;
 use crate::model::names::{ProfileName, SandboxId};
 use crate::store::state_dir::{self, StateDir};
-use parking_lot::Mutex;
 
 const FORMAT: u32 = 1;
 
+/// Whom a grant is for.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum GrantScope {
     Sandbox(SandboxId),
@@ -38,7 +40,7 @@ impl GrantScope {
     }
 }
 
-/// No `Debug`: a token is a secret.
+/// The grants and previews of one scope. No `Debug`: a token is a secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
@@ -67,80 +69,87 @@ impl Record {
     }
 }
 
+/// The records on disk, with a copy in memory so that a request never waits for the disk.
 pub struct Grants {
     dir: PathBuf,
-    records: Mutex<HashMap<GrantScope, Record>>,
-    /// Held through a write, so that readers of `records` never wait for the disk.
-    writing: Mutex<()>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    records: HashMap<GrantScope, Arc<Record>>,
+    /// The sandbox and port of each token, by its hash, so that a search's time tells nothing of it.
+    previews: HashMap<Vec<u8>, (SandboxId, u16)>,
+}
+
+fn hash(token: &str) -> Vec<u8> {
+    digest(&SHA256, token.as_bytes()).as_ref().to_vec()
+}
+
+impl Memory {
+    fn insert(&mut self, scope: GrantScope, record: Record) {
+        self.remove(&scope);
+        if let GrantScope::Sandbox(id) = &scope {
+            for (port, token) in &record.previews {
+                self.previews.insert(hash(token), (id.clone(), *port));
+            }
+        }
+        self.records.insert(scope, Arc::new(record));
+    }
+
+    /// False if there was no such record.
+    fn remove(&mut self, scope: &GrantScope) -> bool {
+        let Some(record) = self.records.remove(scope) else {
+            return false;
+        };
+        for token in record.previews.values() {
+            self.previews.remove(&hash(token));
+        }
+        true
+    }
 }
 
 impl Grants {
+    /// Blocks on the disk.
     pub fn open(state: &StateDir) -> anyhow::Result<Self> {
         let dir = state.path().join("grants");
         state_dir::make_private_dir(&dir)?;
-        let mut records = HashMap::new();
+        let mut memory = Memory::default();
         for file in fs::read_dir(&dir)? {
             let file = file?;
-            let (Some(scope), path) = (
-                file.file_name().to_str().and_then(GrantScope::of_file),
-                file.path(),
-            ) else {
-                continue;
-            };
-            records.insert(scope, Record::load(&path)?);
+            if let Some(scope) = file.file_name().to_str().and_then(GrantScope::of_file) {
+                memory.insert(scope, Record::load(&file.path())?);
+            }
         }
-        Ok(Self {
-            dir,
-            records: Mutex::new(records),
-            writing: Mutex::default(),
-        })
+        let memory = Mutex::new(memory);
+        Ok(Self { dir, memory })
     }
 
-    pub fn read<T>(&self, scope: &GrantScope, look: impl FnOnce(&Record) -> T) -> T {
-        look(self.records.lock().get(scope).unwrap_or(&Record::default()))
+    pub fn get(&self, scope: &GrantScope) -> Arc<Record> {
+        let record = self.memory.lock().records.get(scope).cloned();
+        record.unwrap_or_default()
     }
 
-    /// The change takes effect only once it is on disk.
-    pub fn change<T>(
-        &self,
-        scope: &GrantScope,
-        edit: impl FnOnce(&mut Record) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let _writing = self.writing.lock();
-        let mut record = Record {
-            format: FORMAT,
-            ..self.read(scope, Record::clone)
-        };
-        let result = edit(&mut record)?;
-        let json = serde_json::to_vec(&record).map_err(Error::internal)?;
-        state_dir::replace(&self.dir.join(scope.file_name()), &json)
-            .map_err(state_dir::unwritable)?;
-        self.records.lock().insert(scope.clone(), record);
-        Ok(result)
+    pub fn find_preview(&self, token: &str) -> Option<(SandboxId, u16)> {
+        let hash = hash(token);
+        self.memory.lock().previews.get(&hash).cloned()
     }
 
-    pub fn forget(&self, scope: &GrantScope) {
-        let _writing = self.writing.lock();
-        if self.records.lock().remove(scope).is_some() {
-            let _ = fs::remove_file(self.dir.join(scope.file_name()));
+    /// Blocks on the disk. The record takes effect only once it is there.
+    pub fn save(&self, scope: &GrantScope, mut record: Record) -> io::Result<()> {
+        record.format = FORMAT;
+        let path = self.dir.join(scope.file_name());
+        state_dir::replace(&path, &serde_json::to_vec(&record)?)?;
+        self.memory.lock().insert(scope.clone(), record);
+        Ok(())
+    }
+
+    /// Blocks on the disk.
+    pub fn remove(&self, scope: &GrantScope) -> io::Result<()> {
+        let was_there = self.memory.lock().remove(scope);
+        if was_there {
+            state_dir::remove(&self.dir.join(scope.file_name()))?;
         }
-    }
-
-    pub fn preview(&self, token: &str) -> Option<(SandboxId, u16)> {
-        let is_it = |known: &String| {
-            aws_lc_rs::constant_time::verify_slices_are_equal(known.as_bytes(), token.as_bytes())
-                .is_ok()
-        };
-        self.records
-            .lock()
-            .iter()
-            .find_map(|(scope, record)| match scope {
-                GrantScope::Sandbox(id) => record
-                    .previews
-                    .iter()
-                    .find(|(_, known)| is_it(known))
-                    .map(|(port, _)| (id.clone(), *port)),
-                GrantScope::Profile(_) => None,
-            })
+        Ok(())
     }
 }

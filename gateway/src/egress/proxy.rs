@@ -1,50 +1,59 @@
 //! Answers a sandbox's requests to its proxy port: CONNECT, plain HTTP, or a credential's route.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arq_wire::PROXY_PORT;
 use http_body_util::Either;
-use hyper::header::HOST;
+use hyper::header::{HOST, HeaderValue};
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use super::egress_state::{EgressState, Flow, FlowKind};
-use super::http::{self, ProxyError, Request, Response, Socket};
-use super::scope::Scope;
-use super::{Egress, addresses, dial};
-use crate::audit::SandboxRef;
-use crate::model::hosts::{HTTPS, HostName, Target};
-use crate::sandbox::SandboxHandle;
-use serde_json::{Value, json};
+use super::connection::Connection;
+use super::credentials::CredentialProxy;
+use super::flows::Flow;
+use super::http::{self, ProxyError, Request, Response};
+use super::policy::{Basis, Decision, Denial, Policy};
+use super::record::HostAttempt;
+use super::refusals;
+use super::upstream::{self, Resolver};
+use crate::model::hosts::{HTTPS, Target};
 
 const HTTP: u16 = 80;
-const MAX_HELLO: usize = 64 << 10;
 
-/// One connection from a sandbox. Which sandbox is known from the link that it came on.
-#[derive(Clone)]
-pub(super) struct ProxyConnection {
-    pub egress: Arc<Egress>,
-    pub egress_state: Arc<EgressState>,
-    pub handle: SandboxHandle,
-    pub scope: Scope,
+pub struct Proxy {
+    pub resolver: Arc<Resolver>,
+    pub credentials: CredentialProxy,
+    /// How long a tunnel to port 443 may take to send its TLS ClientHello.
+    pub hello_timeout: Duration,
 }
 
-impl ProxyConnection {
-    pub async fn answer(&self, request: Request) -> Result<Response, ProxyError> {
-        let own = |authority: &str| {
-            ["127.0.0.1", "localhost"]
-                .iter()
-                .any(|host| authority == format!("{host}:{PROXY_PORT}"))
+/// A connection to an allowed host, on which nothing has been sent yet.
+struct Dialled {
+    server: TcpStream,
+    flow: Flow,
+    attempt: HostAttempt,
+}
+
+impl Proxy {
+    pub async fn answer(
+        &self,
+        connection: &Connection,
+        request: Request,
+    ) -> Result<Response, ProxyError> {
+        let Some(authority) = request.uri().authority() else {
+            return self.credentials.answer(connection, request).await;
         };
-        let Some(authority) = request.uri().authority().map(ToString::to_string) else {
-            return self.credential(request).await;
-        };
+        let is_own = matches!(authority.host(), "127.0.0.1" | "localhost")
+            && authority.port_u16() == Some(PROXY_PORT);
         match request.uri().scheme_str() {
-            _ if request.method() == Method::CONNECT => self.connect(&authority, request).await,
-            Some("http") if own(&authority) => self.credential(request).await,
-            Some("http") => self.plain(&authority, request).await,
+            _ if request.method() == Method::CONNECT => self.tunnel(connection, request).await,
+            Some("http") if is_own => self.credentials.answer(connection, request).await,
+            Some("http") => self.forward(connection, request).await,
             _ => Err(ProxyError::new(
                 StatusCode::BAD_REQUEST,
                 "only http:// can be proxied; use CONNECT for the rest",
@@ -52,212 +61,179 @@ impl ProxyConnection {
         }
     }
 
-    pub fn record(&self, event: &'static str, fields: Value) {
-        let subject = self
-            .handle
-            .owner()
-            .map(|owner| SandboxRef::new(&self.handle.sandbox, owner));
-        self.egress
-            .audit
-            .record_json(event, subject.as_ref(), fields);
-    }
-
-    /// Whether this sandbox may have another line in the log and the timeline.
-    pub fn may_log(&self) -> bool {
-        self.egress_state.may_log(|| {
-            tracing::warn!("too many egress requests to log; some are left out");
-            self.record("skipped", json!({ "reason": "too many egress requests" }));
-        })
-    }
-
-    /// Counts and logs a decision.
-    fn note(&self, host: &str, port: u16, refusal: Option<&str>) {
-        self.egress_state.count(host, port, refusal.is_none());
-        if self.may_log() {
-            let host = format!("{host:.253}");
-            self.record("egress", json!({ "host": host, "port": port, "allowed": refusal.is_none(), "reason": refusal }));
-            match refusal {
-                None => tracing::info!(host, port, "egress allowed"),
-                Some(reason) => tracing::info!(host, port, reason, "egress refused"),
-            }
-        }
-    }
-
-    fn refuse(&self, host: &str, port: u16, why: String) -> ProxyError {
-        let error = ProxyError::forbidden(why);
-        self.note(host, port, Some(&error.why));
-        error
-    }
-
-    fn unreachable(&self, target: &Target, error: &std::io::Error) -> ProxyError {
-        if self.may_log() {
-            self.record("egress", json!({ "host": target.host, "port": target.port, "allowed": true, "error": error.to_string() }));
-            tracing::info!(host = &*target.host, port = target.port, %error, "egress failed");
-        }
-        ProxyError::unreachable(target, error)
-    }
-
-    /// The target of `request`, which its `Host` must name too.
-    fn target(
+    async fn forward(
         &self,
-        authority: &str,
-        default_port: u16,
-        request: &Request,
-    ) -> Result<Target, ProxyError> {
-        let port = request.uri().port_u16().unwrap_or(default_port);
-        let target = Target::parse(authority, default_port)
-            .map_err(|why| self.refuse(request.uri().host().unwrap_or_default(), port, why))?;
-        let assumed = if request.method() == Method::CONNECT {
-            target.port
-        } else {
-            HTTP
+        connection: &Connection,
+        mut request: Request,
+    ) -> Result<Response, ProxyError> {
+        let target = target_of(connection, &request, HTTP)?;
+        let dialled = self.dial(connection, &target).await?;
+        dialled.attempt.reached();
+        let authority = match target.port {
+            HTTP => target.host.to_string(),
+            port => format!("{}:{port}", &*target.host),
         };
-        let agrees = |host: &hyper::header::HeaderValue| {
-            host.to_str()
-                .is_ok_and(|host| Target::parse(host, assumed).as_ref() == Ok(&target))
-        };
-        if !request.headers().get_all(HOST).iter().all(agrees) {
-            return Err(self.refuse(
-                &target.host,
-                port,
-                format!("the Host header does not name {target}"),
-            ));
-        }
-        Ok(target)
+        let path = request.uri().path().to_owned();
+        http::rewrite_target(&mut request, &authority, &path)?;
+        http::forward(
+            &connection.scope,
+            request,
+            dialled.server,
+            dialled.flow.revoked(),
+        )
+        .await
     }
 
-    /// Connects to `target` if it is allowed. A name that is not is never looked up.
-    async fn reach(&self, target: &Target) -> Result<(TcpStream, Flow), ProxyError> {
-        let (config, name) = (self.egress.config.get(), &self.handle.sandbox.name);
-        // Opened before the check, so that a revocation between the two still finds it.
-        let flow = self.egress_state.open(
-            &self.handle,
-            FlowKind::Host(target.clone()),
-            &self.scope.cancel,
-        );
-        let Some(settings) = config
-            .profiles
-            .get(&name.profile)
-            .map(|profile| &profile.egress)
-            .filter(|_| self.egress.allows(&self.handle, target))
-        else {
-            let approvals = config
-                .profiles
-                .get(&name.profile)
-                .is_some_and(|profile| profile.egress.approvals);
-            let who = if approvals {
-                "its owner"
-            } else {
-                "an admin, who writes USER/ before the sandbox's name,"
-            };
-            let why = format!(
-                "{target} is not allowed for this sandbox; {who} can run: ssh arq@{} allow {name} {target}",
-                config.host_alias
-            );
-            return Err(self.refuse(&target.host, target.port, why));
-        };
-        let found = match settings.hosts.get(&target.host) {
-            Some(pinned) => vec![*pinned],
-            None => {
-                let mut found = dial::resolve(&self.egress_state, &target.host)
-                    .await
-                    .map_err(|why| self.unreachable(target, &why))?;
-                found.retain(|&address| addresses::is_public(address));
-                found
-            }
-        };
-        if found.is_empty() {
-            let why = format!(
-                "{target} has only private or special addresses; the operator can pin one in the profile's egress.hosts"
-            );
-            return Err(self.refuse(&target.host, target.port, why));
-        }
-        Ok((
-            dial::connect(&found, target.port)
-                .await
-                .map_err(|why| self.unreachable(target, &why))?,
+    async fn tunnel(
+        &self,
+        connection: &Connection,
+        request: Request,
+    ) -> Result<Response, ProxyError> {
+        let target = target_of(connection, &request, HTTPS)?;
+        let Dialled {
+            mut server,
             flow,
-        ))
-    }
-
-    async fn plain(&self, authority: &str, mut request: Request) -> Result<Response, ProxyError> {
-        let target = self.target(authority, HTTP, &request)?;
-        let (server, flow) = self.reach(&target).await?;
-        self.note(&target.host, target.port, None);
-        let host = if target.port == HTTP {
-            target.host.to_string()
-        } else {
-            format!("{}:{}", &*target.host, target.port)
-        };
-        let path = request
-            .uri()
-            .query()
-            .map_or(request.uri().path().to_owned(), |query| {
-                format!("{}?{query}", request.uri().path())
-            });
-        http::rewrite_target(&mut request, &host, &path)?;
-        http::forward(&self.scope, request, server, flow).await
-    }
-
-    async fn connect(&self, authority: &str, request: Request) -> Result<Response, ProxyError> {
-        let target = self.target(authority, HTTPS, &request)?;
-        let (mut server, flow) = self.reach(&target).await?;
-        let this = self.clone();
-        self.scope.spawn(async move {
-            let _flow = flow;
-            let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+            attempt,
+        } = self.dial(connection, &target).await?;
+        let hello_timeout = self.hello_timeout;
+        connection.scope.spawn_until(flow.revoked(), async move {
+            let Ok(client) = hyper::upgrade::on(request).await else {
+                return;
+            };
+            let mut client = TokioIo::new(client);
+            let mut first_bytes = Vec::new();
+            // One address may serve many names, so TLS must ask for the one that was allowed.
             if target.port == HTTPS {
-                let hello = tokio::time::timeout(
-                    this.egress.limits.egress_header_timeout.0,
-                    read_hello(&mut client),
-                )
-                .await;
-                let Some((bytes, _)) = hello
-                    .ok()
-                    .flatten()
-                    .filter(|(_, name)| *name == target.host)
-                else {
-                    this.note(
-                        &target.host,
-                        target.port,
-                        Some("the TLS server name is missing, or is another"),
-                    );
-                    return None;
-                };
-                server.write_all(&bytes).await.ok()?;
+                match timeout(hello_timeout, upstream::read_hello(&mut client)).await {
+                    Ok(Some(hello)) if hello.server_name == target.host => {
+                        first_bytes = hello.bytes
+                    }
+                    _ => {
+                        return attempt.refused(
+                            &Denial::ServerName,
+                            "the TLS server name is missing, or is another",
+                        );
+                    }
+                }
             }
-            this.note(&target.host, target.port, None);
-            http::relay(client, server).await;
-            Some(())
+            attempt.reached();
+            if server.write_all(&first_bytes).await.is_ok() {
+                drop(first_bytes);
+                http::relay(client, server).await;
+            }
         });
         Ok(Response::new(Either::Right("".into())))
     }
-}
 
-/// The bytes of a TLS ClientHello, and the server that it names. One address may serve many names.
-async fn read_hello(client: &mut impl Socket) -> Option<(Vec<u8>, HostName)> {
-    let (mut acceptor, mut bytes) = (
-        rustls::server::Acceptor::default(),
-        Vec::with_capacity(4096),
-    );
-    while bytes.len() < MAX_HELLO {
-        let start = bytes.len();
-        client
-            .read_buf(&mut bytes)
-            .await
-            .ok()
-            .filter(|&count| count > 0)?;
-        let mut fresh = &bytes[start..];
-        while !fresh.is_empty() {
-            acceptor
-                .read_tls(&mut fresh)
-                .ok()
-                .filter(|&count| count > 0)?;
-            if let Some(accepted) = acceptor.accept().ok()? {
-                let name = accepted.client_hello().server_name()?.parse().ok()?;
-                return Some((bytes, name));
+    /// Connects to `target` if it is allowed. A name that is not is never looked up.
+    async fn dial(&self, connection: &Connection, target: &Target) -> Result<Dialled, ProxyError> {
+        let _busy = connection.handle.busy();
+        let log = &connection.traffic.log;
+        let policy = connection.policies.refreshed(&connection.handle).await;
+        let attempt = match policy.decide_host(target) {
+            Decision::Allow(rule) => HostAttempt::begin(log, target, &rule).await,
+            Decision::Deny(denial) => {
+                let refusal = refusals::of_host(&denial, target, &policy);
+                log.host_refused(&target.host, target.port, &denial, &refusal.why);
+                return Err(refusal);
+            }
+        };
+        match self.connect(connection, &policy, target).await {
+            Ok((server, address)) => {
+                let target = target.clone();
+                let flow = connection.open_flow(Basis::Host { target, address });
+                Ok(Dialled {
+                    server,
+                    flow,
+                    attempt,
+                })
+            }
+            Err(ConnectError::Denied(denial)) => {
+                let refusal = refusals::of_host(&denial, target, &policy);
+                attempt.refused(&denial, &refusal.why);
+                Err(refusal)
+            }
+            Err(ConnectError::Io(error)) => {
+                attempt.failed(&error);
+                Err(ProxyError::unreachable(target, error))
             }
         }
     }
-    None
+
+    /// Resolves the name once, and connects to the very addresses that were checked.
+    async fn connect(
+        &self,
+        connection: &Connection,
+        policy: &Policy,
+        target: &Target,
+    ) -> Result<(TcpStream, IpAddr), ConnectError> {
+        let found = match policy.pin(&target.host) {
+            Some(pinned) => vec![pinned],
+            None => {
+                self.resolver
+                    .resolve(&connection.handle, &target.host)
+                    .await?
+            }
+        };
+        let mut allowed = Vec::new();
+        let mut last_denial = None;
+        for address in found {
+            match policy.check_address(&target.host, address) {
+                Ok(()) => allowed.push(address),
+                Err(denial) => last_denial = Some(denial),
+            }
+        }
+        match last_denial {
+            Some(denial) if allowed.is_empty() => Err(ConnectError::Denied(denial)),
+            _ => Ok(upstream::connect(&allowed, target.port).await?),
+        }
+    }
+}
+
+enum ConnectError {
+    Denied(Denial),
+    Io(std::io::Error),
+}
+
+impl From<std::io::Error> for ConnectError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// The target of `request`, which its `Host` must name too. A refusal is recorded.
+fn target_of(
+    connection: &Connection,
+    request: &Request,
+    default_port: u16,
+) -> Result<Target, ProxyError> {
+    let uri = request.uri();
+    let refuse = |host: &str, why: String| {
+        let refusal = ProxyError::forbidden(why);
+        let port = uri.port_u16().unwrap_or(default_port);
+        connection
+            .traffic
+            .log
+            .host_refused(host, port, &Denial::Malformed, &refusal.why);
+        refusal
+    };
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    let target = Target::parse(authority, default_port)
+        .map_err(|why| refuse(uri.host().unwrap_or_default(), why))?;
+    // Some clients leave the port out of a CONNECT's `Host`.
+    let implied_port = match *request.method() {
+        Method::CONNECT => target.port,
+        _ => HTTP,
+    };
+    let agrees = |host: &HeaderValue| {
+        host.to_str()
+            .is_ok_and(|host| Target::parse(host, implied_port).as_ref() == Ok(&target))
+    };
+    if !request.headers().get_all(HOST).iter().all(agrees) {
+        return Err(refuse(
+            &target.host,
+            format!("the Host header does not name {target}"),
+        ));
+    }
+    Ok(target)
 }

@@ -6,3 +6,4 @@ pub mod hosts;
 pub mod names;
 pub mod pattern;
 pub mod text;
+pub mod url_path;

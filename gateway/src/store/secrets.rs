@@ -1,19 +1,27 @@
 //! The secrets of credentials: each user's own in `state_dir/secrets`, or else the operator's.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use hyper::header::HeaderValue;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
+use super::state_dir::{self, StateDir};
 use crate::config::{Credential, Profile};
-use crate::model::error::{Error, failure};
+use crate::model::error::Error;
 use crate::model::names::{CredentialName, UserName};
 use crate::model::text;
-use crate::store::state_dir::{self, StateDir};
+use crate::runtime::FairQueue;
 
 pub const MAX_SECRET: usize = 16 << 10;
+const READ_THREADS: usize = 16;
+const READS_PER_USER: usize = 2;
+const WRITE_THREADS: usize = 4;
 
-/// It cannot be printed, and leaves only as a header.
+/// An API key or a token. It cannot be printed, and leaves only as a header.
 pub struct Secret(String);
 
 impl Secret {
@@ -39,50 +47,138 @@ impl Secret {
     }
 }
 
+/// Whose secret a request got.
+pub enum Source {
+    /// The user's. The token is cancelled when they remove or replace it.
+    Own(CancellationToken),
+    /// The credential's `secret_file` or `secret_env`.
+    Operator,
+}
+
+/// Why a credential has no secret. It displays as what follows "has no secret".
+#[derive(Debug, thiserror::Error)]
+enum Missing {
+    #[error("")]
+    NotSet,
+    #[error(" that can be read ({0})")]
+    Unreadable(io::Error),
+    #[error(", as its secret_file cannot be read ({0})")]
+    UnreadableFile(io::Error),
+    #[error(", as {0} is not set for the gateway")]
+    NoVariable(String),
+    #[error(", as the one given {0}")]
+    Malformed(&'static str),
+}
+
+impl Missing {
+    fn explain(self, name: &CredentialName, host_alias: &str) -> Error {
+        let message = format!("the credential {name} has no secret{self}");
+        let error = match self {
+            Self::Unreadable(_) | Self::UnreadableFile(_) => Error::unavailable(message),
+            _ => Error::conflict(message),
+        };
+        error.with_hint(format!(
+            "give yours with `ssh arq@{host_alias} secret set {name}`"
+        ))
+    }
+}
+
+/// The store. It keeps no secret in memory, so a change applies from the next request.
 #[derive(Clone)]
-pub struct Secrets(PathBuf);
+pub struct Secrets(Arc<Store>);
+
+struct Store {
+    dir: PathBuf,
+    reads: FairQueue<UserName>,
+    /// Apart from the reads, which must not wait behind an `fsync`. A user's writes never overlap.
+    writes: FairQueue<UserName>,
+    /// The token of [`Source::Own`], by the secret's file.
+    in_use: Mutex<HashMap<PathBuf, CancellationToken>>,
+}
 
 impl Secrets {
     pub fn new(state: &StateDir) -> Self {
-        Self(state.path().join("secrets"))
+        Self(Arc::new(Store {
+            dir: state.path().join("secrets"),
+            reads: FairQueue::new(READ_THREADS, READS_PER_USER),
+            writes: FairQueue::new(WRITE_THREADS, 1),
+            in_use: Mutex::default(),
+        }))
     }
 
     fn path(&self, user: &UserName, name: &CredentialName) -> PathBuf {
-        self.0.join(&**user).join(&**name)
+        self.0.dir.join(&**user).join(&**name)
     }
 
+    /// Ends the streams of the secret that it replaces, unless that is the same.
     pub async fn set(
         &self,
         user: &UserName,
         name: &CredentialName,
         secret: Secret,
     ) -> Result<(), Error> {
-        let path = self.path(user, name);
-        state_dir::make_private_dir(state_dir::dir_of(&path))
-            .and_then(|()| state_dir::replace(&path, secret.0.as_bytes()))
-            .map_err(state_dir::unwritable)
+        let write = move |path: &Path| {
+            state_dir::make_private_dir(state_dir::dir_of(path))?;
+            state_dir::replace(path, secret.0.as_bytes())
+        };
+        self.change(user, name, write).await
     }
 
-    /// False if there was none.
+    /// Ends the secret's streams. False if there was none.
     pub async fn remove(&self, user: &UserName, name: &CredentialName) -> Result<bool, Error> {
-        match fs::remove_file(self.path(user, name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            removed => removed.map(|()| true).map_err(state_dir::unwritable),
+        self.change(user, name, state_dir::remove).await
+    }
+
+    /// The write and the revocation are one job, so a caller who leaves cannot part them.
+    async fn change<T: Send + 'static>(
+        &self,
+        user: &UserName,
+        name: &CredentialName,
+        write: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let store = self.0.clone();
+        let path = self.path(user, name);
+        let job = move || {
+            let before = fs::read(&path);
+            let written = write(&path);
+            let is_taken_away = match before {
+                Ok(before) => !fs::read(&path).is_ok_and(|now| now == before),
+                Err(error) => error.kind() != io::ErrorKind::NotFound,
+            };
+            if is_taken_away && let Some(token) = store.in_use.lock().remove(&path) {
+                token.cancel();
+            }
+            written
+        };
+        let written = self.0.writes.run(user, job).await;
+        written.map_err(state_dir::unwritable)
+    }
+
+    /// The credentials for which `user` has a secret of their own.
+    pub async fn names(&self, user: &UserName) -> Result<Vec<CredentialName>, Error> {
+        let dir = self.0.dir.join(&**user);
+        let list = move || {
+            let mut names = Vec::new();
+            for file in fs::read_dir(dir)? {
+                names.extend(
+                    file?
+                        .file_name()
+                        .to_string_lossy()
+                        .parse::<CredentialName>(),
+                );
+            }
+            Ok(names)
+        };
+        match self.0.reads.run(user, list).await {
+            Ok(names) => Ok(names),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(Error::unavailable(format!(
+                "the gateway cannot list your secrets ({error})"
+            ))),
         }
     }
 
-    pub async fn names(&self, user: &UserName) -> Result<Vec<CredentialName>, Error> {
-        let files = fs::read_dir(self.0.join(&**user))
-            .into_iter()
-            .flatten()
-            .flatten();
-        Ok(files
-            .filter_map(|file| file.file_name().to_str()?.parse().ok())
-            .collect())
-    }
-
     /// Fails unless every credential of `profile` has a secret for `user`.
-    #[allow(dead_code)]
     pub async fn require(
         &self,
         user: &UserName,
@@ -90,43 +186,61 @@ impl Secrets {
         host_alias: &str,
     ) -> Result<(), Error> {
         for (name, credential) in &profile.credentials {
-            self.get(user, name, credential, host_alias)?;
+            self.get(user, name, credential, host_alias).await?;
         }
         Ok(())
     }
 
-    /// Read afresh each time, so that a change applies at once. `host` is for the remedy.
-    pub fn get(
+    /// The secret to send for `user`. `host_alias` is for the remedy.
+    pub async fn get(
         &self,
         user: &UserName,
         name: &CredentialName,
         credential: &Credential,
-        host: &str,
-    ) -> Result<Secret, Error> {
-        let missing = |why: &str| {
-            failure!(
-                "the credential {name} has no secret{why}; give yours with `ssh arq@{host} secret set {name}`"
-            )
-        };
-        let bytes = match (
-            text::read_bytes(&self.path(user, name)),
-            &credential.secret_file,
-            &credential.secret_env,
-        ) {
-            (Ok(own), ..) => own,
-            // The operator's is never spent in the place of one that the user has set.
-            (Err(error), ..) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(missing(&format!(" that can be read ({error})")));
-            }
-            (_, Some(file), _) => text::read_bytes(file).map_err(|error| {
-                missing(&format!(", as its secret_file cannot be read ({error})"))
-            })?,
-            (_, _, Some(variable)) => std::env::var(&**variable)
-                .map_err(|_| missing(&format!(", as {variable} is not set for the gateway")))?
-                .into_bytes(),
-            _ => return Err(missing("")),
-        };
-        Secret::parse(&bytes).map_err(|why| missing(&format!(", as the one given {why}")))
+        host_alias: &str,
+    ) -> Result<(Secret, Source), Error> {
+        let path = self.path(user, name);
+        // Taken before the read, so that a removal at any later moment cancels it.
+        let token = self
+            .0
+            .in_use
+            .lock()
+            .entry(path.clone())
+            .or_default()
+            .clone();
+        let credential = credential.clone();
+        let job = move || Ok(read(&path, &credential, token));
+        let found = self.0.reads.run(user, job).await;
+        found
+            .unwrap_or_else(|error| Err(Missing::Unreadable(error)))
+            .map_err(|missing| missing.explain(name, host_alias))
+    }
+}
+
+/// Blocks on the disk.
+fn read(
+    own: &Path,
+    credential: &Credential,
+    token: CancellationToken,
+) -> Result<(Secret, Source), Missing> {
+    let (bytes, source) = match text::read_bytes(own) {
+        Ok(bytes) => (bytes, Source::Own(token)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            (read_operators(credential)?, Source::Operator)
+        }
+        // The operator's is never spent in the place of one that the user has set.
+        Err(error) => return Err(Missing::Unreadable(error)),
+    };
+    Ok((Secret::parse(&bytes).map_err(Missing::Malformed)?, source))
+}
+
+fn read_operators(credential: &Credential) -> Result<Vec<u8>, Missing> {
+    match (&credential.secret_file, &credential.secret_env) {
+        (Some(file), _) => text::read_bytes(file).map_err(Missing::UnreadableFile),
+        (None, Some(variable)) => std::env::var(&**variable)
+            .map(String::into_bytes)
+            .map_err(|_| Missing::NoVariable(variable.to_string())),
+        (None, None) => Err(Missing::NotSet),
     }
 }
 
@@ -148,5 +262,39 @@ mod tests {
         for bad in [&b"\n"[..], b"a\r\nx-injected: 1", b"a\0b"] {
             assert!(Secret::parse(bad).is_err());
         }
+    }
+
+    #[tokio::test]
+    async fn removing_or_replacing_a_secret_revokes_that_secret_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let secrets = Secrets::new(&StateDir::open(dir.path()).unwrap());
+        let settings = "upstream = 'https://example.com'\nheader = 'x-key'\npaths = ['/']";
+        let credential: Credential = toml::from_str(settings).unwrap();
+        let name: CredentialName = "api".parse().unwrap();
+        let [alice, bob] = ["alice", "bob"].map(|user| user.parse::<UserName>().unwrap());
+        let set_and_use = async |user: &UserName, text: &str| {
+            let secret = Secret::parse(text.as_bytes()).unwrap();
+            secrets.set(user, &name, secret).await.unwrap();
+            match secrets.get(user, &name, &credential, "host").await.unwrap() {
+                (_, Source::Own(token)) => token,
+                (_, Source::Operator) => panic!("the operator has no secret"),
+            }
+        };
+
+        let bobs = set_and_use(&bob, "bobs").await;
+        let first = set_and_use(&alice, "first").await;
+        set_and_use(&alice, "first").await;
+        assert!(!first.is_cancelled());
+        let second = set_and_use(&alice, "second").await;
+        assert!(first.is_cancelled() && !second.is_cancelled());
+        assert!(secrets.remove(&alice, &name).await.unwrap());
+        assert!(second.is_cancelled() && !bobs.is_cancelled());
+
+        assert!(!secrets.remove(&alice, &name).await.unwrap());
+        let missing = secrets.get(&alice, &name, &credential, "host").await;
+        assert_eq!(
+            missing.err().unwrap().to_string(),
+            "the credential api has no secret; give yours with `ssh arq@host secret set api`"
+        );
     }
 }

@@ -9,11 +9,15 @@ use anyhow::{Context, bail};
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::{Algorithm, PrivateKey};
 use tempfile::NamedTempFile;
+use walkdir::WalkDir;
 
 use crate::model::error::Error;
 use crate::model::names::Instance;
 
 const FORMAT: u32 = 1;
+/// How the name of a file starts until it is whole. No user or credential has such a name.
+const STAGED_PREFIX: &str = ".tmp";
+const STAGED_RANDOM_CHARS: usize = 6;
 
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
@@ -71,6 +75,23 @@ impl StateDir {
             Err(fs::TryLockError::Error(error)) => bail!(
                 "cannot lock the state_dir {shown} ({error}); put it on a file system that has locks"
             ),
+        }
+    }
+
+    /// Removes the files that a crash left half written, which may be copies of the host key, a
+    /// secret or a preview's token. Call it only with the [lock](Self::lock) held.
+    pub fn remove_staged_files(&self) {
+        let top = WalkDir::new(&self.0).max_depth(1).into_iter();
+        let stores = ["secrets", "grants"].map(|name| WalkDir::new(self.0.join(name)));
+        for file in top.chain(stores.into_iter().flatten()).flatten() {
+            let name = file.file_name().to_string_lossy();
+            let random = name.strip_prefix(STAGED_PREFIX);
+            if file.file_type().is_file()
+                && random.is_some_and(|random| random.len() == STAGED_RANDOM_CHARS)
+                && let Err(error) = remove(file.path())
+            {
+                tracing::warn!(path = %file.path().display(), %error, "cannot remove a half-written file");
+            }
         }
     }
 
@@ -148,6 +169,16 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     File::open(dir_of(path))?.sync_all()
 }
 
+/// Removes a file, so that no power cut brings it back. False if there was none.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        removed => removed?,
+    }
+    File::open(dir_of(path))?.sync_all()?;
+    Ok(true)
+}
+
 /// The user's words for a failed write to the state folder.
 pub fn unwritable(error: io::Error) -> Error {
     Error::unavailable(format!(
@@ -158,7 +189,10 @@ pub fn unwritable(error: io::Error) -> Error {
 
 /// A synced temporary file beside `path`.
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(dir_of(path))?;
+    let mut file = tempfile::Builder::new()
+        .prefix(STAGED_PREFIX)
+        .rand_bytes(STAGED_RANDOM_CHARS)
+        .tempfile_in(dir_of(path))?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
     Ok(file)
@@ -199,6 +233,22 @@ mod tests {
                 .to_string()
                 .contains("another gateway")
         );
+    }
+
+    #[test]
+    fn what_a_crash_left_half_written_is_removed_and_nothing_else() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = StateDir::open(dir.path()).unwrap();
+        let files = ["host_key", "secrets/alice/api", "grants/profile-dev.json"];
+        let files = files.map(|name| dir.path().join(name));
+        let strays = files.clone().map(|file| {
+            make_private_dir(dir_of(&file)).unwrap();
+            replace(&file, b"whole").unwrap();
+            staged(&file, b"secret").unwrap().keep().unwrap().1
+        });
+        state.remove_staged_files();
+        assert!(strays.iter().all(|stray| !stray.exists()));
+        assert!(files.iter().all(|file| file.exists()));
     }
 
     #[test]

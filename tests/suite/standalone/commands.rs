@@ -147,3 +147,22 @@ fn init_container_of_another_build_brings_no_guest() {
     assert_holds(&output.exits(1).stderr, "another build");
     assert!(!fs::exists(dir.path("guest")).unwrap());
 }
+
+#[test(no_engine)]
+fn check_warns_of_a_door_that_users_share_by_a_sandboxs_name() {
+    let report = |to: &str| {
+        let setup = Setup::standalone()
+            .set("profiles.doors", "image = 'absent'")
+            .set(
+                "profiles.doors",
+                &format!("doors = [{{ path = '/tmp/door', to = '{to}' }}]"),
+            );
+        setup.command("check").run().text()
+    };
+    let warning = "are one caller at the door";
+    assert_holds(
+        &report("/doors/{sandbox}"),
+        &format!("{warning} /doors/{{sandbox}}; add {{user}}"),
+    );
+    assert!(!report("/doors/{user}/{sandbox}").contains(warning));
+}

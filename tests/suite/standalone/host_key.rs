@@ -55,3 +55,16 @@ fn damaged_host_key_stops_the_start_and_is_not_replaced() {
     assert_holds(&setup.command("serve").run().exits(1).stderr, "host_key");
     assert_eq!(setup.dir.read("state/host_key"), "damaged");
 }
+
+#[test(no_engine)]
+fn crash_leaves_no_copy_of_a_key_or_secret() {
+    let setup = Setup::standalone().start().kill();
+    let strays = ["state/.tmpAb12Cd", "state/secrets/alice/.tmpEf34Gh"];
+    let strays = strays.map(|name| setup.dir.write(name, "half written"));
+    // Another gateway may be writing them, for all that `check` knows.
+    setup.command("check").run();
+    assert!(strays.iter().all(|stray| fs::exists(stray).unwrap()));
+
+    let _gateway = setup.start();
+    assert!(strays.iter().all(|stray| !fs::exists(stray).unwrap()));
+}

@@ -154,6 +154,43 @@ fn requests_cannot_escape_the_listed_paths() {
 }
 
 #[test(any_engine)]
+fn exact_paths_and_methods_narrow_a_credential() {
+    let api = Web::start();
+    let setup = Outside::shared().setup(&[]);
+    setup.dir.write("secret", SECRET);
+    let narrow = [
+        "secret_file = 'secret'",
+        "paths = []",
+        "exact_paths = ['/v1/messages']",
+        "methods = ['POST']",
+    ];
+    let gateway = credential(setup, "api", &format!("http://{}", api.address), &narrow).start();
+    let ssh = &gateway.client;
+    let url = "127.0.0.1:3128/api/v1/messages";
+    let got = relayed(
+        ssh,
+        &format!("-d hello -H X-HTTP-Method:DELETE {url}?beta=true"),
+    );
+    assert_eq!(got["headers"]["x-token"], SECRET);
+    assert_eq!(got["headers"]["x-http-method"], Value::Null);
+    for (arguments, allowed) in [
+        (format!("-d hello {url}/batches"), "/v1/messages"),
+        (format!("-d hello {url}/"), "/v1/messages"),
+        (format!("-X DELETE {url}"), "POST"),
+        (url.to_owned(), "POST"),
+    ] {
+        let answer = ssh
+            .run(&format!("curl -sS -w '%{{http_code}}' {arguments}"))
+            .ok();
+        assert_eq!(
+            answer,
+            format!("arq: the credential api allows only {allowed}\n403")
+        );
+    }
+    assert_eq!(api.requests().len(), 1);
+}
+
+#[test(any_engine)]
 fn upstream_needs_a_certificate_for_its_name_from_a_trusted_root() {
     let cases = ["system", "stranger", "misnamed"].map(|name| {
         (

@@ -24,6 +24,26 @@ fn connections_beyond_a_sandboxs_limit_wait_and_hold_up_no_other_sandbox() {
 }
 
 #[test(any_engine)]
+fn idle_connections_give_way_to_one_that_waits() {
+    let gateway = Outside::shared()
+        .setup(&["allowed.test:80"])
+        .set("limits", "max_egress_connections = 2")
+        .set("limits", "egress_header_timeout = '1h'")
+        .start();
+    let ssh = &gateway.client;
+    let mut in_use = tunnel(ssh, "allowed.test");
+    for sent in [get("allowed.test", "/kept-alive"), String::new()] {
+        let mut idle = dial(ssh, &sent);
+        if !sent.is_empty() {
+            idle.expect("/kept-alive");
+        }
+        assert!(reaches(ssh, "allowed.test"));
+        idle.wait();
+    }
+    assert_echoes(&mut in_use);
+}
+
+#[test(any_engine)]
 fn headers_are_capped_at_64_kib() {
     let padded = |kib: usize| {
         let line = format!("X-Padding: {}\r\n", "x".repeat(4083));

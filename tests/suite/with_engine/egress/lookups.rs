@@ -4,9 +4,10 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use arq_tests::{Gateway, own_loopback};
+use arq_tests::{Container, Gateway, Setup, own_loopback};
+use serde_json::json;
 
-use super::{Outside, ask, assert_statuses, connect, get};
+use super::{Outside, ask, assert_statuses, connect, get, reaches, recorded};
 
 /// Gives `answer` as the one address of every name, and reports each name asked for in IPv4.
 fn name_server(at: Ipv4Addr, answer: Ipv4Addr) -> Receiver<String> {
@@ -34,16 +35,40 @@ fn name_server(at: Ipv4Addr, answer: Ipv4Addr) -> Receiver<String> {
     names
 }
 
-#[test(any_engine)]
-fn only_allowed_names_are_looked_up_and_no_name_or_address_leads_to_loopback_without_a_pin() {
-    let (outside, server) = (Outside::shared(), own_loopback());
-    let asked = name_server(server, outside.address);
-    let setup = outside.setup(&["*:80", "unpinned.test"]);
+/// Starts a gateway to which every name without a pin resolves to the shared mocks.
+fn start(setup: Setup) -> (Gateway, Container, Receiver<String>) {
+    let server = own_loopback();
+    let asked = name_server(server, Outside::shared().address);
     let resolver = setup
         .dir
         .write("resolv.conf", format!("nameserver {server}\nsearch .\n"));
     let mount = format!("--volume={resolver}:/etc/resolv.conf:ro");
-    let (gateway, _container) = Gateway::serve_in_container_with(setup, &[&mount]);
+    let (gateway, container) = Gateway::serve_in_container_with(setup, &[&mount]);
+    (gateway, container, asked)
+}
+
+/// The range is on loopback, so that no fault can send anything away. The rule tells the two apart.
+#[test(any_engine)]
+fn name_in_a_denied_range_is_refused_by_that_rule_unless_it_is_pinned() {
+    let outside = Outside::shared();
+    let range = format!("{}/32", outside.address);
+    let setup = outside
+        .setup(&["*:80"])
+        .set("egress", &format!("deny = ['{range}']"));
+    let (gateway, _container, _asked) = start(setup);
+    let ssh = &gateway.client;
+    assert!(!reaches(ssh, "unpinned.test"));
+    recorded(
+        ssh,
+        json!({"host": "unpinned.test", "allowed": false, "rule": format!("deny {range}")}),
+    );
+    assert!(reaches(ssh, "one.test"));
+}
+
+#[test(any_engine)]
+fn only_allowed_names_are_looked_up_and_no_name_or_address_leads_to_loopback_without_a_pin() {
+    let outside = Outside::shared();
+    let (gateway, _container, asked) = start(outside.setup(&["*:80", "unpinned.test"]));
     let ssh = &gateway.client;
 
     let (address, bits) = (outside.address, outside.address.to_bits());

@@ -10,6 +10,8 @@ mod doors;
 mod limits;
 mod lookups;
 mod previews;
+mod record;
+mod revocation;
 mod tools;
 
 use std::net::Ipv4Addr;
@@ -149,6 +151,27 @@ fn dial(ssh: &Client, text: &str) -> Process {
     socat.expect_stderr("starting data transfer");
     socat.send(text);
     socat
+}
+
+/// Waits for a line in the timeline of the sandbox `dev` that has all of `fields`, and returns it.
+#[track_caller]
+fn recorded(ssh: &Client, fields: Value) -> Value {
+    let wanted = fields.as_object().unwrap();
+    let mut found = None;
+    arq_tests::eventually(&format!("the timeline has {fields}"), || {
+        let has_fields = |line: &Value| wanted.iter().all(|(key, value)| line[key] == *value);
+        found = timeline(ssh).into_iter().find(has_fields);
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[track_caller]
+fn timeline(ssh: &Client) -> Vec<Value> {
+    let log = ssh.control("log dev --json").ok();
+    log.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// The headers that ask for a WebSocket, and the end of the request.

@@ -6,36 +6,49 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use parking_lot::Mutex;
-
 #[derive(Clone)]
 pub struct Scope {
-    pub cancel: CancellationToken,
+    cancel: CancellationToken,
     tasks: TaskTracker,
     last_byte: Arc<Mutex<Instant>>,
 }
 
 impl Scope {
-    pub fn new() -> Self {
+    /// It is cut when `parent` is cancelled.
+    pub fn under(parent: &CancellationToken) -> Self {
         Self {
-            cancel: CancellationToken::new(),
+            cancel: parent.child_token(),
             tasks: TaskTracker::new(),
             last_byte: Arc::new(Mutex::new(Instant::now())),
         }
     }
 
-    pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
+    /// Runs `task` as a part of the connection. If `revoked` ends first, the whole connection is cut.
+    pub fn spawn_until(
+        &self,
+        revoked: impl Future<Output = ()> + Send + 'static,
+        task: impl Future<Output: Send> + Send + 'static,
+    ) {
         let cancel = self.cancel.clone();
-        self.tasks
-            .spawn(async move { drop(cancel.run_until_cancelled(task).await) }.in_current_span());
+        let running = async move {
+            tokio::select! {
+                biased;
+                () = cancel.cancelled() => {}
+                () = revoked => cancel.cancel(),
+                _ = task => {}
+            }
+        };
+        self.tasks.spawn(running.in_current_span());
     }
 
+    /// Makes `socket` the one whose silence ends the connection.
     pub fn watch<T>(&self, socket: T) -> Watched<T> {
         Watched {
             socket,
@@ -58,13 +71,18 @@ impl Scope {
             }
         };
         tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => {}
             () = working => {}
             () = silence => {}
-            () = self.cancel.cancelled() => {}
         }
+        self.cancel.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 }
 
+/// A socket that notes when it last moved a byte.
 pub struct Watched<T> {
     socket: T,
     last_byte: Arc<Mutex<Instant>>,
@@ -117,13 +135,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn ten_silent_minutes_pass_and_the_default_limit_ends_it() {
-        let (scope, (mut upstream, downstream), start) =
-            (Scope::new(), tokio::io::duplex(8), Instant::now());
+        let scope = Scope::under(&CancellationToken::new());
+        let (mut upstream, downstream) = tokio::io::duplex(8);
+        let start = Instant::now();
         let speaking = async {
             tokio::time::sleep(Duration::from_secs(600)).await;
             upstream.write_all(b"x").await.unwrap();
         };
-        let (mut downstream, mut heard) = (scope.watch(downstream), Vec::new());
+        let mut downstream = scope.watch(downstream);
+        let mut heard = Vec::new();
         tokio::join!(
             speaking,
             scope.run(
@@ -135,5 +155,18 @@ mod tests {
             (&heard[..], start.elapsed().as_secs()),
             (&b"x"[..], 600 + 900)
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_is_revoked_before_it_starts_sends_nothing_and_ends_its_connection() {
+        let scope = Scope::under(&CancellationToken::new());
+        let (mut upstream, mut server) = tokio::io::duplex(8);
+        let start = Instant::now();
+        scope.spawn_until(async {}, async move { upstream.write_all(b"secret").await });
+        scope
+            .run(Duration::from_secs(900), std::future::pending::<()>())
+            .await;
+        assert_eq!(server.read(&mut [0; 8]).await.unwrap(), 0);
+        assert_eq!(start.elapsed(), Duration::ZERO);
     }
 }

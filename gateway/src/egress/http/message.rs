@@ -1,0 +1,55 @@
+//! Requests and responses, and the gateway's own answer to a request that it does not pass on.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http_body_util::{Either, Full};
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+
+use crate::model::text;
+
+pub const MAX_HEADERS: usize = 64 << 10;
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+
+/// A request that the gateway answers itself, with one line that says why.
+pub struct ProxyError {
+    pub status: StatusCode,
+    pub why: String,
+}
+
+impl ProxyError {
+    pub fn new(status: StatusCode, why: impl Display) -> Self {
+        Self {
+            status,
+            why: text::sanitize(&why.to_string()),
+        }
+    }
+
+    pub fn forbidden(why: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, why)
+    }
+
+    pub fn unreachable(name: impl Display, why: impl Display) -> Self {
+        Self::new(
+            StatusCode::BAD_GATEWAY,
+            format!("cannot reach {name}: {why}"),
+        )
+    }
+
+    pub(super) fn into_response(self) -> Response {
+        let mut response = Response::new(Either::Right(format!("arq: {}\n", self.why).into()));
+        *response.status_mut() = self.status;
+        response.headers_mut().insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        response
+            .headers_mut()
+            .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        response
+    }
+}

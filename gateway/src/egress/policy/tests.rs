@@ -1,0 +1,213 @@
+//! The rules, as tables. No address here is ever dialled.
+
+use super::*;
+use crate::model::hosts::HTTPS;
+
+const CONFIG: &str = "
+egress.deny = ['11.1.0.0/16', '2600:1::/32', '11.2.3.4']
+users.alice = { authorized_keys = 'a', profiles = ['dev'] }
+[profiles.dev]
+image = 'image'
+egress.allow = ['example.com', '*.example.org:80']
+egress.hosts = { 'example.com' = '11.1.0.7' }
+doors = [{ path = '/door', to = '/run/{user}/{sandbox}' }]
+[profiles.dev.credentials.api]
+upstream = 'https://api.example.com'
+header = 'x-key'
+secret_file = 'secret'
+paths = ['/v1/files']
+exact_paths = ['/v1/messages']
+methods = ['post', 'GET']
+";
+
+fn grants(host: &str) -> Record {
+    let mut record = Record::default();
+    record.hosts.insert(host.parse().unwrap());
+    record
+}
+
+fn policy(config: &str) -> Policy {
+    let mut sandbox_grants = grants("mine.example.net");
+    sandbox_grants.previews.insert(80, "token".into());
+    let patterns = vec!["file.example.net".parse().unwrap()];
+    Policy {
+        config: Arc::new(Config::from_text(config).unwrap()),
+        owner: Some("alice".parse().unwrap()),
+        sandbox: "dev.a".parse().unwrap(),
+        allow_file: Some(Arc::new(AllowFile { patterns })),
+        sandbox_grants: Arc::new(sandbox_grants),
+        profile_grants: Arc::new(grants("*.example.net")),
+    }
+}
+
+fn target(authority: &str) -> Target {
+    Target::parse(authority, HTTPS).unwrap()
+}
+
+fn shown(decision: Decision) -> String {
+    match decision {
+        Decision::Allow(rule) => format!("yes: {rule}"),
+        Decision::Deny(denial) => format!("no: {denial}"),
+    }
+}
+
+#[test]
+fn a_decision_on_a_host_names_the_first_rule_that_allows_it() {
+    let policy = policy(CONFIG);
+    for (authority, expected) in [
+        ("example.com", "yes: allow example.com"),
+        ("a.example.org:80", "yes: allow *.example.org:80"),
+        ("file.example.net", "yes: allow_file file.example.net"),
+        ("mine.example.net", "yes: grant mine.example.net"),
+        ("other.example.net", "yes: profile_grant *.example.net"),
+        ("example.com:80", "no: not_listed"),
+        ("api.example.com", "no: not_listed"),
+    ] {
+        assert_eq!(shown(policy.decide_host(&target(authority))), expected);
+    }
+}
+
+#[test]
+fn a_spare_and_a_user_without_the_profile_reach_nothing() {
+    let spare = Policy {
+        owner: None,
+        ..policy(CONFIG)
+    };
+    let barred = policy(&CONFIG.replace("['dev']", "[]"));
+    let removed = policy(&CONFIG.replace("users.alice", "users.bob"));
+    for policy in [spare, barred, removed] {
+        let decision = policy.decide_host(&target("mine.example.net"));
+        assert_eq!(decision, Decision::Deny(Denial::NoAccess));
+        assert_eq!(policy.credential("api"), Err(Denial::NoAccess));
+        assert_eq!(policy.door("/door"), None);
+    }
+}
+
+#[test]
+fn denied_ranges_count_as_private_in_any_spelling_and_only_a_pin_leads_there() {
+    let policy = policy(CONFIG);
+    for (host, address, expected) in [
+        ("a.example.net", "11.0.0.1", None),
+        ("a.example.net", "11.1.0.7", Some("deny 11.1.0.0/16")),
+        ("a.example.net", "::ffff:11.1.0.7", Some("deny 11.1.0.0/16")),
+        ("a.example.net", "64:ff9b::b01:7", Some("deny 11.1.0.0/16")),
+        ("a.example.net", "11.2.3.4", Some("deny 11.2.3.4/32")),
+        ("a.example.net", "2600:1::9", Some("deny 2600:1::/32")),
+        ("a.example.net", "10.0.0.1", Some("private")),
+        // The first Service of a GKE cluster.
+        ("a.example.net", "34.118.224.1", Some("private")),
+        ("example.com", "11.1.0.7", None),
+        ("example.com", "11.1.0.8", Some("deny 11.1.0.0/16")),
+    ] {
+        let checked = policy.check_address(&host.parse().unwrap(), address.parse().unwrap());
+        let denial = checked.err().map(|denial| denial.to_string());
+        assert_eq!(denial.as_deref(), expected, "{host} at {address}");
+    }
+}
+
+#[test]
+fn a_credential_is_for_its_methods_and_paths_alone() {
+    let decide = |config: &str, request: &str| {
+        let policy = policy(config);
+        let (_, credential) = policy.credential("api").unwrap();
+        let (method, path) = request.split_once(' ').unwrap();
+        shown(decide_credential(
+            credential,
+            &method.parse().unwrap(),
+            path,
+        ))
+    };
+    for (request, expected) in [
+        ("POST /v1/messages", "yes: exact_paths /v1/messages"),
+        ("GET /v1/files/1", "yes: paths /v1/files"),
+        ("POST /v1/messages/", "no: path"),
+        ("POST /v1/messages/batches", "no: path"),
+        ("POST /v1/Messages", "no: path"),
+        ("GET /v1/files/../keys", "no: path"),
+        ("DELETE /v1/files/1", "no: method"),
+        ("post /v1/messages", "no: method"),
+    ] {
+        assert_eq!(decide(CONFIG, request), expected, "{request}");
+    }
+    let any_method = CONFIG.replace("methods", "# methods");
+    assert_eq!(
+        decide(&any_method, "DELETE /v1/files"),
+        "yes: paths /v1/files"
+    );
+    for request in ["TRACE /v1/files", "track /v1/files", "CONNECT /v1/files"] {
+        assert_eq!(decide(&any_method, request), "no: method");
+    }
+}
+
+/// One open stream of each kind, by name.
+fn streams() -> [(&'static str, Basis); 6] {
+    let host = |authority, address: &str| Basis::Host {
+        target: target(authority),
+        address: address.parse().unwrap(),
+    };
+    let own = || CredentialUse {
+        name: "api".parse().unwrap(),
+        settings: policy(CONFIG).credential("api").unwrap().1.clone(),
+        method: Method::POST,
+        path: "/v1/messages".into(),
+        is_operators_secret: false,
+    };
+    let operators = CredentialUse {
+        is_operators_secret: true,
+        ..own()
+    };
+    let door = Basis::Door {
+        path: "/door".into(),
+        to: "/run/alice/dev.a".into(),
+    };
+    let preview = Basis::Preview {
+        port: 80,
+        token: "token".into(),
+    };
+    [
+        ("pinned", host("example.com", "11.1.0.7")),
+        ("public", host("a.example.org:80", "11.0.0.1")),
+        ("own", Basis::Credential(own().into())),
+        ("operators", Basis::Credential(operators.into())),
+        ("door", door),
+        ("preview", preview),
+    ]
+}
+
+fn cut_by(policy: &Policy) -> String {
+    let cut = streams()
+        .into_iter()
+        .filter(|(_, basis)| !policy.upholds(basis));
+    cut.map(|(name, _)| name).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_change_cuts_the_streams_that_rested_on_it_and_no_others() {
+    for (old, new, expected) in [
+        ("'image'", "'other'", ""),
+        ("'/v1/files'", "'/v2'", ""),
+        (":80", "", "public"),
+        ("'11.2.3.4'", "'11.0.0.0/8'", "public"),
+        ("egress.hosts", "# egress.hosts", "pinned"),
+        ("credentials.api", "credentials.other", "own operators"),
+        ("api.example.com", "new.example.com", "own operators"),
+        ("'post', ", "", "own operators"),
+        ("exact_paths", "# exact_paths", "own operators"),
+        ("secret_file", "# secret_file", "operators"),
+        ("doors", "# doors", "door"),
+        ("/run/", "/srv/", "door"),
+        ("['dev']", "[]", "pinned public own operators door preview"),
+    ] {
+        assert!(CONFIG.contains(old), "{old}");
+        assert_eq!(
+            cut_by(&policy(&CONFIG.replace(old, new))),
+            expected,
+            "{old}"
+        );
+    }
+    let closed = Policy {
+        sandbox_grants: Arc::default(),
+        ..policy(CONFIG)
+    };
+    assert_eq!(cut_by(&closed), "preview");
+}

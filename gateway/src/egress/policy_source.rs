@@ -1,0 +1,70 @@
+//! Gathers a sandbox's [`Policy`] from the config, the grants and the allow file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::allow_file::AllowFile;
+use super::file_cache::FileCache;
+use super::grants::{GrantScope, Grants};
+use super::policy::Policy;
+use crate::config::LiveConfig;
+use crate::model::names::UserName;
+use crate::runtime::FairQueue;
+use crate::sandbox::SandboxHandle;
+
+const READ_THREADS: usize = 16;
+const READS_PER_USER: usize = 2;
+
+pub struct PolicySource {
+    config: LiveConfig,
+    grants: Arc<Grants>,
+    allow_files: Arc<FileCache<AllowFile>>,
+    reads: FairQueue<UserName>,
+}
+
+impl PolicySource {
+    pub fn new(config: LiveConfig, grants: Arc<Grants>) -> Self {
+        Self {
+            config,
+            grants,
+            allow_files: Arc::new(FileCache::new(AllowFile::parse_and_warn)),
+            reads: FairQueue::new(READ_THREADS, READS_PER_USER),
+        }
+    }
+
+    /// The policy from memory, with the allow file as it was last read.
+    pub fn current(&self, handle: &SandboxHandle) -> Policy {
+        let sandbox = &handle.sandbox;
+        let config = self.config.get();
+        let profile = config.profiles.get(&sandbox.name.profile);
+        let path = profile.and_then(|profile| profile.egress.allow_file.as_ref());
+        Policy {
+            owner: handle.owner().cloned(),
+            sandbox: sandbox.name.clone(),
+            allow_file: path.and_then(|path| self.allow_files.last(path)),
+            sandbox_grants: self.grants.get(&GrantScope::Sandbox(sandbox.id.clone())),
+            profile_grants: self
+                .grants
+                .get(&GrantScope::Profile(sandbox.name.profile.clone())),
+            config,
+        }
+    }
+
+    /// The policy with the allow file as it is now, read within the owner's share of the disk.
+    pub async fn refreshed(&self, handle: &SandboxHandle) -> Policy {
+        let mut policy = self.current(handle);
+        if let Some((owner, profile)) = policy.access()
+            && let Some(path) = profile.egress.allow_file.clone()
+        {
+            let files = self.allow_files.clone();
+            let loaded = self.reads.run(owner, move || Ok(files.load(&path))).await;
+            policy.allow_file = loaded.ok();
+        }
+        policy
+    }
+
+    /// Blocks on the disk.
+    pub fn load_allow_file(&self, path: &Path) -> Arc<AllowFile> {
+        self.allow_files.load(path)
+    }
+}

@@ -1,0 +1,148 @@
+//! Requests under way. One that is dropped is recorded all the same, so hanging up hides nothing.
+
+use std::sync::Arc;
+
+use hyper::{Method, StatusCode};
+
+use super::entry::{CredentialEntry, Entry, HostEntry, HostOutcome, abridge};
+use super::log::{Lane, TrafficLog};
+use crate::egress::http::ProxyError;
+use crate::egress::policy::{Denial, Rule};
+use crate::model::hosts::Target;
+use crate::model::names::CredentialName;
+
+const MAX_METHOD: usize = 16;
+const MAX_ROUTE: usize = 200;
+const ABANDONED: &str = "the sandbox's connection ended first";
+
+/// A request for a host that a rule allows, from before its name is looked up.
+pub struct HostAttempt {
+    log: Arc<TrafficLog>,
+    entry: HostEntry,
+}
+
+impl HostAttempt {
+    /// Waits until the record has room for it.
+    pub async fn begin(log: &Arc<TrafficLog>, target: &Target, rule: &Rule) -> Self {
+        log.wait_for_room().await;
+        let entry = HostEntry {
+            host: target.host.to_string(),
+            port: target.port,
+            rule: rule.to_string(),
+            outcome: HostOutcome::Failed(ABANDONED.into()),
+        };
+        Self {
+            log: log.clone(),
+            entry,
+        }
+    }
+
+    pub fn reached(mut self) {
+        self.entry.outcome = HostOutcome::Reached;
+    }
+
+    pub fn failed(mut self, error: &std::io::Error) {
+        self.entry.outcome = HostOutcome::Failed(error.to_string());
+    }
+
+    pub fn refused(mut self, denial: &Denial, reason: &str) {
+        self.entry.rule = denial.to_string();
+        self.entry.outcome = HostOutcome::Refused(reason.to_owned());
+    }
+}
+
+impl Drop for HostAttempt {
+    fn drop(&mut self) {
+        self.log.add(Lane::Hosts, Entry::Host(self.entry.clone()));
+    }
+}
+
+/// A request to a credential's route.
+pub struct CredentialAttempt {
+    log: Arc<TrafficLog>,
+    lane: Lane,
+    entry: CredentialEntry,
+}
+
+impl CredentialAttempt {
+    pub fn new(log: &Arc<TrafficLog>, method: &Method, route: &str) -> Self {
+        let entry = CredentialEntry {
+            method: Some(abridge(method.as_str(), MAX_METHOD)),
+            route: Some(abridge(route, MAX_ROUTE)),
+            reason: Some(ABANDONED.into()),
+            ..CredentialEntry::default()
+        };
+        Self {
+            log: log.clone(),
+            lane: Lane::Refusals,
+            entry,
+        }
+    }
+
+    /// Returns `refusal`, for the sandbox.
+    pub fn refused(
+        mut self,
+        name: Option<&CredentialName>,
+        denial: &Denial,
+        refusal: ProxyError,
+    ) -> ProxyError {
+        self.entry.credential = name.map(ToString::to_string);
+        self.entry.rule = Some(denial.to_string());
+        self.entry.reason = Some(refusal.why.clone());
+        refusal
+    }
+
+    pub fn allowed(&mut self, name: &CredentialName, rule: &Rule) {
+        self.lane = Lane::Credentials;
+        self.entry.credential = Some(name.to_string());
+        self.entry.rule = Some(rule.to_string());
+    }
+
+    /// Records it now, and again when it ends.
+    pub fn still_waiting(&self) {
+        let entry = CredentialEntry {
+            reason: Some("no answer yet; a further line follows".into()),
+            ..self.entry.clone()
+        };
+        self.log.add(self.lane, Entry::Credential(entry));
+    }
+
+    pub fn ended(mut self, answer: Result<StatusCode, &ProxyError>) {
+        self.entry.status = answer.ok().map(|status| status.as_u16());
+        self.entry.reason = answer.err().map(|error| error.why.clone());
+    }
+}
+
+impl Drop for CredentialAttempt {
+    fn drop(&mut self) {
+        let entry = std::mem::take(&mut self.entry);
+        self.log.add(self.lane, Entry::Credential(entry));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_is_dropped_is_recorded_with_its_rule_and_what_is_cut_says_so() {
+        let log = Arc::default();
+        let target = Target::parse("a.example.com", 443).unwrap();
+        let rule = Rule::Allow("*.example.com".parse().unwrap());
+        drop(HostAttempt::begin(&log, &target, &rule).await);
+        let route = format!("/api/{}", "x".repeat(MAX_ROUTE));
+        let mut attempt = CredentialAttempt::new(&log, &Method::POST, &route);
+        attempt.allowed(&"api".parse().unwrap(), &Rule::Paths("/".into()));
+        drop(attempt);
+
+        let lines = json!(log.take_all());
+        assert_eq!(lines[0]["host"], "a.example.com");
+        assert_eq!(lines[0]["rule"], "allow *.example.com");
+        assert_eq!(lines[0]["error"], ABANDONED);
+        assert_eq!(lines[1]["credential"], "api");
+        assert_eq!(lines[1]["rule"], "paths /");
+        assert_eq!(lines[1]["route"], format!("{}…", &route[..MAX_ROUTE]));
+    }
+}

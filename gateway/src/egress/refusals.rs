@@ -1,0 +1,64 @@
+//! Puts a denial into words for whoever is in the sandbox, with the remedy.
+
+use hyper::StatusCode;
+
+use super::http::ProxyError;
+use super::policy::{Denial, Policy};
+use crate::config::Credential;
+use crate::model::hosts::Target;
+
+pub fn of_host(denial: &Denial, target: &Target, policy: &Policy) -> ProxyError {
+    ProxyError::forbidden(match denial {
+        Denial::Private | Denial::Range(_) => format!(
+            "{target} has only private or special addresses; the operator can pin one in the profile's egress.hosts"
+        ),
+        Denial::NoAccess => {
+            format!("{target} is not allowed, as this sandbox has no owner who may use its profile")
+        }
+        _ => format!(
+            "{target} is not allowed for this sandbox; {}",
+            how_to_allow(target, policy)
+        ),
+    })
+}
+
+fn how_to_allow(target: &Target, policy: &Policy) -> String {
+    let has_approvals = policy
+        .access()
+        .is_some_and(|(_, profile)| profile.egress.approvals);
+    let who = if has_approvals {
+        "its owner"
+    } else {
+        "an admin, who writes USER/ before the sandbox's name,"
+    };
+    let host = &policy.config.host_alias;
+    format!(
+        "{who} can run: ssh arq@{host} allow {} {target}",
+        policy.sandbox
+    )
+}
+
+pub fn of_unknown_credential(name: &str) -> ProxyError {
+    let why = format!("this sandbox's profile has no credential \"{name:.64}\"");
+    ProxyError::new(StatusCode::NOT_FOUND, why)
+}
+
+pub fn of_credential(denial: &Denial, name: &str, credential: &Credential) -> ProxyError {
+    let limit = match (denial, credential.listed_methods()) {
+        (Denial::Method, Some(methods)) => format!("allows only {}", methods.join(", ")),
+        (Denial::Method, None) => "does not allow this method".to_owned(),
+        _ => format!("allows only {}", allowed_paths(credential)),
+    };
+    ProxyError::forbidden(format!("the credential {name} {limit}"))
+}
+
+fn allowed_paths(credential: &Credential) -> String {
+    let mut allowed = credential.exact_paths.clone();
+    if !credential.paths.is_empty() {
+        allowed.push(format!(
+            "plain paths beneath {}",
+            credential.paths.join(", ")
+        ));
+    }
+    allowed.join(", ")
+}

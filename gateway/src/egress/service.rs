@@ -1,0 +1,197 @@
+//! Puts the parts of egress together, and is their face to the rest of the gateway.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arq_wire::Address;
+use async_trait::async_trait;
+use tokio::net::TcpListener;
+
+use super::credentials::CredentialProxy;
+use super::grant_editor::GrantEditor;
+use super::grants::{GrantScope, Grants};
+use super::listeners::Listeners;
+use super::policy_source::PolicySource;
+use super::previews::{self, PreviewServer, PreviewStream};
+use super::proxy::Proxy;
+use super::record::Counts;
+use super::revocation::Revoker;
+use super::traffic::{Running, TrafficTable};
+use super::upstream::{Resolver, TlsConnector};
+use crate::audit::Audit;
+use crate::config::LiveConfig;
+use crate::engine::SandboxMeta;
+use crate::guest::Link;
+use crate::model::error::Error;
+use crate::model::hosts::Pattern;
+use crate::model::names::{SandboxId, UserName};
+use crate::runtime::Tasks;
+use crate::sandbox::{LifecycleHook, SandboxHandle};
+use crate::store::secrets::Secrets;
+use crate::store::state_dir::StateDir;
+
+/// Callers authorize first. A method's `by` is only the user whose share the work counts against.
+pub struct Egress {
+    config: LiveConfig,
+    table: Arc<TrafficTable>,
+    grants: Arc<Grants>,
+    editor: GrantEditor,
+    revoker: Revoker,
+    listeners: Arc<Listeners>,
+    previews: Arc<PreviewServer>,
+}
+
+impl Egress {
+    /// Blocks on the disk.
+    pub fn new(
+        config: LiveConfig,
+        state: &StateDir,
+        secrets: Secrets,
+        audit: Arc<Audit>,
+        tasks: Tasks,
+    ) -> anyhow::Result<Arc<Self>> {
+        let limits = config.get().limits.clone();
+        let grants = Arc::new(Grants::open(state)?);
+        let policies = Arc::new(PolicySource::new(config.clone(), grants.clone()));
+        let table = Arc::new(TrafficTable::new(limits.max_egress_connections.get()));
+        let revoker = Revoker {
+            policies: policies.clone(),
+            table: table.clone(),
+        };
+        let resolver = Arc::new(Resolver::default());
+        let proxy = Proxy {
+            resolver: resolver.clone(),
+            credentials: CredentialProxy {
+                secrets,
+                resolver,
+                tls: TlsConnector::default(),
+            },
+            hello_timeout: limits.egress_header_timeout.0,
+        };
+        let listeners = Listeners {
+            policies: policies.clone(),
+            proxy,
+            audit,
+            tasks: tasks.clone(),
+            header_timeout: limits.egress_header_timeout.0,
+            idle_timeout: limits.egress_idle_timeout.0,
+        };
+        let previews = PreviewServer::new(&limits, grants.clone(), policies, table.clone(), tasks);
+        Ok(Arc::new(Self {
+            config,
+            table,
+            editor: GrantEditor::new(grants.clone(), revoker.clone()),
+            grants,
+            revoker,
+            listeners: Arc::new(listeners),
+            previews: Arc::new(previews),
+        }))
+    }
+
+    /// Holds open streams to the config, now and after each reload. Never returns.
+    pub async fn follow_config(self: Arc<Self>) {
+        self.revoker.follow(&self.config).await;
+    }
+
+    /// The sum of the counts of these sandboxes.
+    pub fn counts<'a>(&self, ids: impl IntoIterator<Item = &'a SandboxId>) -> Counts {
+        let mut total = Counts::default();
+        for traffic in ids.into_iter().filter_map(|id| self.table.get(id)) {
+            total.merge(traffic.log.counts());
+        }
+        total
+    }
+
+    pub fn granted(&self, scope: &GrantScope) -> Vec<Pattern> {
+        self.grants.get(scope).hosts.iter().cloned().collect()
+    }
+
+    pub async fn allow(
+        &self,
+        by: &UserName,
+        scope: &GrantScope,
+        pattern: Pattern,
+    ) -> Result<(), Error> {
+        self.editor.allow(by, scope, pattern).await
+    }
+
+    /// Also cuts the tunnels that no other rule allows.
+    pub async fn revoke(
+        &self,
+        by: &UserName,
+        scope: &GrantScope,
+        pattern: &Pattern,
+    ) -> Result<(), Error> {
+        self.editor.revoke(by, scope, pattern.clone()).await
+    }
+
+    /// Never returns.
+    pub async fn serve_previews(self: Arc<Self>, listener: TcpListener) {
+        self.previews.accept_loop(listener).await;
+    }
+
+    /// `None` while previews are off.
+    pub fn preview_address(&self) -> Option<SocketAddr> {
+        self.previews.address()
+    }
+
+    /// Waits until `port` listens inside the sandbox, and returns the URL for it.
+    pub async fn open_preview(
+        &self,
+        by: &UserName,
+        sandbox: &SandboxMeta,
+        port: u16,
+        wait: Duration,
+    ) -> Result<String, Error> {
+        let listener = self.preview_address().ok_or_else(|| {
+            Error::conflict("previews are off")
+                .with_hint("ask the operator to set `preview_listen` to a free port")
+        })?;
+        let traffic = self.table.get_or_add(&sandbox.id);
+        previews::wait_for_port(&traffic, &sandbox.name, port, wait).await?;
+        let token = previews::issue_token(&self.editor, by, sandbox, port).await?;
+        Ok(match &self.config.get().preview_url {
+            Some(url) => url.0.replace("{token}", &token),
+            None => format!("http://{token}.localhost:{}/", listener.port()),
+        })
+    }
+
+    /// Also cuts its open requests.
+    pub async fn close_preview(
+        &self,
+        by: &UserName,
+        sandbox: &SandboxId,
+        port: u16,
+    ) -> Result<(), Error> {
+        previews::revoke_token(&self.editor, by, sandbox, port).await
+    }
+
+    /// Connects to the preview server, if `address` names its listener.
+    pub async fn connect_to_previews(
+        &self,
+        by: &UserName,
+        address: &Address,
+    ) -> Result<PreviewStream, Error> {
+        self.previews.connect(by, address).await
+    }
+}
+
+#[async_trait]
+impl LifecycleHook for Egress {
+    async fn on_connect(
+        self: Arc<Self>,
+        handle: SandboxHandle,
+        link: Arc<Link>,
+    ) -> Result<(), Error> {
+        let traffic = self.table.get_or_add(&handle.sandbox.id);
+        self.listeners
+            .start(Running { handle, link }, traffic)
+            .await
+    }
+
+    async fn on_remove(&self, sandbox: &SandboxId) {
+        self.editor.forget(sandbox).await;
+        self.table.remove(sandbox);
+    }
+}

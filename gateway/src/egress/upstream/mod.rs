@@ -1,0 +1,11 @@
+//! Reaching a server: looking its name up, dialling it, and TLS. What may be reached is not decided here.
+
+mod dial;
+mod dns;
+mod hello;
+mod tls;
+
+pub use dial::connect;
+pub use dns::Resolver;
+pub use hello::read_hello;
+pub use tls::{TlsConnector, check_roots};
