@@ -8,6 +8,8 @@
 mod client;
 mod connection;
 mod container;
+#[cfg(test)]
+pub mod fake;
 mod forward;
 mod launch;
 mod notices;
@@ -17,6 +19,8 @@ mod relay;
 mod sessions;
 mod targets;
 mod terminal;
+#[cfg(test)]
+mod tests;
 
 pub use client::{ChannelIo, Exit, Input, Output, Requests, Stream, Terminal, WindowSize};
 pub use connection::ConnectionContext;

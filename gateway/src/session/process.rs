@@ -21,12 +21,16 @@ pub async fn run(link: &Link, spec: ProcessSpec, client: ChannelIo) -> Result<Ex
         closed,
     } = client;
     let has_terminal = spec.terminal.is_some();
-    let (process, mut stream) = start(link, spec).await?;
     let line_end = if has_terminal { "\r\n" } else { "\n" };
     let linger = if has_terminal {
         Duration::ZERO
     } else {
         relay::DRAIN_TIMEOUT
+    };
+    let (process, mut stream) = tokio::select! {
+        biased;
+        started = start(link, spec) => started?,
+        () = relay::client_gone(&closed, linger) => return Ok(Exit::Abandoned),
     };
     let showing = async {
         match copy_output(&mut stream.receiver, &*output, line_end).await {

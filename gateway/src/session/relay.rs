@@ -106,14 +106,16 @@ pub(super) async fn copy_input(
             Err(error) => Err(error),
         }
     };
-    let leaving = async {
-        closed.cancelled().await;
-        sleep(linger).await;
-    };
     tokio::select! {
         fed = feeding => fed,
-        () = leaving => Ok(()),
+        () = client_gone(closed, linger) => Ok(()),
     }
+}
+
+/// Returns `linger` after the client has left.
+pub(super) async fn client_gone(closed: &CancellationToken, linger: Duration) {
+    closed.cancelled().await;
+    sleep(linger).await;
 }
 
 /// Carries a forwarded connection between a channel and a stream of a link.

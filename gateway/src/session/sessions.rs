@@ -264,8 +264,13 @@ impl Sessions {
                     .await;
             }
         };
-        if let Some(agent) = agent {
-            match agent.listen(link, subject).await {
+        if let Some(agent) = agent
+            && let Some(listening) = client
+                .closed
+                .run_until_cancelled(agent.listen(link, subject))
+                .await
+        {
+            match listening {
                 Ok(socket) => spec.env.extend([("SSH_AUTH_SOCK".into(), socket)]),
                 // As with sshd, the session goes on without it.
                 Err(why) => tracing::warn!(cause = why.to_string(), "agent not forwarded"),

@@ -73,7 +73,11 @@ impl MainTerminals {
         self.check_recording(permit, subject).await?;
         let agent = spec.env.remove("SSH_AUTH_SOCK");
         let view = owners_view(&spec, agent.filter(|_| profile.agent_forwarding));
-        let opened = match open(link, None, Some(view.clone())).await {
+        let attaching = open(link, None, Some(view.clone()));
+        let Some(attached) = client.closed.run_until_cancelled(attaching).await else {
+            return Ok(Exit::Abandoned);
+        };
+        let opened = match attached {
             Err(CallError::Refused(Refusal::NotRunning)) => {
                 self.targets.check_command(permit, &spec).await?;
                 if let Some(status) = link.terminal_status().await?
