@@ -10,10 +10,10 @@ pub const INSIDE: usize = 2;
 pub const HOP: usize = 3;
 
 pub struct Field {
-    /// Indexed by the constants above.
+    /// A client of each server, indexed by the constants above.
     pub clients: [Client; 4],
     pub gateways: [Gateway; 2],
-    /// Where sessions land. It runs the sshd that is inside.
+    /// The container where sessions land. It also runs the sshd called "inside".
     pub container: Container,
     /// Runs the sshd that forces `docker exec`.
     pub hop: Container,
@@ -26,7 +26,8 @@ pub fn tuned(client: &Client) -> Client {
 
 impl Field {
     pub fn start() -> Self {
-        let (key, container) = (Key::ed25519(), Container::start_with(&["--network=host"]));
+        let key = Key::ed25519();
+        let container = Container::start_with(&["--network=host"]);
         let hop = hop_to(&container);
         let gateways = [Setup::guest_in(&container), Setup::on(&container)].map(Setup::start);
         let clients = [

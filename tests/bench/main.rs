@@ -13,7 +13,8 @@ use field::Field;
 
 type Part = (&'static str, fn(&Field));
 
-/// Memory comes first, since what the others free would hide its growth.
+/// The parts in the order that they run. Memory comes first, since what the others free would hide
+/// its growth.
 const PARTS: [Part; 5] = [
     ("memory", memory::run),
     ("commands", sessions::commands),
@@ -36,6 +37,8 @@ fn main() -> ExitCode {
     }
     let field = Field::start();
     report::heading();
-    parts.iter().for_each(|(_, run)| run(&field));
+    for (_, run) in parts {
+        run(&field);
+    }
     ExitCode::SUCCESS
 }

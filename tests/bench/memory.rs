@@ -10,9 +10,9 @@ use crate::field::{DIRECT, Field, GUEST, INSIDE};
 use crate::report::{Goal, guest_row, row, verdict};
 
 const TERMINALS: usize = 100;
-/// The link is still pinged for a while after its last command.
+/// How long to wait before measuring: the link is still pinged for a while after its last command.
 const LAST_PINGS: Duration = Duration::from_secs(25);
-/// Longer than any of the gateway's own timers.
+/// How long the idle guest is watched, which is longer than any of the gateway's own timers.
 const WATCH: Duration = Duration::from_secs(32);
 
 /// The processes of a container whose names start with one of `names`, by their ids on this machine.
@@ -79,7 +79,8 @@ pub fn run(field: &Field) {
     let wakings = || total(&guest, "status", "voluntary_ctxt_switches:");
     let before = wakings();
     sleep(WATCH);
-    let (held, woken) = (mib(&guest), wakings() - before);
+    let held = mib(&guest);
+    let woken = wakings() - before;
     let judgement = format!("| at most 5{}", verdict(held <= 5.0));
     guest_row("Idle guest (MiB)", held, &judgement);
     let measure = format!("Its wake-ups in {} s", WATCH.as_secs());

@@ -15,7 +15,7 @@ pub fn quantile(samples: &[f64], share: f64) -> f64 {
     sorted[((sorted.len() - 1) as f64 * share).round() as usize]
 }
 
-/// The median of each of `N` rivals. They take turns, so that the machine's moods hit all alike.
+/// The median of each of `N` rivals. They take turns, so that changes in load affect all alike.
 pub fn in_turn<const N: usize>(rounds: usize, mut sample: impl FnMut(usize) -> f64) -> [f64; N] {
     let mut samples = [const { Vec::new() }; N];
     for _ in 0..rounds {
@@ -26,7 +26,7 @@ pub fn in_turn<const N: usize>(rounds: usize, mut sample: impl FnMut(usize) -> f
     samples.map(|samples| quantile(&samples, 0.5))
 }
 
-/// To about three figures. What was not measured is not a number.
+/// Formats a figure to about three digits. NaN stands for one that was not measured.
 pub fn figure(value: f64) -> String {
     match value {
         _ if value.is_nan() => "–".into(),
@@ -46,7 +46,7 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// Holds `ours` against the figure of `rival`.
+    /// Compares `ours` with the figure of `rival`.
     pub fn judge(&self, ours: f64, theirs: f64, rival: &str) -> String {
         let ratio = ours / theirs;
         let (is_met, goal) = match *self {

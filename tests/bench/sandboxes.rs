@@ -40,7 +40,8 @@ fn web_server() -> u16 {
 }
 
 pub fn run(_: &Field) {
-    let (image, port) = (test_image(), web_server());
+    let image = test_image();
+    let port = web_server();
     let gateway = Setup::sandboxed(image)
         .set(
             "profiles.dev.egress",

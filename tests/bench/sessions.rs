@@ -53,7 +53,7 @@ pub fn echo(field: &Field) {
         let download = through_shell(client, flood).spawn();
         download.expect_stderr("flowing");
         let delays = keystrokes(client);
-        // A hop leaves its programs running.
+        // A program behind `docker exec` would outlive its connection.
         field.container.exec("pkill -x cat").run().ok();
         quantile(&delays, 0.99)
     });
@@ -67,7 +67,7 @@ fn through_shell(client: &Client, rest: &str) -> Cmd {
     Cmd::new("sh").args(["-c", &line])
 }
 
-/// In MB/s, for a command that moves [`BULK_BYTES`].
+/// The speed in MB/s of a command that moves [`BULK_BYTES`].
 pub fn speed(command: Cmd) -> f64 {
     BULK_BYTES as f64 / 1000.0 / time(|| command.run().ok())
 }

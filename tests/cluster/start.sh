@@ -32,7 +32,8 @@ await() {
 
 await test -S /run/containerd/containerd.sock
 "$here/load.sh" "$node" "$pause"
-docker exec "$node" ctr --namespace k8s.io images tag "docker.io/library/$pause" docker.io/library/arq-tests-pause:node >/dev/null
+docker exec "$node" ctr --namespace k8s.io images tag \
+    "docker.io/library/$pause" docker.io/library/arq-tests-pause:node >/dev/null
 await api.sh /apis/storage.k8s.io/v1/storageclasses/arq-test
 await kubectl wait --for condition=Ready node/node
 

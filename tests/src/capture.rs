@@ -51,7 +51,8 @@ impl Capture {
         let (state, _) = changed
             .wait_timeout_while(state.lock().unwrap(), PATIENCE, |s| !s.ended)
             .unwrap();
-        let (ended, bytes) = (state.ended, state.bytes.clone());
+        let ended = state.ended;
+        let bytes = state.bytes.clone();
         drop(state);
         assert!(ended, "the process has ended, but its output stays open");
         bytes

@@ -84,7 +84,8 @@ impl Client {
     }
 
     fn arguments(&self) -> Vec<String> {
-        let (config, user) = (self.dir.path("config"), format!("User={}", self.login));
+        let config = self.dir.path("config");
+        let user = format!("User={}", self.login);
         let fixed = ["-F", &config, "-i", &self.identity, "-o", &user].map(String::from);
         fixed
             .into_iter()

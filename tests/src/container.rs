@@ -30,7 +30,7 @@ type Image = LazyLock<Result<String, String>>;
 static DEBIAN: Image = LazyLock::new(|| build("debian"));
 static BUSYBOX: Image = LazyLock::new(|| build("busybox"));
 
-/// The engine turns IPv6 off in a container that has no address of that family.
+/// The option that gives a container `::1`. Docker turns IPv6 off in one that has no such address.
 pub(crate) const IPV6_LOOPBACK: &str = "--sysctl=net.ipv6.conf.lo.disable_ipv6=0";
 
 fn build(image: &str) -> Result<String, String> {
@@ -113,7 +113,7 @@ impl Container {
         container
     }
 
-    /// Only a name, until [`Self::create`].
+    /// Reserves a name. No container has it until [`Self::create`].
     pub fn absent() -> Self {
         name_of(&DEBIAN);
         Self {

@@ -10,7 +10,7 @@ use crate::kubectl::variable;
 use crate::run::source;
 use crate::{Client, Cmd, Key, Login, docker, eventually, kubectl_in, namespace};
 
-/// Its profiles are those of `cluster/deploy.sh`: `dev`, and `kept`, which is detachable.
+/// A gateway in the cluster. `cluster/deploy.sh` gives it the profiles `dev` and `kept` (detachable).
 pub struct Deployed {
     namespace: String,
     /// Logs in as `dev`, and accepts only the host key that the gateway had at first.
@@ -20,7 +20,7 @@ pub struct Deployed {
 impl Deployed {
     pub const POD: &str = "arq-gateway-0";
 
-    /// The one that the run was given. On our own node, the route is its Service.
+    /// The gateway that was deployed for the run. On the run's own node it is reached by its Service.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Deployed> = LazyLock::new(|| {
             let port = match env::var("ARQ_TEST_NODE") {
@@ -37,7 +37,7 @@ impl Deployed {
         &SHARED
     }
 
-    /// Another one, with a further line under `[engine]`. The caller removes the namespace.
+    /// Deploys another gateway, with a further line under `[engine]`. The caller removes the namespace.
     #[track_caller]
     pub fn apply(namespace: &str, engine_setting: &str) -> Self {
         let deploy = Cmd::new(source("cluster/deploy.sh"));
@@ -105,7 +105,8 @@ fn forward(namespace: &str, client: &TcpStream) -> io::Result<()> {
     let (_kubectl, stdout) = kubectl_in(namespace, arguments)
         .deadline(Duration::from_secs(3600))
         .spawn_unread();
-    let (mut stdout, mut line) = (BufReader::new(stdout), String::new());
+    let mut stdout = BufReader::new(stdout);
+    let mut line = String::new();
     stdout.read_line(&mut line)?;
     let address = line
         .split(' ')

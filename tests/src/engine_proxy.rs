@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use crate::container::engine_host;
 use crate::{PATIENCE, Scratch};
 
-/// It begins down, with no socket.
+/// A proxy for Docker's socket. It begins down, with no socket.
 #[derive(Default)]
 pub struct EngineProxy {
     dir: Scratch,
@@ -29,7 +29,7 @@ struct Trap {
 /// A call that is kept from the engine, as if the engine were slow to carry it out.
 pub struct Delay(Receiver<(Vec<u8>, UnixStream)>);
 
-/// Its start, and the connection that has the rest.
+/// A call that was held back: its first bytes, and the connection that has the rest.
 pub struct DelayedCall(Vec<u8>, UnixStream);
 
 impl Delay {
@@ -47,13 +47,14 @@ impl DelayedCall {
         forward(&self.0, &self.1, connect());
     }
 
-    /// Once its caller has gone, has the engine carry it out. Returns the reply's status.
+    /// Passes the call on to the engine, after its caller has gone. Returns the reply's status.
     #[track_caller]
     pub fn complete(self) -> u16 {
         let Self(mut request, mut rest) = self;
         rest.set_read_timeout(Some(PATIENCE)).unwrap();
         rest.read_to_end(&mut request).unwrap();
-        let (mut engine, mut start) = (connect(), [0; "HTTP/1.1 200".len()]);
+        let mut engine = connect();
+        let mut start = [0; "HTTP/1.1 200".len()];
         engine.set_read_timeout(Some(PATIENCE)).unwrap();
         engine.write_all(&request).unwrap();
         engine.read_exact(&mut start).unwrap();
@@ -75,7 +76,8 @@ impl EngineProxy {
     pub fn up(&mut self) {
         let trap = self.trap.clone();
         self.listen(move |client| {
-            let (engine, trap) = (connect(), trap.clone());
+            let engine = connect();
+            let trap = trap.clone();
             let ends = (client.try_clone().unwrap(), engine.try_clone().unwrap());
             thread::spawn(move || pass_on(ends.0, ends.1, &trap));
             Some(engine)
@@ -165,7 +167,8 @@ fn forward(start: &[u8], client: &UnixStream, mut engine: UnixStream) {
 }
 
 fn relay(from: &UnixStream, to: &UnixStream) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
     thread::spawn(move || {
         let _ = io::copy(&mut from, &mut to);
         let _ = to.shutdown(Shutdown::Write);

@@ -55,7 +55,8 @@ pub struct Agent {
 
 impl Agent {
     pub fn start() -> Self {
-        let (key, dir) = (Key::ed25519(), Scratch::default());
+        let key = Key::ed25519();
+        let dir = Scratch::default();
         let socket = dir.path("agent");
         let process = Cmd::new("ssh-agent").args(["-D", "-a", &socket]).spawn();
         process.expect("SSH_AUTH_SOCK");
@@ -111,7 +112,8 @@ impl Client {
     /// The addresses at which the container listens on `port`, as `/proc/net` spells them.
     #[track_caller]
     pub fn listeners(&self, port: u16) -> Vec<String> {
-        let (table, suffix) = (self.run("cat /proc/net/tcp*").ok(), format!(":{port:04X}"));
+        let table = self.run("cat /proc/net/tcp*").ok();
+        let suffix = format!(":{port:04X}");
         let address = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_, local, _, "0A", ..] => local.strip_suffix(&suffix).map(String::from),
             _ => None,

@@ -31,7 +31,7 @@ fn gateway_command(binary: &Path) -> Cmd {
         .env("ARQ_LOG", "info")
 }
 
-/// Killed with the value. A test that fails shows the end of its log.
+/// A running gateway, killed when it is dropped. A test that fails shows the end of its log.
 pub struct Gateway {
     server: Server,
     pub setup: Setup,
@@ -69,7 +69,8 @@ impl Gateway {
         let socket = engine_host()
             .strip_prefix("unix://")
             .expect("the engine must be local");
-        let (dir, binary) = (setup.dir.root().display(), binary().canonicalize().unwrap());
+        let dir = setup.dir.root().display();
+        let binary = binary().canonicalize().unwrap();
         let fixed = [
             "--network=host",
             "--read-only",
@@ -210,8 +211,8 @@ impl Gateway {
         self.status_kib("RssAnon:")
     }
 
-    /// Counted once no thread waits for a core: on a busy machine, an answer arrives well before
-    /// the gateway has closed the sockets that it took.
+    /// Counts its open descriptors, once none of its threads waits for a core: on a busy machine, an
+    /// answer arrives well before the gateway has closed the sockets that it took.
     #[track_caller]
     pub fn descriptors(&self) -> u64 {
         let can_run = |thread: io::Result<fs::DirEntry>| {
@@ -227,11 +228,12 @@ impl Gateway {
     /// From now on it can open no descriptor whose number is `limit` or more.
     pub fn limit_descriptors(&self, limit: u64) {
         let pid = Pid::from_raw(self.pid().try_into().unwrap()).unwrap();
-        let (current, maximum) = (Some(limit), Some(limit));
+        let current = Some(limit);
+        let maximum = Some(limit);
         prlimit(Some(pid), Resource::Nofile, Rlimit { current, maximum }).unwrap();
     }
 
-    /// Its own and the kernel's work for it so far, in steps of 10 ms.
+    /// The user and system time that it has used so far, in steps of 10 ms.
     pub fn processor_time(&self) -> Duration {
         let stat = fs::read_to_string(self.proc("stat")).unwrap();
         let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');

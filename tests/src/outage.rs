@@ -8,7 +8,7 @@ use std::thread;
 use crate::kubectl::gateway_kubeconfig;
 use crate::{EngineProxy, Scratch, on_kubernetes};
 
-/// It begins up.
+/// A proxy for Docker or for the API server, whichever the run uses. It begins up.
 pub struct Outage(Proxy);
 
 enum Proxy {
@@ -69,7 +69,8 @@ struct ApiProxy {
 impl ApiProxy {
     fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (dir, address) = (Scratch::default(), listener.local_addr().unwrap());
+        let dir = Scratch::default();
+        let address = listener.local_addr().unwrap();
         let mut config = gateway_kubeconfig().clone();
         let cluster = &mut config["clusters"][0]["cluster"];
         let url = cluster["server"].as_str().unwrap();
@@ -120,7 +121,8 @@ impl Drop for ApiProxy {
 }
 
 fn relay(from: &TcpStream, to: &TcpStream) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
     thread::spawn(move || {
         let _ = to.set_nodelay(true);
         let _ = io::copy(&mut from, &mut to);

@@ -62,7 +62,8 @@ impl Registry {
             pulls: AtomicUsize::new(0),
         });
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, served) = (listener.local_addr().unwrap(), image.clone());
+        let address = listener.local_addr().unwrap();
+        let served = image.clone();
         thread::spawn(move || {
             for stream in listener.incoming().map_while(Result::ok) {
                 let image = served.clone();
@@ -104,7 +105,8 @@ impl Image {
         let lines = reader.lines().map_while(Result::ok);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         let words: Vec<_> = head[0].split(' ').collect();
-        let (wants_body, path) = (words[0] == "GET", words[1]);
+        let wants_body = words[0] == "GET";
+        let path = words[1];
         let blob = if path.starts_with("/v2/present/manifests/") {
             self.pulls.fetch_add(wants_body.into(), Ordering::SeqCst);
             Some(&self.manifest)

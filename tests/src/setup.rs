@@ -8,7 +8,8 @@ use crate::container::engine_host;
 use crate::kubectl::{gateway_kubeconfig, kubeconfig, namespace, on_kubernetes, variable};
 use crate::{Cmd, Container, Gateway, Instance, Key, Scratch, arq_gateway};
 
-/// To begin with: the user `alice`, whose `keys/alice` lists [`Self::key`], and a profile `dev`.
+/// A gateway that has not started yet. It begins with the user `alice`, whose `keys/alice` lists
+/// [`Self::key`], and a profile `dev`.
 pub struct Setup {
     pub dir: Scratch,
     pub key: Key,
@@ -21,7 +22,8 @@ pub struct Setup {
 impl Setup {
     /// A gateway whose engine does not exist: enough for all that comes before a session.
     pub fn standalone() -> Self {
-        let (dir, key) = (Scratch::default(), Key::ed25519());
+        let dir = Scratch::default();
+        let key = Key::ed25519();
         let engine = format!("host = 'unix://{}'", dir.path("no-engine.sock"));
         let public = key.public() + "\n";
         Self {
@@ -87,7 +89,7 @@ impl Setup {
             .fold(setup, |setup, line| setup.set("engine", line))
     }
 
-    /// With no engine yet.
+    /// A setup whose profile `dev` makes sandboxes. The caller adds the `[engine]` table.
     fn making(image: &str, instance: Instance) -> Self {
         let mut setup = Self::standalone()
             .set("", &format!("instance = '{}'", instance.name))

@@ -286,7 +286,8 @@ impl Sftp {
         let mut reply = self.ask(Request::on(READDIR, &handle));
         while reply.kind == 104 {
             for _ in 0..reply.u32() {
-                let (name, _long_name) = (reply.string(), reply.string());
+                let name = reply.string();
+                let _long_name = reply.string();
                 entries.push((name, reply.attributes()));
             }
             reply = self.ask(Request::on(READDIR, &handle));

@@ -61,7 +61,8 @@ fn tunnel_reaches_the_containers_loopback(ssh: &Client) {
 }
 
 fn tunnel_carries_bulk_data_and_a_half_close(ssh: &Client) {
-    let ((_server, port), sent) = (ssh.serve_tcp(), noise(12 << 20));
+    let (_server, port) = ssh.serve_tcp();
+    let sent = noise(12 << 20);
     let received = ssh
         .tunnel(&format!("127.0.0.1:{port}"))
         .feed(&sent)
@@ -97,7 +98,9 @@ fn tunnel_to_a_closed_port_fails_and_spares_the_connection(ssh: &Client) {
 }
 
 fn local_forward_carries_many_streams_at_once(ssh: &Client) {
-    let ((_server, port), shared, dir) = (ssh.serve_tcp(), ssh.share(), Scratch::default());
+    let (_server, port) = ssh.serve_tcp();
+    let shared = ssh.share();
+    let dir = Scratch::default();
     let near = dir.path("near");
     shared
         .forward("-L", &format!("{near}:127.0.0.1:{port}"))
@@ -108,8 +111,10 @@ fn local_forward_carries_many_streams_at_once(ssh: &Client) {
 }
 
 fn local_forward_reaches_a_unix_socket(ssh: &Client) {
-    let (shared, dir) = (ssh.share(), Scratch::default());
-    let (near, far) = (dir.path("near"), ssh.remote_dir() + "/far");
+    let shared = ssh.share();
+    let dir = Scratch::default();
+    let near = dir.path("near");
+    let far = ssh.remote_dir() + "/far";
     let _server = ssh.serve(&format!("UNIX-LISTEN:{far}"));
     shared.forward("-L", &format!("{near}:{far}")).ok();
     assert_eq!(ask(&near, "hello"), "HELLO");
@@ -125,7 +130,8 @@ fn start_socks(shared: &SharedConnection) -> TcpStream {
 }
 
 fn dynamic_forward_resolves_names_in_the_container(ssh: &Client) {
-    let ((_server, port), shared) = (ssh.serve_tcp(), ssh.share());
+    let (_server, port) = ssh.serve_tcp();
+    let shared = ssh.share();
     let mut socks = start_socks(&shared);
     socks.set_read_timeout(Some(PATIENCE)).unwrap();
     // SOCKS 4a: connect, the port, an address that stands for a name, no user, the name.
@@ -145,7 +151,9 @@ fn dynamic_forward_resolves_names_in_the_container(ssh: &Client) {
 }
 
 fn remote_forward_to_port_zero_names_its_port(ssh: &Client) {
-    let (server, shared, sent) = (LocalServer::start(), ssh.share(), noise(6 << 20));
+    let server = LocalServer::start();
+    let shared = ssh.share();
+    let sent = noise(6 << 20);
     let port = shared.forward("-R", &format!("0:{}", server.address)).ok();
     let received = ssh
         .dial(&format!("TCP:127.0.0.1:{port}"))
@@ -162,7 +170,8 @@ fn remote_forward_to_port_zero_names_its_port(ssh: &Client) {
 
 fn remote_forward_binds_only_loopback(ssh: &Client) {
     const LOOPBACK: [&str; 2] = ["0100007F", "00000000000000000000000001000000"];
-    let (server, shared) = (LocalServer::start(), ssh.share());
+    let server = LocalServer::start();
+    let shared = ssh.share();
     for asked in ["", "*:", "0.0.0.0:", "[::]:"] {
         let port = remote_port();
         shared
@@ -178,19 +187,20 @@ fn remote_forward_binds_only_loopback(ssh: &Client) {
 }
 
 fn remote_forward_to_a_busy_port_is_refused(ssh: &Client) {
-    let (server, port) = (LocalServer::start(), remote_port());
-    let (first, second, spec) = (
-        ssh.share(),
-        ssh.share(),
-        format!("{port}:{}", server.address),
-    );
+    let server = LocalServer::start();
+    let port = remote_port();
+    let first = ssh.share();
+    let second = ssh.share();
+    let spec = format!("{port}:{}", server.address);
     first.forward("-R", &spec).ok();
     second.forward("-R", &spec).exits(255);
     assert_answers(&second.client, &format!("TCP:127.0.0.1:{port}"));
 }
 
 fn remote_forward_is_freed_when_cancelled(ssh: &Client) {
-    let (server, shared, port) = (LocalServer::start(), ssh.share(), remote_port());
+    let server = LocalServer::start();
+    let shared = ssh.share();
+    let port = remote_port();
     let spec = format!("{port}:{}", server.address);
     for _ in 0..2 {
         shared.forward("-R", &spec).ok();
@@ -203,7 +213,8 @@ fn remote_forward_is_freed_when_cancelled(ssh: &Client) {
 }
 
 fn remote_forward_is_freed_on_disconnect(ssh: &Client) {
-    let (server, port) = (LocalServer::start(), remote_port());
+    let server = LocalServer::start();
+    let port = remote_port();
     for _ in 0..2 {
         let shared = ssh.share();
         shared
@@ -216,7 +227,9 @@ fn remote_forward_is_freed_on_disconnect(ssh: &Client) {
 }
 
 fn remote_forward_listens_on_a_private_unix_socket(ssh: &Client) {
-    let (server, shared, far) = (LocalServer::start(), ssh.share(), ssh.remote_dir() + "/far");
+    let server = LocalServer::start();
+    let shared = ssh.share();
+    let far = ssh.remote_dir() + "/far";
     shared
         .forward("-R", &format!("{far}:{}", server.address))
         .ok();

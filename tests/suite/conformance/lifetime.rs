@@ -68,7 +68,8 @@ fn nohup_daemon_survives_its_command(ssh: &Client) {
 }
 
 fn nohup_daemon_survives_a_hang_up(ssh: &Client) {
-    let (dir, sleep) = (ssh.remote_dir(), ssh.marked_sleep());
+    let dir = ssh.remote_dir();
+    let sleep = ssh.marked_sleep();
     let daemon = "touch up; until [ -e go ]; do sleep 0.2; done; sleep 2; touch lived";
     let command =
         format!("cd {dir}; nohup sh -c '{daemon}' </dev/null &>/dev/null & {sleep}; exit");

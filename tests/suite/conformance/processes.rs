@@ -31,7 +31,7 @@ fn command_leads_its_own_session(ssh: &Client) {
 fn command_inherits_only_three_descriptors(ssh: &Client) {
     let neighbour = ssh.tty().exec("echo up; cat").spawn();
     neighbour.expect("up");
-    // The fourth is the folder that `ls` reads.
+    // The fourth descriptor is the folder that `ls` reads.
     assert_prints_with_and_without_terminal(ssh, "ls -m /proc/self/fd", "0, 1, 2, 3");
 }
 

@@ -60,7 +60,8 @@ fn sftp_ends_with_an_exit_status(ssh: &Client) {
 fn sftp_names_are_raw_bytes(ssh: &Client) {
     let (mut sftp, dir) = start(ssh, "");
     let name = b"\xff\xfe two\nlines \xc3";
-    let (path, link) = ([dir.as_bytes(), b"/", name].concat(), format!("{dir}/link"));
+    let path = [dir.as_bytes(), b"/", name].concat();
+    let link = format!("{dir}/link");
     sftp.open(&path, NEW);
     assert_eq!(sftp.list(&dir)[0].0, name);
     let listed = ssh.run(&format!("cd {dir}; printf %s *")).exits(0);
@@ -74,7 +75,8 @@ fn sftp_names_are_raw_bytes(ssh: &Client) {
 fn sftp_answers_pipelined_requests(ssh: &Client) {
     const BLOCK: usize = 16 << 10;
     let (mut sftp, dir) = start(ssh, "");
-    let (file, data) = (sftp.open(format!("{dir}/file"), NEW), noise(200 * BLOCK));
+    let file = sftp.open(format!("{dir}/file"), NEW);
+    let data = noise(200 * BLOCK);
     let blocks = || data.chunks(BLOCK).enumerate().rev();
     let at = |kind, index| Request::on(kind, &file).u64((index * BLOCK) as u64);
     for (index, block) in blocks() {

@@ -44,7 +44,7 @@ fn signal_request_reaches_the_commands_children(ssh: &Client) {
 
 fn kill_request_ends_the_command(ssh: &Client) {
     let output = ssh.scripted(&["signal", IDLE, "pipes", "KILL"]).run().ok();
-    // Which of the two it is, is the claim of `death_by_signal_arrives_as_a_signal`.
+    // Either will do here: `death_by_signal_arrives_as_a_signal` claims that it is the signal.
     assert!(
         matches!(&output[..], "ready\nKILL" | "ready\n137"),
         "{output}"

@@ -27,7 +27,8 @@ fn terminal_exists_only_on_request(ssh: &Client) {
 
 fn first_instruction_sees_the_right_size(ssh: &Client) {
     for step in 0..8 {
-        let (rows, columns) = (31 + step, 101 + step);
+        let rows = 31 + step;
+        let columns = 101 + step;
         let mut terminal = Terminal::run(ssh.tty().exec("stty size"), rows, columns);
         assert_eq!(terminal.process.wait().ok(), format!("{rows} {columns}"));
     }

@@ -8,7 +8,7 @@ use super::crowd::Crowd;
 use super::usage::{SLACK_KIB, Usage};
 use super::{in_parallel, is_full, report, setup, size, timed};
 
-/// The guest is a sandbox's first process.
+/// The anonymous memory of the guest, which is a sandbox's first process.
 fn guest_kib(ssh: &Client) -> u64 {
     let figure = ssh.run("awk '/^RssAnon/ {print $2}' /proc/1/status");
     figure.ok().parse().unwrap()
@@ -31,13 +31,15 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     let ssh = &gateway.client;
     let mut crowd = Crowd::new(&gateway);
     crowd.repeat("visit", 8);
-    let (guest_idle, idle) = (guest_kib(ssh), Usage::with(0, &gateway));
+    let guest_idle = guest_kib(ssh);
+    let idle = Usage::with(0, &gateway);
 
     let mut grow = |from: u64, to: u64| {
         let ((), took) = timed(|| crowd.repeat("open", to - from));
         crowd.repeat("type", to);
         let guest = guest_kib(ssh).saturating_sub(guest_idle);
-        let (usage, each) = (Usage::with(to, &gateway), took / (to - from) as u32);
+        let usage = Usage::with(to, &gateway);
+        let each = took / (to - from) as u32;
         report(format!(
             "{to} terminals, each on its own connection: each opens in {each:.1?}, and costs the \
              gateway {} and the guest {} KiB; the gateway holds {usage}",
@@ -46,7 +48,8 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
         ));
         (usage, guest, each)
     };
-    let (part, whole) = (grow(0, tenth), grow(tenth, all));
+    let part = grow(0, tenth);
+    let whole = grow(tenth, all);
     assert!(
         whole.1 <= 10 * part.1 + SLACK_KIB,
         "the guest grew by {} KiB, and then to {}",
@@ -60,14 +63,15 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     arq_tests::eventually("every terminal's program has ended", || {
         ssh.run("pgrep -cx cat").text() == "0"
     });
-    // An error in the idle figures would count nine times, so they are read again.
-    let idle = idle.without_passing(Usage::with(0, &gateway));
+    // Scaling up tenfold magnifies any error in the idle figures, so they are read again.
+    let idle = idle.without_transient(Usage::with(0, &gateway));
     idle.assert_linear(part.0, whole.0, 10);
 
     // The allocator need not give freed memory back to the system, but it must use it again.
     let mut crowd = Crowd::new(&gateway);
     crowd.repeat("open", all);
-    let (first, again) = (whole.0, Usage::with(all, &gateway));
+    let first = whole.0;
+    let again = Usage::with(all, &gateway);
     report(format!(
         "{all} terminals closed: from {idle} to {after}; with as many open again, {again}"
     ));
@@ -89,14 +93,15 @@ fn sandboxes_all_run_and_cost_in_proportion() {
     let grow = |from: u64, to: u64| {
         let ((), took) = timed(|| {
             in_parallel(from..to, |n| {
-                drop(of(n).run(&format!("echo {n} >own")).ok())
+                of(n).run(&format!("echo {n} >own")).ok();
             });
         });
         let (rows, listing) = timed(|| ssh.control("ls --json").json());
         let running = rows.as_array().unwrap().iter();
         let running = running.filter(|row| row["state"] == "running");
         assert_eq!(running.count() as u64, 1 + to, "{rows}");
-        let (usage, each) = (Usage::with(0, &gateway), took / (to - from) as u32);
+        let usage = Usage::with(0, &gateway);
+        let each = took / (to - from) as u32;
         report(format!(
             "{to} sandboxes, made four at a time: one every {each:.0?}, and each costs the gateway \
              {}; ls takes {listing:.0?}; the gateway holds {usage}",
@@ -104,7 +109,8 @@ fn sandboxes_all_run_and_cost_in_proportion() {
         ));
         (usage, each)
     };
-    let (part, whole) = (grow(0, few), grow(few, all));
+    let part = grow(0, few);
+    let whole = grow(few, all);
     idle.assert_linear(part.0, whole.0, all / few);
     assert_steady(part.1, whole.1);
     in_parallel(0..all, |n| {
@@ -113,7 +119,7 @@ fn sandboxes_all_run_and_cost_in_proportion() {
 
     let ((), took) = timed(|| {
         in_parallel(0..all, |n| {
-            drop(ssh.control(&format!("rm --force dev.n{n}")).ok())
+            ssh.control(&format!("rm --force dev.n{n}")).ok();
         });
     });
     let after = idle.regained_by(&gateway);

@@ -6,11 +6,12 @@ use super::crowd::Crowd;
 use super::usage::{SLACK_KIB, Usage};
 use super::{in_parallel, report, setup, size, timed};
 
-/// russh keeps an entry, until its connection ends, for each channel that the server closed first.
-/// Only OpenSSH can be left to close first.
+/// The memory that russh keeps, until the connection ends, for each channel that the server closed
+/// first. The gateway avoids that only with OpenSSH, which it can leave to close first.
 const BYTES_FOR_A_CLOSED_CHANNEL: u64 = 4096;
 
-/// Has `run` do a tenth of `count` to warm the gateway up, and then `count`. Each may leave `bytes`.
+/// Asserts that each of `count` operations leaves at most `bytes` of memory behind. `run(N)` does N
+/// of them, and `connections` stay open throughout. A tenth as many warm the gateway up first.
 #[track_caller]
 fn assert_leaves_little(
     gateway: &Gateway,
@@ -19,7 +20,8 @@ fn assert_leaves_little(
     mut run: impl FnMut(u64),
 ) {
     run(count / 10);
-    let (before, worked) = (Usage::with(connections, gateway), gateway.processor_time());
+    let before = Usage::with(connections, gateway);
+    let worked = gateway.processor_time();
     let ((), took) = timed(|| run(count));
     let work = (gateway.processor_time() - worked) / count as u32;
     let after = before.regained_by(gateway);
@@ -44,7 +46,8 @@ fn idle(gateway: &Gateway) -> Usage {
 #[test(docker)]
 fn commands_on_one_connection_leave_only_russhs_entries_until_it_ends() {
     let gateway = setup().start();
-    let (idle, mut crowd) = (idle(&gateway), Crowd::new(&gateway));
+    let idle = idle(&gateway);
+    let mut crowd = Crowd::new(&gateway);
     crowd.repeat("stay", 1);
     assert_leaves_little(
         &gateway,
@@ -57,7 +60,8 @@ fn commands_on_one_connection_leave_only_russhs_entries_until_it_ends() {
     let after = idle.regained_by(&gateway);
 
     // The allocator need not give freed memory back to the system, but it must use it again.
-    let (count, mut crowd) = (size(30, 4000), Crowd::new(&gateway));
+    let count = size(30, 4000);
+    let mut crowd = Crowd::new(&gateway);
     crowd.repeat("stay", 1);
     crowd.repeat("command", count);
     let again = Usage::with(1, &gateway);
@@ -73,7 +77,8 @@ fn commands_on_one_connection_leave_only_russhs_entries_until_it_ends() {
 #[test(docker)]
 fn commands_on_one_openssh_connection_leave_little_behind() {
     let gateway = setup().start();
-    let (idle, shared) = (idle(&gateway), gateway.client.share());
+    let idle = idle(&gateway);
+    let shared = gateway.client.share();
     let command = |n: u64| {
         let output = shared.client.run(&format!("echo {n}; exit {}", n % 7));
         assert_eq!(output.exits(n as i32 % 7).text(), n.to_string());

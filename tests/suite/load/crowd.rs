@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use arq_tests::{Gateway, Process, peer};
 
-/// So that each order is done well within the harness's patience.
+/// The most actions in one order, so that each order is done well before a wait times out.
 const LARGEST_ORDER: u64 = 1000;
 
-/// Its connections end with the value.
+/// Many SSH clients in one process. Their connections end when it is dropped.
 pub struct Crowd {
     process: Process,
     orders: usize,
@@ -15,7 +15,8 @@ pub struct Crowd {
 
 impl Crowd {
     pub fn new(gateway: &Gateway) -> Self {
-        let (port, key) = (gateway.address.port().to_string(), gateway.setup.key.path());
+        let port = gateway.address.port().to_string();
+        let key = gateway.setup.key.path();
         let process = peer("crowd.py")
             .args([&port, "dev", &key])
             .deadline(Duration::from_secs(900))

@@ -8,7 +8,7 @@ const DIGEST: &str = "find /workspace ~ -type f | sort | xargs cat | cksum";
 pub struct Files(String);
 
 impl Files {
-    /// Enough that a copy takes a while.
+    /// Writes files that are large enough for a copy to take a while.
     #[track_caller]
     pub fn write(ssh: &Client) -> Self {
         let fill =
@@ -16,7 +16,8 @@ impl Files {
         Self(ssh.run(&format!("{fill}; {DIGEST}")).ok())
     }
 
-    /// A stop that was under way may end the first attempt to look.
+    /// Asserts that the sandbox has these files. It retries, since a stop that is under way may end
+    /// the first session.
     #[track_caller]
     pub fn assert_in(&self, ssh: &Client) {
         let mut found = String::new();

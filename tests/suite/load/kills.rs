@@ -7,7 +7,7 @@ use arq_tests::{EngineProxy, Gateway, docker, eventually, noise};
 use super::files::{Files, assert_only, listed};
 use super::{report, setup, size, timed};
 
-/// In this order, each finds what it needs or can have it made.
+/// The commands that are interrupted, in an order in which each can follow the one before.
 const COMMANDS: [&str; 4] = [
     "new dev.new",
     "stop --force dev",
@@ -21,14 +21,17 @@ fn has(names: &[String], name: &str) -> bool {
 
 /// Removes or makes what `command` would otherwise be refused for.
 fn prepare(gateway: &Gateway, command: &str) {
-    let (ssh, names) = (&gateway.client, listed(&gateway.client));
+    let ssh = &gateway.client;
+    let names = listed(&gateway.client);
     if has(&names, "dev.new") {
         ssh.control("rm --force dev.new").ok();
     }
-    match (command.starts_with("rm"), has(&names, "dev.copy")) {
-        (true, false) => drop(ssh.control("fork dev dev.copy").ok()),
-        (false, true) => drop(ssh.control("rm --force dev.copy").ok()),
-        _ => {}
+    let needs_copy = command.starts_with("rm");
+    let has_copy = has(&names, "dev.copy");
+    if needs_copy && !has_copy {
+        ssh.control("fork dev dev.copy").ok();
+    } else if has_copy && !needs_copy {
+        ssh.control("rm --force dev.copy").ok();
     }
 }
 
@@ -40,7 +43,8 @@ fn kills_at_random_moments_lose_no_file_and_leave_no_orphan() {
     let lengths = COMMANDS.map(|command| timed(|| gateway.client.control(command).ok()).1);
     let mut interrupted = 0;
     for (round, chance) in noise(rounds).into_iter().enumerate() {
-        let (command, length) = (COMMANDS[round % 4], lengths[round % 4]);
+        let command = COMMANDS[round % 4];
+        let length = lengths[round % 4];
         prepare(&gateway, command);
         files.assert_in(&gateway.client);
         let moment = length * chance.into() / 256;
@@ -54,7 +58,8 @@ fn kills_at_random_moments_lose_no_file_and_leave_no_orphan() {
             "{context}: {answer:?}"
         );
 
-        let (ssh, names) = (&gateway.client, listed(&gateway.client));
+        let ssh = &gateway.client;
+        let names = listed(&gateway.client);
         let may_exist = ["dev", command.rsplit(' ').next().unwrap()];
         assert!(
             has(&names, "dev") && names.iter().all(|name| may_exist.contains(&&**name)),

@@ -14,7 +14,8 @@ use super::{report, setup, size, timed};
 /// The `engine_timeout` and `guest_timeout` of the tests that wait for them.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// `allowed` at the full size, and much more on a machine that runs other tests too.
+/// Asserts that something took at most `allowed`, plus a margin. The margin is wide at the small
+/// size, where other tests run too.
 #[track_caller]
 fn assert_within(allowed: Duration, took: Duration) {
     let allowed = allowed + Duration::from_secs(size(30, 2));
@@ -28,8 +29,9 @@ fn assert_told(output: Output, words: &str) {
     assert!(output.stderr.lines().any(is_it), "{output:?}");
 }
 
-/// A gateway with a sandbox that has files. Only once that is made are the timeouts short.
-fn impatient(setup: Setup) -> (Gateway, Files) {
+/// Starts a gateway with short timeouts and a sandbox that has files. The sandbox is made first, with
+/// the usual timeouts, since that can take longer.
+fn with_short_timeouts(setup: Setup) -> (Gateway, Files) {
     let gateway = setup.start();
     let files = Files::write(&gateway.client);
     let gateway = gateway
@@ -41,19 +43,27 @@ fn impatient(setup: Setup) -> (Gateway, Files) {
     (gateway, files)
 }
 
+/// A failure outside the gateway, and what users must be told of it.
 struct Fault<'a> {
     name: &'a str,
     /// What the open sessions are told, and how soon.
     sessions: (&'a str, Duration),
-    /// The same for a login while it lasts, unless a login mends it.
+    /// What a login during the fault is told, and how soon. `None` if a login ends the fault.
     login: Option<(&'a str, Duration)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Switch {
+    On,
+    Off,
+}
+
 impl Fault<'_> {
-    /// Switches the fault on under idle, printing and terminal sessions, and then off.
+    /// Begins the fault under idle, printing and terminal sessions, and then ends it.
     #[track_caller]
-    fn assert_outlived(&self, gateway: &Gateway, files: &Files, mut switch: impl FnMut(bool)) {
-        let (ssh, idle) = (&gateway.client, Usage::with(0, gateway));
+    fn assert_outlived(&self, gateway: &Gateway, files: &Files, mut switch: impl FnMut(Switch)) {
+        let ssh = &gateway.client;
+        let idle = Usage::with(0, gateway);
         let kinds = [
             (ssh.clone(), "echo up; cat"),
             (ssh.clone(), "while echo up; do sleep 0.1; done"),
@@ -64,10 +74,12 @@ impl Fault<'_> {
         let sessions: Vec<_> = open
             .map(|(ssh, command)| ssh.exec(command).spawn())
             .collect();
-        sessions.iter().for_each(|session| session.expect("up"));
+        for session in &sessions {
+            session.expect("up");
+        }
 
         let began = Instant::now();
-        switch(true);
+        switch(Switch::On);
         for mut session in sessions {
             assert_told(session.wait(), self.sessions.0);
         }
@@ -81,7 +93,7 @@ impl Fault<'_> {
         });
 
         let ((), back) = timed(|| {
-            switch(false);
+            switch(Switch::Off);
             files.assert_in(ssh);
         });
         assert_within(Duration::from_secs(1), back);
@@ -97,15 +109,16 @@ impl Fault<'_> {
 fn engine_that_is_cut_off_or_silent_is_outlived() {
     let mut engine = EngineProxy::default();
     engine.up();
-    let (gateway, files) = impatient(setup().set("engine", &engine.setting()));
+    let (gateway, files) = with_short_timeouts(setup().set("engine", &engine.setting()));
     let words = "cannot reach the container engine";
     let cut = Fault {
         name: "engine cut off",
         sessions: (words, Duration::ZERO),
         login: Some((words, Duration::ZERO)),
     };
-    cut.assert_outlived(&gateway, &files, |on| {
-        if on { engine.down() } else { engine.up() }
+    cut.assert_outlived(&gateway, &files, |switch| match switch {
+        Switch::On => engine.down(),
+        Switch::Off => engine.up(),
     });
     let silent = Fault {
         name: "engine cut off and then silent, with an engine_timeout of 4s",
@@ -113,8 +126,9 @@ fn engine_that_is_cut_off_or_silent_is_outlived() {
         // A login waits for the gateway's own attempt to link again.
         login: Some((words, 2 * TIMEOUT)),
     };
-    silent.assert_outlived(&gateway, &files, |on| {
-        if on { engine.hang() } else { engine.up() }
+    silent.assert_outlived(&gateway, &files, |switch| match switch {
+        Switch::On => engine.hang(),
+        Switch::Off => engine.up(),
     });
 }
 
@@ -153,8 +167,8 @@ fn killed_container_is_outlived() {
         sessions: ("kill", Duration::ZERO),
         login: None,
     };
-    killed.assert_outlived(&gateway, &files, |on| {
-        if on {
+    killed.assert_outlived(&gateway, &files, |switch| {
+        if switch == Switch::On {
             docker(["kill", &container]).run().ok();
         }
     });
@@ -162,7 +176,7 @@ fn killed_container_is_outlived() {
 
 #[test(docker)]
 fn frozen_guest_is_outlived() {
-    let (gateway, files) = impatient(setup());
+    let (gateway, files) = with_short_timeouts(setup());
     let container = gateway.instance().container("dev");
     let frozen = Fault {
         name: "guest frozen, with a guest_timeout and an engine_timeout of 4s",
@@ -170,15 +184,19 @@ fn frozen_guest_is_outlived() {
         sessions: ("stopped answering", TIMEOUT * 4 / 3),
         login: Some(("answer", 2 * TIMEOUT)),
     };
-    frozen.assert_outlived(&gateway, &files, |on| {
-        let signal = if on { "--signal=STOP" } else { "--signal=CONT" };
+    frozen.assert_outlived(&gateway, &files, |switch| {
+        let signal = match switch {
+            Switch::On => "--signal=STOP",
+            Switch::Off => "--signal=CONT",
+        };
         docker(["kill", signal, &container]).run().ok();
     });
 }
 
 #[test(docker)]
 fn full_state_disk_refuses_only_what_must_be_written_and_is_outlived() {
-    let (upstream, credential) = (LocalServer::start(), "profiles.dev.credentials.api");
+    let upstream = LocalServer::start();
+    let credential = "profiles.dev.credentials.api";
     let setup = setup()
         .set(
             credential,
@@ -188,7 +206,8 @@ fn full_state_disk_refuses_only_what_must_be_written_and_is_outlived() {
         .set(credential, "paths = ['/v1']");
     // The harness reads the host key from the host, so a first start leaves one there.
     let setup = setup.start().kill();
-    let (state, owner) = (setup.dir.path("state"), rustix::process::getuid().as_raw());
+    let state = setup.dir.path("state");
+    let owner = rustix::process::getuid().as_raw();
     let disk = [
         &format!("--tmpfs={state}:size=256k,nr_inodes=64,uid={owner},mode=700"),
         &*format!("--volume={state}/host_key:{state}/host_key"),

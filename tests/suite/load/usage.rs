@@ -5,12 +5,12 @@ use std::{fmt, thread};
 
 use arq_tests::{Gateway, eventually, eventually_same};
 
-/// Tasks and descriptors that come and go by themselves, as the measuring does.
-const PASSING: u64 = 4;
-/// What the allocator may keep, or take in one step.
+/// How many tasks and descriptors may come and go by themselves, such as those that serve a reading.
+const TRANSIENT: u64 = 4;
+/// Memory that the allocator may keep after it is freed, or take from the system in one step.
 pub const SLACK_KIB: u64 = 4 << 10;
-/// The gateway also calls the engine unasked, so what it lastingly holds is the least of several
-/// readings, spread over longer than such a call takes.
+/// How many readings make one figure. The gateway also calls the engine in the background, so the
+/// figure is the least of several, spread over longer than such a call takes.
 const READINGS: u32 = 10;
 const BETWEEN_READINGS: Duration = Duration::from_millis(200);
 
@@ -22,7 +22,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Once the gateway has just that many connections.
+    /// Measures the gateway, once it has exactly that many connections.
     #[track_caller]
     pub fn with(connections: u64, gateway: &Gateway) -> Self {
         eventually(&format!("{connections} connections are open"), || {
@@ -30,7 +30,7 @@ impl Usage {
         });
         (1..READINGS).fold(Self::of(gateway), |so_far, _| {
             thread::sleep(BETWEEN_READINGS);
-            so_far.without_passing(Self::of(gateway))
+            so_far.without_transient(Self::of(gateway))
         })
     }
 
@@ -42,8 +42,8 @@ impl Usage {
         }
     }
 
-    /// This, less the descriptors and tasks that another reading under the same load did not find.
-    pub fn without_passing(self, other: Self) -> Self {
+    /// Keeps the lower counts of descriptors and tasks from two readings under the same load.
+    pub fn without_transient(self, other: Self) -> Self {
         Self {
             descriptors: self.descriptors.min(other.descriptors),
             tasks: self.tasks.min(other.tasks),
@@ -57,15 +57,16 @@ impl Usage {
         let mut now = self;
         eventually_same(|| {
             now = Self::of(gateway);
-            let is_back =
-                now.descriptors <= self.descriptors + PASSING && now.tasks <= self.tasks + PASSING;
+            let is_back = now.descriptors <= self.descriptors + TRANSIENT
+                && now.tasks <= self.tasks + TRANSIENT;
             let shown = if is_back { self } else { now };
             (shown.to_string(), self.to_string())
         });
         now
     }
 
-    /// Asserts that from this, `factor` times the load of `part` costs no more than in proportion.
+    /// Asserts that `whole`, read under `factor` times the load of `part`, has grown from this idle
+    /// reading by no more than that factor.
     #[track_caller]
     pub fn assert_linear(self, part: Self, whole: Self, factor: u64) {
         let holds = |figure: fn(Self) -> u64, doubt: u64, slack: u64| {
@@ -73,14 +74,14 @@ impl Usage {
             cost(whole) <= factor * (cost(part) + doubt) + slack
         };
         assert!(
-            holds(|it| it.descriptors, 1, PASSING)
-                && holds(|it| it.tasks, 1, PASSING)
+            holds(|it| it.descriptors, 1, TRANSIENT)
+                && holds(|it| it.tasks, 1, TRANSIENT)
                 && holds(|it| it.memory_kib, 256, SLACK_KIB),
             "idle: {self}\na part: {part}\n{factor} times that: {whole}"
         );
     }
 
-    /// What each of `count` things has added to this, on the way to `loaded`.
+    /// Describes the growth from this reading to `loaded`, divided among `count` things.
     pub fn cost_of_each(self, count: u64, loaded: Self) -> String {
         let each =
             |figure: fn(Self) -> u64| (figure(loaded) as f64 - figure(self) as f64) / count as f64;
