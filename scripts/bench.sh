@@ -53,6 +53,7 @@ unset ARQ_TEST_KUBECONFIG
 trap 'tests/janitor.sh "$ARQ_TEST_RUN" </dev/null' EXIT
 
 if $load; then
+    # The filter would also match with_engine::reload.
     ARQ_LOAD=full cargo test --locked -p arq-tests --test suite -- \
         "load::${1-}" --skip with_engine:: --nocapture --test-threads=1
 else
