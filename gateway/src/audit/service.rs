@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use arq_wire::WindowSize;
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::counts::{Counter, Counts};
 use super::event::Event;
@@ -178,11 +177,5 @@ impl Audit {
                 "the disk is too slow; the end of the record is lost"
             );
         }
-    }
-
-    // Shims for the callers that have no typed event yet.
-
-    pub fn record_json(&self, event: &'static str, sandbox: Option<&SandboxRef>, fields: Value) {
-        self.log.push(Draft::from_fields(event, sandbox, fields));
     }
 }

@@ -31,11 +31,7 @@ struct Line<'a> {
 
 impl Draft {
     pub fn new(sandbox: Option<&SandboxRef>, event: &Event) -> Self {
-        Self::from_fields(event.name(), sandbox, json!(event))
-    }
-
-    pub fn from_fields(event: &'static str, sandbox: Option<&SandboxRef>, fields: Value) -> Self {
-        let mut fields = match fields {
+        let mut fields = match json!(event) {
             Value::Object(fields) => fields,
             // An event without fields serializes as null.
             _ => Map::new(),
@@ -46,7 +42,10 @@ impl Draft {
             fields.insert("sandbox_id".into(), json!(sandbox.id));
             fields.insert("owner".into(), json!(sandbox.owner));
         }
-        Self { event, fields }
+        Self {
+            event: event.name(),
+            fields,
+        }
     }
 
     /// Names `account` in a line that stands for lines of that account.

@@ -137,6 +137,10 @@ impl View for Details {
             ("terminal", shown(it.terminal.state)),
             ("exit", it.terminal.ending.clone()),
             (
+                "out_of_memory",
+                it.terminal.out_of_memory.then(|| "yes".into()),
+            ),
+            (
                 "last_output",
                 it.terminal.last_output.map(|time| age(time) + " ago"),
             ),

@@ -56,6 +56,8 @@ pub struct TerminalView {
     #[serde(serialize_with = "serialize_time")]
     pub last_output: Option<Timestamp>,
     exit: Option<Outcome>,
+    /// Whether the kernel killed a process for want of memory while the program ran.
+    pub out_of_memory: bool,
     /// How the program ended, such as "exited with status 1".
     #[serde(skip)]
     pub ending: Option<String>,
@@ -78,6 +80,7 @@ impl TerminalView {
                 .last_output_ms
                 .and_then(|ms| Timestamp::from_millisecond(ms).ok()),
             exit: status.exit.as_ref().map(Outcome::from),
+            out_of_memory: status.out_of_memory,
             ending,
         }
     }

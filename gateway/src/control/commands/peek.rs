@@ -55,6 +55,12 @@ impl View for Screen {
     }
 
     fn note(&self) -> Option<String> {
-        Some(format!("the program {}", self.terminal.ending.as_ref()?))
+        const KILLED: &str = "the sandbox ran out of memory, and the kernel killed a process";
+        match (&self.terminal.ending, self.terminal.out_of_memory) {
+            (Some(ending), true) => Some(format!("the program {ending}; {KILLED}")),
+            (Some(ending), false) => Some(format!("the program {ending}")),
+            (None, true) => Some(KILLED.into()),
+            (None, false) => None,
+        }
     }
 }
