@@ -114,12 +114,6 @@ impl std::error::Error for Error {
     }
 }
 
-/// An error whose kind has not been chosen yet.
-macro_rules! failure {
-    ($($words:tt)*) => { $crate::model::error::Error::internal(format!($($words)*)) };
-}
-pub(crate) use failure;
-
 #[cfg(test)]
 mod tests {
     use std::error::Error as _;

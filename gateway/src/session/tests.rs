@@ -53,8 +53,8 @@ fn with_slow_start() -> Parts {
 
 async fn assert_nothing_runs_later(parts: &Parts) {
     sleep(Duration::from_secs(60)).await;
-    for sandbox in parts.engine.all() {
-        assert_eq!(parts.engine.file(&sandbox.meta.id, "proof"), None);
+    for observed in parts.engine.all() {
+        assert_eq!(parts.engine.file(&observed.sandbox.id, "proof"), None);
     }
 }
 
@@ -70,7 +70,7 @@ async fn a_session_without_the_right_makes_nothing_and_is_recorded() {
     assert!(parts.audit_text().contains("session_refused"));
 
     assert_eq!(exec(&parts, "bob", None).finish().await.exit, SUCCESS);
-    let bobs = &parts.engine.all()[0].meta.id;
+    let bobs = &parts.engine.all()[0].sandbox.id;
     assert_eq!(parts.engine.file(bobs, "proof").unwrap(), "ran\n");
 }
 
@@ -101,7 +101,7 @@ async fn a_client_that_leaves_while_the_sandbox_starts_runs_nothing() {
 async fn a_stalled_guest_keeps_no_session_past_its_client_or_its_right() {
     let parts = Parts::start(CONFIG);
     assert_eq!(exec(&parts, "alice", None).finish().await.exit, SUCCESS);
-    let id = &parts.engine.all()[0].meta.id;
+    let id = &parts.engine.all()[0].sandbox.id;
     parts
         .engine
         .direct_guest(id, |guest| guest.is_stalled = true);
