@@ -16,7 +16,7 @@ use super::recording::{Folder, Recording};
 use super::sandbox_ref::SandboxRef;
 use crate::model::error::Error;
 use crate::model::names::{SandboxId, UserName};
-use crate::runtime::{FairQueue, Permit, Share};
+use crate::runtime::{FairQueue, Share, ShareGuard};
 
 /// The threads that read, for all users together.
 const THREADS: usize = 2;
@@ -207,12 +207,12 @@ pub struct Timeline {
     history: History,
     id: SandboxId,
     unread: VecDeque<Entry>,
-    past: Option<(Scan, Permit)>,
+    past: Option<(Scan, ShareGuard)>,
     future: Option<Follower>,
 }
 
 impl Timeline {
-    fn new(history: History, id: &SandboxId, scan: Scan, permit: Permit) -> Self {
+    fn new(history: History, id: &SandboxId, scan: Scan, permit: ShareGuard) -> Self {
         Self {
             history,
             id: id.clone(),

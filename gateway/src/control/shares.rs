@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use crate::model::error::Error;
 use crate::model::names::UserName;
-use crate::runtime::{Permit, Share};
+use crate::runtime::{Share, ShareGuard};
 
 const MAX_RUNNING: usize = 16;
 /// Those that run and those that wait for their turn, together.
@@ -35,8 +35,8 @@ pub struct CommandShares {
 
 /// One command's part of its user's share, given back on drop.
 pub struct Admission {
-    _admitted: Permit,
-    _running: Option<Permit>,
+    _admitted: ShareGuard,
+    _running: Option<ShareGuard>,
 }
 
 impl Default for CommandShares {

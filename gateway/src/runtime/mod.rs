@@ -9,7 +9,7 @@ mod token_bucket;
 
 pub use disk::DiskQueue;
 pub use fair_queue::FairQueue;
-pub use share::{Permit, Share};
+pub use share::{Share, ShareGuard};
 pub use single_flight::SingleFlight;
 pub use tasks::Tasks;
 pub use token_bucket::TokenBucket;

@@ -16,7 +16,7 @@ pub struct Share<K> {
 
 /// One unit of a [`Share`], given back on drop.
 #[derive(Debug)]
-pub struct Permit {
+pub struct ShareGuard {
     _unit: Option<OwnedSemaphorePermit>,
 }
 
@@ -30,16 +30,16 @@ impl<K: Clone + Eq + Hash> Share<K> {
     }
 
     /// Waits, behind that key's earlier callers only, until `key` has room.
-    pub async fn acquire(&self, key: &K) -> Permit {
+    pub async fn acquire(&self, key: &K) -> ShareGuard {
         // The semaphore is never closed, so this cannot fail.
         let unit = self.semaphore(key).acquire_owned().await.ok();
-        Permit { _unit: unit }
+        ShareGuard { _unit: unit }
     }
 
     /// `None` if `key` has used up its share.
-    pub fn try_acquire(&self, key: &K) -> Option<Permit> {
+    pub fn try_acquire(&self, key: &K) -> Option<ShareGuard> {
         let unit = self.semaphore(key).try_acquire_owned().ok()?;
-        Some(Permit { _unit: Some(unit) })
+        Some(ShareGuard { _unit: Some(unit) })
     }
 
     fn semaphore(&self, key: &K) -> Arc<Semaphore> {

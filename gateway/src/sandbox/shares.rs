@@ -1,7 +1,7 @@
 //! Each user's share of the engine. Past it their calls wait, and nobody else's do.
 
 use crate::model::names::UserName;
-use crate::runtime::{Permit, Share};
+use crate::runtime::{Share, ShareGuard};
 
 /// The kinds of call. Each has its own share, so that an hour's copy never holds up an `ls` or a
 /// `stop`, not even its own user's.
@@ -41,7 +41,7 @@ impl Default for EngineShares {
 }
 
 impl EngineShares {
-    pub async fn acquire(&self, user: Option<&UserName>, call: Call) -> Permit {
+    pub async fn acquire(&self, user: Option<&UserName>, call: Call) -> ShareGuard {
         let share = match call {
             Call::Query => &self.query,
             Call::Start => &self.start,

@@ -53,7 +53,7 @@ struct Session {
     is_interactive: bool,
     /// Whether it attaches to the sandbox's main terminal.
     is_main: bool,
-    _terminal_share: Option<runtime::Permit>,
+    _terminal_share: Option<runtime::ShareGuard>,
 }
 
 impl Sessions {
@@ -218,7 +218,7 @@ impl Sessions {
         }))
     }
 
-    fn take_terminal(&self, permit: &Permit) -> Result<runtime::Permit, Error> {
+    fn take_terminal(&self, permit: &Permit) -> Result<runtime::ShareGuard, Error> {
         self.terminal_share
             .try_acquire(permit.user())
             .ok_or_else(|| {

@@ -34,7 +34,7 @@ pub struct Entered {
     /// What the audit log calls the target.
     pub subject: SandboxRef,
     _session: Option<SessionGuard>,
-    _share: Option<runtime::Permit>,
+    _share: Option<runtime::ShareGuard>,
 }
 
 impl Targets {

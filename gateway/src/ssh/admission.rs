@@ -13,7 +13,7 @@ use crate::auth::Route;
 use crate::config::Limits;
 use crate::model::error::Error;
 use crate::model::names::UserName;
-use crate::runtime::{Permit, Share};
+use crate::runtime::{Share, ShareGuard};
 
 /// Connections to the control login that an admin may have beyond their own share.
 const ADMIN_RESERVE: usize = 16;
@@ -44,7 +44,7 @@ pub struct PreAuthPermit {
 /// A place among the connections that have logged in, given back on drop.
 pub struct ConnectionPermit {
     admission: Arc<Admission>,
-    _share: Permit,
+    _share: ShareGuard,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -123,7 +123,7 @@ impl Admission {
     }
 
     /// Takes one of a user's channels, for a channel or a listener that their client asks for.
-    pub fn admit_channel(&self, user: &UserName, route: &Route) -> Result<Permit, Error> {
+    pub fn admit_channel(&self, user: &UserName, route: &Route) -> Result<ShareGuard, Error> {
         self.channels(route).try_acquire(user).ok_or_else(|| {
             let limit = self.limits.max_channels_per_user;
             Error::limit(format!("you are at max_channels_per_user ({limit})"))
@@ -132,7 +132,7 @@ impl Admission {
     }
 
     /// The same for a channel that the gateway opens, whose caller can be kept waiting.
-    pub async fn wait_for_channel(&self, user: &UserName, route: &Route) -> Permit {
+    pub async fn wait_for_channel(&self, user: &UserName, route: &Route) -> ShareGuard {
         self.channels(route).acquire(user).await
     }
 

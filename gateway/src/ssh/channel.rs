@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::flow::{InputReceiver, InputSender, LeakedChannels};
-use crate::runtime::Permit;
+use crate::runtime::ShareGuard;
 use crate::session::{ChannelIo, Close, Exit, Output, Requests, Stream, WindowSize};
 
 const STDERR: u32 = 1;
@@ -48,7 +48,7 @@ pub struct Writer {
     leaked: Arc<LeakedChannels>,
     closed: CancellationToken,
     /// The channel's part of its user's share.
-    _share: Permit,
+    _share: ShareGuard,
 }
 
 /// The task's end, before it has the channel to write to.
@@ -97,7 +97,7 @@ impl PendingChannel {
         self,
         channel: Channel<Msg>,
         handle: Handle,
-        share: Permit,
+        share: ShareGuard,
     ) -> (ChannelIo, Arc<Writer>) {
         // With its read half dropped, russh delivers through the handler alone.
         let (_, half) = channel.split();

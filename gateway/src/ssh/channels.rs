@@ -16,7 +16,7 @@ use super::session_channel::SessionChannel;
 use super::tunnel::{self, Refusal, refuse};
 use crate::auth::Action;
 use crate::model::error::Error;
-use crate::runtime::Permit;
+use crate::runtime::ShareGuard;
 use crate::session::{ConnectionContext, Forwards, Peer, SessionKind, WindowSize};
 
 /// Dropping this tells every channel and forward that its client is gone.
@@ -185,7 +185,7 @@ impl Channels {
     }
 
     /// Finds room for one more channel, on the connection and in its user's share.
-    fn admit(&mut self) -> Result<Permit, Error> {
+    fn admit(&mut self) -> Result<ShareGuard, Error> {
         self.open.retain(|_, channel| !channel.is_closed());
         let admitted = if self.open.len() >= self.server.limits.max_channels.get() {
             Err(Error::limit("this connection is at max_channels")
@@ -201,7 +201,7 @@ impl Channels {
         })
     }
 
-    fn take_share(&self) -> Result<Permit, Error> {
+    fn take_share(&self) -> Result<ShareGuard, Error> {
         let user = self.connection.identity.user();
         self.server
             .admission

@@ -8,7 +8,7 @@ use crate::config::EngineSettings;
 use crate::engine::labels::{Naming, role};
 use crate::engine::{ContainerSpec, EngineError, SandboxMeta};
 use crate::model::names::Instance;
-use crate::runtime::{Permit, Share};
+use crate::runtime::{Share, ShareGuard};
 
 pub struct Storage {
     cluster: Cluster,
@@ -23,7 +23,7 @@ pub struct Volumes {
     pub claims: Claims,
     pub home_is_new: bool,
     /// Held on a new shared home, so that the others who share it wait until it has been filled.
-    _filling: Option<Permit>,
+    _filling: Option<ShareGuard>,
 }
 
 impl Naming for Storage {
@@ -42,7 +42,7 @@ impl Storage {
         }
     }
 
-    pub async fn lock_shared_home(&self, claim: &str) -> Permit {
+    pub async fn lock_shared_home(&self, claim: &str) -> ShareGuard {
         self.shared_homes.acquire(&claim.to_owned()).await
     }
 

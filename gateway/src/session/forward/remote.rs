@@ -34,7 +34,7 @@ impl RemoteForwards {
     pub async fn listen(
         &self,
         mut address: Address,
-        share: runtime::Permit,
+        share: runtime::ShareGuard,
     ) -> Result<Address, Error> {
         let permit = self
             .context
