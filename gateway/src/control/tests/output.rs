@@ -8,8 +8,7 @@ use super::rig::{Gateway, ON_A_SANDBOX};
 use crate::engine::fake::CallKind;
 use crate::session::Exit;
 
-const SUMMARY: &str =
-    "channels ephemeral exit id last_output name owner pending profile state terminal";
+const SUMMARY: &str = "channels ephemeral exit id last_output name out_of_memory owner pending profile state terminal";
 
 /// The names of an object's fields, sorted.
 fn fields(object: &Value) -> String {
@@ -30,7 +29,7 @@ async fn json_has_the_fields_that_programs_rely_on() {
     assert_eq!(
         fields(&details),
         "channels container cpus disk ephemeral exit home id image last_output memory name network \
-         owner pending pids problem profile runtime state terminal"
+         out_of_memory owner pending pids problem profile runtime state terminal"
     );
     assert_eq!(fields(&details["disk"]), "home workspace");
     assert_eq!(
