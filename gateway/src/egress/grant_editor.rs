@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::grants::{GrantScope, Grants, Record};
+use super::grants::{GrantScope, Grantor, Grants, Record};
 use super::revocation::Revoker;
 use crate::model::error::Error;
 use crate::model::hosts::Pattern;
@@ -33,9 +33,10 @@ impl GrantEditor {
         by: &UserName,
         scope: &GrantScope,
         pattern: Pattern,
+        grantor: Grantor,
     ) -> Result<(), Error> {
-        let add = |record: &mut Record| {
-            record.hosts.insert(pattern);
+        let add = move |record: &mut Record| {
+            record.grant(pattern, grantor);
             if record.hosts.len() > MAX_GRANTS {
                 let message = format!("there are {MAX_GRANTS} grants already");
                 return Err(Error::limit(message).with_hint("revoke some"));
@@ -52,7 +53,7 @@ impl GrantEditor {
         pattern: Pattern,
     ) -> Result<(), Error> {
         let remove = move |record: &mut Record| {
-            if record.hosts.remove(&pattern) {
+            if record.revoke(&pattern) {
                 return Ok(());
             }
             let hint =

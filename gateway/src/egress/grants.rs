@@ -40,17 +40,53 @@ impl GrantScope {
     }
 }
 
+/// By what right a host is granted.
+#[derive(Clone, Copy)]
+pub enum Grantor {
+    Admin,
+    /// The sandbox's owner, whose grants count only while its profile has `approvals`.
+    Owner,
+}
+
 /// The grants and previews of one scope. No `Debug`: a token is a secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     format: u32,
     pub hosts: BTreeSet<Pattern>,
+    /// Those of `hosts` that the owner granted and no admin did. Older records lack this field.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    need_approvals: BTreeSet<Pattern>,
     /// Tokens by port.
     pub previews: BTreeMap<u16, String>,
 }
 
 impl Record {
+    /// A host that both an admin and the owner grant is the admin's grant, in either order.
+    pub fn grant(&mut self, pattern: Pattern, grantor: Grantor) {
+        let is_new = self.hosts.insert(pattern.clone());
+        match grantor {
+            Grantor::Admin => {
+                self.need_approvals.remove(&pattern);
+            }
+            Grantor::Owner if is_new => {
+                self.need_approvals.insert(pattern);
+            }
+            Grantor::Owner => {}
+        }
+    }
+
+    /// False if there was no such grant.
+    pub fn revoke(&mut self, pattern: &Pattern) -> bool {
+        self.need_approvals.remove(pattern);
+        self.hosts.remove(pattern)
+    }
+
+    pub fn hosts_in_force(&self, has_approvals: bool) -> impl Iterator<Item = &Pattern> {
+        let hosts = self.hosts.iter();
+        hosts.filter(move |host| has_approvals || !self.need_approvals.contains(*host))
+    }
+
     /// The format is read first, as a newer record need not have this one's shape.
     fn load(path: &Path) -> anyhow::Result<Self> {
         #[derive(Deserialize)]

@@ -102,10 +102,11 @@ impl Policy {
             return Decision::Deny(Denial::NoAccess);
         };
         let in_file = self.allow_file.iter().flat_map(|file| &file.patterns);
+        let granted = self.sandbox_grants.hosts_in_force(profile.egress.approvals);
         let rule = first_match(&profile.egress.allow, target)
             .map(Rule::Allow)
             .or_else(|| first_match(in_file, target).map(Rule::AllowFile))
-            .or_else(|| first_match(&self.sandbox_grants.hosts, target).map(Rule::SandboxGrant))
+            .or_else(|| first_match(granted, target).map(Rule::SandboxGrant))
             .or_else(|| first_match(&self.profile_grants.hosts, target).map(Rule::ProfileGrant));
         rule.map_or(Decision::Deny(Denial::NotListed), Decision::Allow)
     }
@@ -144,6 +145,12 @@ impl Policy {
         Some(door.to.expand(owner, &self.sandbox.to_string()))
     }
 
+    /// The sandbox's owner, for as long as its previews may be served.
+    pub fn preview_owner(&self) -> Option<&UserName> {
+        let (owner, profile) = self.access()?;
+        profile.forwarding.then_some(owner)
+    }
+
     /// Whether a stream that was opened on `basis` may stay open.
     pub fn upholds(&self, basis: &Basis) -> bool {
         match basis {
@@ -154,7 +161,8 @@ impl Policy {
             Basis::Credential(used) => self.upholds_credential(used),
             Basis::Door { path, to } => self.door(path).as_ref() == Some(to),
             Basis::Preview { port, token } => {
-                self.access().is_some() && self.sandbox_grants.previews.get(port) == Some(token)
+                self.preview_owner().is_some()
+                    && self.sandbox_grants.previews.get(port) == Some(token)
             }
         }
     }

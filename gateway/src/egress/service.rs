@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 
 use super::credentials::CredentialProxy;
 use super::grant_editor::GrantEditor;
-use super::grants::{GrantScope, Grants};
+use super::grants::{GrantScope, Grantor, Grants};
 use super::listeners::Listeners;
 use super::policy_source::PolicySource;
 use super::previews::{self, PreviewServer, PreviewStream};
@@ -31,7 +31,7 @@ use crate::sandbox::{LifecycleHook, SandboxHandle};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
 
-/// Callers authorize first. A method's `by` is only the user whose share the work counts against.
+/// Callers authorize first. A method's `by` is the user whose share the work counts against.
 pub struct Egress {
     config: LiveConfig,
     table: Arc<TrafficTable>,
@@ -107,13 +107,18 @@ impl Egress {
         self.grants.get(scope).hosts.iter().cloned().collect()
     }
 
+    /// Unless `by` is an admin, the grant counts only while the profile has `approvals`.
     pub async fn allow(
         &self,
         by: &UserName,
         scope: &GrantScope,
         pattern: Pattern,
     ) -> Result<(), Error> {
-        self.editor.allow(by, scope, pattern).await
+        let grantor = match self.config.get().users.get(by) {
+            Some(user) if user.admin => Grantor::Admin,
+            _ => Grantor::Owner,
+        };
+        self.editor.allow(by, scope, pattern, grantor).await
     }
 
     /// Also cuts the tunnels that no other rule allows.

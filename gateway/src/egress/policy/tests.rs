@@ -1,6 +1,7 @@
 //! The rules, as tables. No address here is ever dialled.
 
 use super::*;
+use crate::egress::grants::Grantor;
 use crate::model::hosts::HTTPS;
 
 const CONFIG: &str = "
@@ -22,7 +23,7 @@ methods = ['post', 'GET']
 
 fn grants(host: &str) -> Record {
     let mut record = Record::default();
-    record.hosts.insert(host.parse().unwrap());
+    record.grant(host.parse().unwrap(), Grantor::Admin);
     record
 }
 
@@ -64,6 +65,34 @@ fn a_decision_on_a_host_names_the_first_rule_that_allows_it() {
         ("api.example.com", "no: not_listed"),
     ] {
         assert_eq!(shown(policy.decide_host(&target(authority))), expected);
+    }
+}
+
+#[test]
+fn only_a_grant_that_no_admin_made_needs_approvals() {
+    use Grantor::{Admin, Owner};
+    for (grantors, needs_approvals) in [
+        (&[Owner][..], true),
+        (&[Owner, Owner], true),
+        (&[Admin], false),
+        (&[Admin, Owner], false),
+        (&[Owner, Admin], false),
+    ] {
+        let mut record = Record::default();
+        for grantor in grantors {
+            record.grant("mine.example".parse().unwrap(), *grantor);
+        }
+        let stored = serde_json::to_string(&record).unwrap();
+        for approvals in [true, false] {
+            let setting = format!("'image'\negress.approvals = {approvals}");
+            let policy = Policy {
+                sandbox_grants: Arc::new(serde_json::from_str(&stored).unwrap()),
+                ..policy(&CONFIG.replace("'image'", &setting))
+            };
+            let decision = policy.decide_host(&target("mine.example"));
+            let is_allowed = matches!(decision, Decision::Allow(_));
+            assert_eq!(is_allowed, approvals || !needs_approvals, "{stored}");
+        }
     }
 }
 
@@ -196,7 +225,13 @@ fn a_change_cuts_the_streams_that_rested_on_it_and_no_others() {
         ("secret_file", "# secret_file", "operators"),
         ("doors", "# doors", "door"),
         ("/run/", "/srv/", "door"),
+        ("'image'", "'image'\nforwarding = false", "preview"),
         ("['dev']", "[]", "pinned public own operators door preview"),
+        (
+            "users.alice",
+            "users.bob",
+            "pinned public own operators door preview",
+        ),
     ] {
         assert!(CONFIG.contains(old), "{old}");
         assert_eq!(

@@ -145,9 +145,9 @@ impl PreviewServer {
             .map_err(|_| unavailable("the sandbox is not running; log in to start it"))?;
 
         let policy = self.policies.current(&running.handle);
-        let (owner, _) = policy
-            .access()
-            .ok_or_else(|| ProxyError::forbidden("the sandbox's owner may no longer use it"))?;
+        let owner = policy.preview_owner().ok_or_else(|| {
+            ProxyError::forbidden("the sandbox's owner may no longer use it, or forward its ports")
+        })?;
         let permit = self.requests.try_acquire(owner).ok_or_else(|| {
             unavailable("the previews of the sandbox's owner have too many open requests")
         })?;

@@ -199,3 +199,13 @@ fn token_is_its_owners_and_outlasts_the_gateway_but_not_the_sandbox() {
     preview(ssh);
     assert_eq!(status(&gateway, &url), "404");
 }
+
+#[test(any_engine)]
+fn turning_forwarding_off_ends_a_preview() {
+    let gateway = setup().start();
+    let (_, url) = preview(&gateway.client);
+    let mut open = websocket(&gateway, &url);
+    let gateway = gateway.reconfigure(|setup| setup.set("profiles.dev", "forwarding = false"));
+    open.wait();
+    assert_eq!(status(&gateway, &url), "403");
+}

@@ -6,7 +6,7 @@ use std::{io, thread};
 use arq_tests::{Client, Key, Process, Scratch, Setup};
 
 use super::credentials::credential;
-use super::{ACCEPTED, EGRESS, Outside, UPGRADE, assert_echoes, dial, tunnel};
+use super::{ACCEPTED, EGRESS, Outside, UPGRADE, assert_echoes, dial, reaches, tunnel};
 
 /// Each of these credentials has the operator's secret, in a file of its name.
 fn with_credentials(names: &[&str]) -> Setup {
@@ -119,5 +119,24 @@ fn removing_a_line_of_the_allow_file_ends_its_tunnels_with_no_reload() {
     let [mut one, mut two] = ["one.test", "two.test"].map(|host| tunnel(&gateway.client, host));
     gateway.setup.dir.write("allow.txt", "two.test:80\n");
     one.wait();
+    assert_echoes(&mut two);
+}
+
+#[test(any_engine)]
+fn turning_approvals_off_ends_the_owners_grants_and_not_an_admins() {
+    let key = Key::ed25519();
+    let gateway = with_credentials(&[])
+        .set(EGRESS, "approvals = true")
+        .user("root", &key.public())
+        .set("users.root", "admin = true")
+        .start();
+    gateway.client.run("true").ok();
+    gateway.client.control("allow dev one.test:80").ok();
+    let admin = gateway.client.key(&key);
+    admin.control("allow alice/dev two.test:80").ok();
+    let [mut one, mut two] = ["one.test", "two.test"].map(|host| tunnel(&gateway.client, host));
+    let gateway = gateway.reconfigure(|setup| setup.set(EGRESS, "approvals = false"));
+    one.wait();
+    assert!(!reaches(&gateway.client, "one.test"));
     assert_echoes(&mut two);
 }
