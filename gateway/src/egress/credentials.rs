@@ -71,7 +71,7 @@ impl CredentialProxy {
             }
         };
         match policy::decide_credential(credential, request.method(), path) {
-            Decision::Allow(rule) => attempt.allowed(name, &rule),
+            Decision::Allow(rule) => attempt.allowed(name, &rule).await,
             Decision::Deny(denial) => {
                 let refusal = refusals::of_credential(&denial, name, credential);
                 return Err(attempt.refused(Some(name), &denial, refusal));

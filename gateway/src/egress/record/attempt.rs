@@ -24,7 +24,7 @@ pub struct HostAttempt {
 impl HostAttempt {
     /// Waits until the record has room for it.
     pub async fn begin(log: &Arc<TrafficLog>, target: &Target, rule: &Rule) -> Self {
-        log.wait_for_room().await;
+        log.wait_for_room(Lane::Hosts).await;
         let entry = HostEntry {
             host: target.host.to_string(),
             port: target.port,
@@ -92,10 +92,13 @@ impl CredentialAttempt {
         refusal
     }
 
-    pub fn allowed(&mut self, name: &CredentialName, rule: &Rule) {
-        self.lane = Lane::Credentials;
+    /// Waits until the record has room for it. Nothing is sent before that, so a request that is
+    /// dropped while it waits counts among the refusals.
+    pub async fn allowed(&mut self, name: &CredentialName, rule: &Rule) {
         self.entry.credential = Some(name.to_string());
         self.entry.rule = Some(rule.to_string());
+        self.log.wait_for_room(Lane::Credentials).await;
+        self.lane = Lane::Credentials;
     }
 
     /// Records it now, and again when it ends.
@@ -122,9 +125,48 @@ impl Drop for CredentialAttempt {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use serde_json::json;
 
     use super::*;
+
+    /// Records a request with a credential. False if it would have to wait.
+    fn send(log: &Arc<TrafficLog>, method: Method, route: &str) -> bool {
+        let mut attempt = CredentialAttempt::new(log, &method, route);
+        let name = "api".parse().unwrap();
+        let rule = Rule::Paths("/".into());
+        let is_sent = attempt.allowed(&name, &rule).now_or_never().is_some();
+        if is_sent {
+            attempt.ended(Ok(StatusCode::OK));
+        }
+        is_sent
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_model_and_an_install_do_not_wait_and_hide_no_method_or_route() {
+        let log = Arc::default();
+        assert!((0..10_000).all(|_| send(&log, Method::POST, "/api/messages")));
+        assert!((0..3000).all(|n| send(&log, Method::GET, &format!("/api/package{n}"))));
+        assert!(send(&log, Method::DELETE, "/api/repos/x"));
+        let mut lines = log.take_all().into_iter().map(|event| json!(event));
+        let deleted = lines.find(|line| line["method"] == "DELETE").unwrap();
+        assert_eq!(deleted["route"], "/api/repos/x");
+        assert_eq!(deleted["count"], 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn more_routes_than_a_summary_holds_wait_and_hanging_up_does_not_grow_it() {
+        let log = Arc::default();
+        let sent = (0..10_000)
+            .filter(|n| send(&log, Method::GET, &format!("/api/{n}")))
+            .count();
+        assert!(sent < 5000);
+        let lines: Vec<_> = log.take_all().iter().map(|event| json!(event)).collect();
+        let answered = lines.iter().filter(|line| line["status"] == 200);
+        assert_eq!(answered.count(), sent);
+        assert!(lines.len() < 5000);
+        assert!(send(&log, Method::GET, "/api/next"));
+    }
 
     #[tokio::test]
     async fn a_request_that_is_dropped_is_recorded_with_its_rule_and_what_is_cut_says_so() {
@@ -134,7 +176,9 @@ mod tests {
         drop(HostAttempt::begin(&log, &target, &rule).await);
         let route = format!("/api/{}", "x".repeat(MAX_ROUTE));
         let mut attempt = CredentialAttempt::new(&log, &Method::POST, &route);
-        attempt.allowed(&"api".parse().unwrap(), &Rule::Paths("/".into()));
+        attempt
+            .allowed(&"api".parse().unwrap(), &Rule::Paths("/".into()))
+            .await;
         drop(attempt);
 
         let lines = json!(log.take_all());

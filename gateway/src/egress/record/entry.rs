@@ -20,7 +20,7 @@ pub struct HostEntry {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HostOutcome {
     Reached,
-    /// It was allowed, and this came between.
+    /// It was allowed, but not reached. Holds the error.
     Failed(String),
     Refused(String),
 }
@@ -46,9 +46,8 @@ pub fn abridge(text: &str, max_chars: usize) -> String {
 }
 
 impl Entry {
-    /// What requests must have in common to share a summary. A sandbox can vary a credential's
-    /// method and route without end, so those are left out.
-    pub fn into_summary_key(self) -> Self {
+    /// Leaves out a credential's method and route, which a sandbox can vary without end.
+    pub fn without_request_line(self) -> Self {
         match self {
             Self::Host(_) => self,
             Self::Credential(entry) => Self::Credential(CredentialEntry {

@@ -22,6 +22,8 @@ const LINES_PER_MINUTE: u32 = 100;
 const MAX_PENDING: usize = 3 * LINES_PER_MINUTE as usize;
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_SUMMARIZED_HOSTS: usize = 128;
+/// A package install through a credential asks for thousands of routes, and should not wait.
+const MAX_SUMMARIZED_ROUTES: usize = 4096;
 const MAX_SUMMARIZED_REFUSALS: usize = 16;
 const MAX_HOST: usize = 253;
 
@@ -33,6 +35,17 @@ pub enum Lane {
     /// A rule allowed the host, so at least its name may have left.
     Hosts,
     Credentials,
+}
+
+impl Lane {
+    /// The lines at which its summary is full.
+    fn summary_size(self) -> usize {
+        match self {
+            Self::Refusals => MAX_SUMMARIZED_REFUSALS,
+            Self::Hosts => MAX_SUMMARIZED_HOSTS,
+            Self::Credentials => MAX_SUMMARIZED_ROUTES,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -90,16 +103,12 @@ impl TrafficLog {
         self.added.notify_one();
     }
 
-    /// Waits while the summary of allowed hosts is full. It can overflow only by the requests that
-    /// are under way, which the sandbox's limit on connections bounds.
-    pub(super) async fn wait_for_room(&self) {
+    /// Waits while the summary of `lane` is full. It can overflow only by the requests that are
+    /// under way, which the sandbox's limit on connections bounds.
+    pub(super) async fn wait_for_room(&self, lane: Lane) {
         loop {
             let summarized = self.summarized.notified();
-            if self.state.lock().budgets[Lane::Hosts as usize]
-                .summary
-                .len()
-                < MAX_SUMMARIZED_HOSTS
-            {
+            if self.state.lock().budgets[lane as usize].summary.len() < lane.summary_size() {
                 return;
             }
             summarized.await;
@@ -169,10 +178,13 @@ impl State {
     fn summarize(&mut self, lane: Lane, entry: Entry) {
         self.summary_due
             .get_or_insert_with(|| Instant::now() + SUMMARY_INTERVAL);
-        let key = entry.into_summary_key();
+        let key = match lane {
+            Lane::Refusals => entry.without_request_line(),
+            Lane::Hosts | Lane::Credentials => entry,
+        };
         let summary = &mut self.budgets[lane as usize].summary;
         if lane == Lane::Refusals
-            && summary.len() >= MAX_SUMMARIZED_REFUSALS
+            && summary.len() >= lane.summary_size()
             && !summary.contains_key(&key)
         {
             self.skipped += 1;
@@ -265,9 +277,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_flood_of_one_host_or_credential_does_not_hide_another() {
         let log = TrafficLog::default();
-        for number in 0..5000 {
+        for _ in 0..5000 {
             reach(&log, "noise.example.com");
-            spend(&log, "noise", &format!("/noise/{number}"));
+            spend(&log, "noise", "/noise/v1");
         }
         reach(&log, "example.com");
         spend(&log, "api", "/api/v1");
@@ -284,7 +296,7 @@ mod tests {
         let mut written = Vec::new();
         let mut waits = 0;
         for number in 0..1000 {
-            let mut room = std::pin::pin!(log.wait_for_room());
+            let mut room = std::pin::pin!(log.wait_for_room(Lane::Hosts));
             if (&mut room).now_or_never().is_none() {
                 waits += 1;
                 written.extend(lines(log.take_all()));

@@ -63,7 +63,10 @@ fn floods_hide_no_host_and_no_credential_and_a_shutdown_loses_no_summary() {
     let gateway = gateway.restart();
     let ssh = &gateway.client;
     recorded(ssh, json!({"host": "a.wild.test", "allowed": true}));
-    recorded(ssh, json!({"credential": "api", "status": 200}));
+    recorded(
+        ssh,
+        json!({"credential": "api", "method": "GET", "route": "/api/v1/messages", "status": 200}),
+    );
     let mut lines = timeline(ssh);
     lines.retain(|line| {
         ["egress", "credential", "skipped"].contains(&line["event"].as_str().unwrap())
