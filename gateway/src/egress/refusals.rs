@@ -15,10 +15,16 @@ pub fn of_host(denial: &Denial, target: &Target, policy: &Policy) -> ProxyError 
         Denial::NoAccess => {
             format!("{target} is not allowed, as this sandbox has no owner who may use its profile")
         }
-        _ => format!(
+        Denial::NotListed => format!(
             "{target} is not allowed for this sandbox; {}",
             how_to_allow(target, policy)
         ),
+        // Allowing the host would not help with these.
+        Denial::Malformed
+        | Denial::ServerName
+        | Denial::NoCredential
+        | Denial::Method
+        | Denial::Path => format!("this request for {target} is not allowed ({denial})"),
     })
 }
 
@@ -44,10 +50,20 @@ pub fn of_unknown_credential(name: &str) -> ProxyError {
 }
 
 pub fn of_credential(denial: &Denial, name: &str, credential: &Credential) -> ProxyError {
-    let limit = match (denial, credential.listed_methods()) {
-        (Denial::Method, Some(methods)) => format!("allows only {}", methods.join(", ")),
-        (Denial::Method, None) => "does not allow this method".to_owned(),
-        _ => format!("allows only {}", allowed_paths(credential)),
+    let limit = match denial {
+        Denial::Method => match credential.listed_methods() {
+            Some(methods) => format!("allows only {}", methods.join(", ")),
+            None => "does not allow this method".to_owned(),
+        },
+        Denial::Path => format!("allows only {}", allowed_paths(credential)),
+        // Another method or path would not help with these.
+        Denial::NoAccess
+        | Denial::NotListed
+        | Denial::Private
+        | Denial::Range(_)
+        | Denial::Malformed
+        | Denial::ServerName
+        | Denial::NoCredential => format!("does not allow this request ({denial})"),
     };
     ProxyError::forbidden(format!("the credential {name} {limit}"))
 }
