@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::names::UserName;
+use crate::model::names::{SandboxId, UserName};
 
 /// Whoever caused a line or a recording.
 ///
@@ -27,12 +27,33 @@ impl Account {
     }
 }
 
-/// A number of bytes for each account.
-pub type Usage = BTreeMap<Account, u64>;
+/// The part of an account that loses its oldest lines together.
+///
+/// Each of a user's sandboxes has its own, so that one cannot push out what another did.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subaccount {
+    pub account: Account,
+    sandbox: Option<SandboxId>,
+}
+
+impl Subaccount {
+    pub fn new(account: Account, sandbox: Option<SandboxId>) -> Self {
+        let sandbox = sandbox.filter(|_| matches!(account, Account::SandboxesOf(_)));
+        Self { account, sandbox }
+    }
+}
+
+/// A number of bytes for each account, or for each part of one.
+pub type Usage<K> = BTreeMap<K, u64>;
+
+/// What each part of one account must give up, for the account to give up `amount`.
+pub fn divide<K: Ord + Clone>(parts: &Usage<K>, amount: u64) -> Usage<K> {
+    excess(parts, parts.values().sum::<u64>().saturating_sub(amount))
+}
 
 /// What each account must give up for all to fit in `limit`, by max-min fairness: the largest are
 /// cut to one level, and an account that holds no more than an equal share loses nothing.
-pub fn excess(usage: &Usage, limit: u64) -> Usage {
+pub fn excess<K: Ord + Clone>(usage: &Usage<K>, limit: u64) -> Usage<K> {
     let mut smallest_first: Vec<_> = usage.iter().collect();
     smallest_first.sort_by_key(|(_, used)| **used);
     let mut room = limit;
@@ -61,7 +82,7 @@ mod tests {
             limit in 0u64..4000,
         ) {
             let account = |n: usize| Account::User(format!("user{n}").parse().unwrap());
-            let usage: Usage = (0..).map(account).zip(sizes.iter().copied()).collect();
+            let usage: Usage<_> = (0..).map(account).zip(sizes.iter().copied()).collect();
             let excess = excess(&usage, limit);
             let total: u64 = sizes.iter().sum();
             prop_assert_eq!(total - excess.values().sum::<u64>(), total.min(limit));

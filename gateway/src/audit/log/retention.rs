@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::files::{LogFiles, MAX_FILE_AGE, Segment};
 use super::thinning::{self, Tally};
-use crate::audit::account::{self, Account, Usage};
+use crate::audit::account::{self, Account, Subaccount, Usage};
 use crate::config::{AuditSettings, LiveConfig};
 use crate::runtime::DiskQueue;
 
@@ -74,7 +74,7 @@ impl Pruner {
             let Some(usage) = self.usage(&segments)? else {
                 return Ok(());
             };
-            let mut excess = excess(usage, limit);
+            let mut excess = self.by_subaccount(&excess(usage, limit));
             let before = excess.clone();
             self.drop_excess(segments, &mut excess, settings.rotation_size())?;
             if excess == before {
@@ -84,7 +84,7 @@ impl Pruner {
     }
 
     /// `None` if the pass is cancelled.
-    fn usage(&mut self, segments: &[Segment]) -> io::Result<Option<Usage>> {
+    fn usage(&mut self, segments: &[Segment]) -> io::Result<Option<Usage<Account>>> {
         self.tallies
             .retain(|segment, _| segments.binary_search(segment).is_ok());
         for segment in segments {
@@ -102,11 +102,24 @@ impl Pruner {
         Ok(Some(usage))
     }
 
-    /// Thins the segments that hold the oldest lines of the accounts in `excess`, and no others.
+    /// Divides what each account must give up among its parts.
+    fn by_subaccount(&self, excess: &Usage<Account>) -> Usage<Subaccount> {
+        let mut accounts = BTreeMap::<&Account, Usage<Subaccount>>::new();
+        for (part, bytes) in self.tallies.values().flat_map(|tally| &tally.droppable) {
+            let parts = accounts.entry(&part.account).or_default();
+            *parts.entry(part.clone()).or_default() += bytes;
+        }
+        let divided = excess
+            .iter()
+            .filter_map(|(account, amount)| Some(account::divide(accounts.get(account)?, *amount)));
+        divided.flatten().collect()
+    }
+
+    /// Thins the segments that hold the oldest lines of the subaccounts in `excess`, and no others.
     fn drop_excess(
         &self,
         segments: Vec<Segment>,
-        excess: &mut Usage,
+        excess: &mut Usage<Subaccount>,
         file_size: u64,
     ) -> io::Result<()> {
         let mut previous: Option<Segment> = None;
@@ -138,13 +151,13 @@ impl Pruner {
         Ok(())
     }
 
-    fn bytes_to_drop(&self, segment: &Segment, excess: &Usage) -> u64 {
+    fn bytes_to_drop(&self, segment: &Segment, excess: &Usage<Subaccount>) -> u64 {
         let held = self
             .tallies
             .get(segment)
             .into_iter()
             .flat_map(|tally| &tally.droppable);
-        held.filter_map(|(account, bytes)| Some(bytes.min(excess.get(account)?)))
+        held.filter_map(|(part, bytes)| Some(bytes.min(excess.get(part)?)))
             .sum()
     }
 
@@ -152,7 +165,7 @@ impl Pruner {
         &self,
         first: &Segment,
         second: Option<&Segment>,
-        excess: &mut Usage,
+        excess: &mut Usage<Subaccount>,
     ) -> io::Result<Option<Segment>> {
         let staged = self.files.dir().join(STAGED);
         let mut stage_and_replace = || {
@@ -173,7 +186,7 @@ impl Pruner {
 }
 
 /// What each account must give up. Strangers have a fixed part, so they take nothing from users.
-fn excess(mut usage: Usage, limit: u64) -> Usage {
+fn excess(mut usage: Usage<Account>, limit: u64) -> Usage<Account> {
     let anonymous = usage.remove(&Account::Anonymous).unwrap_or(0);
     let set_aside = limit / ANONYMOUS_PART;
     let mut excess = account::excess(&usage, limit - set_aside);

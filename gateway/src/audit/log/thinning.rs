@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::files::Segment;
 use super::line::{Draft, Header};
-use crate::audit::account::{Account, Usage};
+use crate::audit::account::{Account, Subaccount, Usage};
 use crate::audit::event::Event;
 use crate::audit::sandbox_ref::SandboxRef;
 
@@ -21,9 +21,9 @@ const MAX_MARKS: usize = 64;
 /// Whose bytes a segment holds.
 #[derive(Default)]
 pub struct Tally {
-    pub all: Usage,
+    pub all: Usage<Account>,
     /// All but the marks, which stay until the segment expires.
-    pub droppable: Usage,
+    pub droppable: Usage<Subaccount>,
 }
 
 impl Tally {
@@ -31,22 +31,22 @@ impl Tally {
         let mut tally = Self::default();
         for_each_line(segment, |line| {
             let header = Header::parse(line);
-            let account = account_of(header.as_ref());
+            let part = subaccount_of(header.as_ref());
             if !header.is_some_and(|header| is_mark(&header)) {
-                *tally.droppable.entry(account.clone()).or_default() += line.len() as u64;
+                *tally.droppable.entry(part.clone()).or_default() += line.len() as u64;
             }
-            *tally.all.entry(account).or_default() += line.len() as u64;
+            *tally.all.entry(part.account).or_default() += line.len() as u64;
             Ok(())
         })?;
         Ok(tally)
     }
 }
 
-/// Copies `segments` to `output`, without the oldest lines of the accounts in `excess`. What is
-/// dropped is subtracted from `excess`. `dir` is for a temporary file.
+/// Copies `segments` to `output`, without the oldest lines of the subaccounts in `excess`. What
+/// is dropped is subtracted from `excess`. `dir` is for a temporary file.
 pub fn thin<'a>(
     segments: impl IntoIterator<Item = &'a Segment>,
-    excess: &mut Usage,
+    excess: &mut Usage<Subaccount>,
     dir: &Path,
     output: &mut File,
 ) -> io::Result<()> {
@@ -60,7 +60,7 @@ pub fn thin<'a>(
                 marks.add(header, Gap::of_mark(header, line));
                 return Ok(());
             }
-            match excess.get_mut(&account_of(header.as_ref())) {
+            match excess.get_mut(&subaccount_of(header.as_ref())) {
                 Some(left) if *left > 0 => {
                     *left = left.saturating_sub(line.len() as u64);
                     if let Some(header) = &header {
@@ -97,8 +97,11 @@ fn for_each_line(
 }
 
 /// A line that cannot be read is nobody's.
-fn account_of(header: Option<&Header<'_>>) -> Account {
-    header.map_or(Account::Anonymous, Header::account)
+fn subaccount_of(header: Option<&Header<'_>>) -> Subaccount {
+    match header {
+        Some(header) => Subaccount::new(header.account(), header.sandbox_id.clone()),
+        None => Subaccount::new(Account::Anonymous, None),
+    }
 }
 
 fn is_mark(header: &Header<'_>) -> bool {

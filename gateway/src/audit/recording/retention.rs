@@ -49,7 +49,7 @@ struct Pass {
 impl Pass {
     fn run(&self) -> io::Result<()> {
         let mut accounts = self.remove_expired()?;
-        let usage: Usage = accounts
+        let usage: Usage<Account> = accounts
             .iter()
             .map(|(account, holdings)| {
                 (
@@ -91,12 +91,23 @@ impl Pass {
         Ok(accounts)
     }
 
-    /// Frees `excess` bytes, and says so in the timeline of each sandbox that loses a recording.
+    /// Frees `excess` bytes from the sandboxes that hold the most, and says so in the timeline of
+    /// each that loses a recording.
     fn remove_oldest(&self, holdings: &mut Holdings, mut excess: u64) {
         holdings.sort_by_key(|(_, recording)| recording.modified);
+        let mut held = Usage::new();
+        for (sandbox, recording) in &*holdings {
+            *held.entry(&sandbox.id).or_default() += cost(recording);
+        }
+        let mut owed = account::divide(&held, excess);
         let mut removed = BTreeMap::<&SandboxRef, u64>::new();
         for (sandbox, recording) in &*holdings {
-            if excess > 0 && self.remove(recording) {
+            let Some(owed) = owed.get_mut(&sandbox.id) else {
+                continue;
+            };
+            // A recording goes whole, so the account may fit before each sandbox has given its part.
+            if excess > 0 && *owed > 0 && self.remove(recording) {
+                *owed = owed.saturating_sub(cost(recording));
                 excess = excess.saturating_sub(cost(recording));
                 *removed.entry(sandbox).or_default() += 1;
             }

@@ -8,11 +8,20 @@ mod writing;
 use std::time::Duration;
 
 use crate::audit::testing::{Rig, sandbox_of};
-use crate::audit::{Actor, Command, Event, SessionKind};
+use crate::audit::{Actor, Command, Event, SandboxRef, SessionKind};
+use crate::model::names::SandboxId;
 
 /// A paused clock moves only when every task and every write has come to rest.
 async fn wait(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+/// Another sandbox of alice's than `sandbox_of` gives.
+fn other_sandbox(number: usize) -> SandboxRef {
+    SandboxRef {
+        id: SandboxId::derived(["sandbox", &number.to_string()]),
+        ..sandbox_of("alice")
+    }
 }
 
 fn session(user: &str, command: &str) -> Event {

@@ -4,19 +4,32 @@ use std::fs;
 
 use arq_wire::WindowSize;
 
-use super::wait;
+use super::{other_sandbox, wait};
 use crate::audit::testing::{Rig, sandbox_of};
-use crate::audit::{RecordingWriter, TerminalKind};
+use crate::audit::{RecordingWriter, SandboxRef, TerminalKind};
 
 /// Begins a recording in the user's sandbox that shows `text`.
 async fn record(rig: &Rig, user: &str, text: String) -> RecordingWriter {
-    let sandbox = sandbox_of(user);
+    record_in(rig, &sandbox_of(user), TerminalKind::Session, text).await
+}
+
+async fn record_in(
+    rig: &Rig,
+    sandbox: &SandboxRef,
+    kind: TerminalKind,
+    text: String,
+) -> RecordingWriter {
     let begun = rig
         .audit
-        .begin_recording(&sandbox, TerminalKind::Session, WindowSize::default());
+        .begin_recording(sandbox, kind, WindowSize::default());
     let recording = begun.await.unwrap().unwrap();
     recording.output(text.into()).await;
     recording
+}
+
+async fn count_in(rig: &Rig, sandbox: &SandboxRef) -> usize {
+    let history = rig.audit.history(&sandbox.owner);
+    history.recordings(sandbox).await.unwrap().len()
 }
 
 fn pruned_rig() -> Rig {
@@ -43,6 +56,40 @@ async fn a_user_who_floods_loses_her_own_recordings_at_once_and_the_timeline_say
     );
     let counts = marks.iter().map(|mark| mark["count"].as_u64().unwrap());
     assert_eq!(counts.sum::<u64>(), 14);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sandbox_does_not_push_out_the_recordings_of_its_owners_other_sandbox() {
+    for kind in [TerminalKind::Session, TerminalKind::Main] {
+        let rig = pruned_rig();
+        record_in(&rig, &sandbox_of("alice"), kind, "oldest".into()).await;
+        for _ in 0..20 {
+            record_in(&rig, &other_sandbox(1), kind, "x".repeat(10_000)).await;
+        }
+        wait(3).await;
+        assert!(rig.casts("alice").await[0].contains("oldest"));
+        assert_eq!(count_in(&rig, &other_sandbox(1)).await, 6);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sandboxes_that_hold_the_same_lose_no_more_recordings_than_must_go() {
+    let rig = pruned_rig();
+    for n in 0..10 {
+        record_in(
+            &rig,
+            &other_sandbox(n),
+            TerminalKind::Main,
+            "x".repeat(10_000),
+        )
+        .await;
+    }
+    wait(3).await;
+    let mut left = 0;
+    for n in 0..10 {
+        left += count_in(&rig, &other_sandbox(n)).await;
+    }
+    assert_eq!(left, 6);
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use super::{commands, refused_login, run, session, wait};
+use super::{commands, other_sandbox, refused_login, run, session, wait};
 use crate::audit::Event;
 use crate::audit::testing::{Rig, sandbox_of};
-use crate::model::names::SandboxId;
 
 const MAX_SIZE: usize = 64 << 10;
 
@@ -92,12 +91,24 @@ async fn a_sandbox_does_not_push_out_what_its_owner_did() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sandbox_does_not_push_out_what_its_owners_other_sandbox_did() {
+    let rig = pruned_rig("8KiB");
+    let quiet = sandbox_of("alice");
+    rig.audit.record(Some(&quiet), Event::Created).await;
+    for n in 0..100 {
+        let noise = Event::Stopped { reason: padded(n) };
+        rig.audit.record(Some(&other_sandbox(1)), noise).await;
+    }
+    files(&rig).await;
+    assert_eq!(rig.event_names("alice").await, ["created"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn marks_for_countless_sandboxes_push_out_nobody() {
     let rig = pruned_rig("16KiB");
     run(&rig, "bob", "first").await;
     for n in 0..500 {
-        let mut sandbox = sandbox_of("alice");
-        sandbox.id = SandboxId::derived(["sandbox", &n.to_string()]);
+        let sandbox = other_sandbox(n);
         rig.audit
             .record(Some(&sandbox), session("alice", &padded(n)))
             .await;
