@@ -70,6 +70,8 @@ impl Audit {
     }
 
     /// Records the start of something. Fails if it must not go ahead unrecorded.
+    ///
+    /// A stalled disk may still take the line later, so the caller records that it gave up.
     pub async fn try_record(
         &self,
         sandbox: Option<&SandboxRef>,

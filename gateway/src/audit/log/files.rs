@@ -131,6 +131,8 @@ impl LogFiles {
     }
 
     pub fn remove(&self, segment: &Segment) -> io::Result<()> {
+        // Freeing a large file is slow, so this handle puts it off until the lock is released.
+        let _removed = File::open(&segment.path);
         let _unchanging = self.followers.lock();
         fs::remove_file(&segment.path)
     }

@@ -1,9 +1,12 @@
 //! The one task that writes the log, and the handle that feeds it.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::files::LogFiles;
@@ -14,13 +17,14 @@ use crate::audit::event::Event;
 use crate::config::LiveConfig;
 use crate::runtime::{DiskQueue, Tasks, TokenBucket};
 
-/// How long a caller waits for a stalled disk. Its line stays in the queue.
+/// How long one round may take before the disk counts as stalled.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Log {
     queue: Arc<Queue>,
+    is_stalled: watch::Receiver<bool>,
 }
 
 impl Log {
@@ -39,8 +43,9 @@ impl Log {
             lost: 0,
             complaints: TokenBucket::new(1, COMPLAINT_INTERVAL),
         };
-        tasks.spawn(writer.run(queue.clone(), tasks.stopping().clone()));
-        Self { queue }
+        let (stall, is_stalled) = watch::channel(false);
+        tasks.spawn(writer.run(queue.clone(), stall, tasks.stopping().clone()));
+        Self { queue, is_stalled }
     }
 
     /// Queues a line without waiting.
@@ -49,20 +54,41 @@ impl Log {
     }
 
     /// Returns once the line is in the file. An account that floods the log waits here.
+    ///
+    /// While the disk is stalled it fails at once, and the line stays in the queue. The deadline is
+    /// the disk's and not the caller's, so a flood cannot time out and go ahead unrecorded.
     pub async fn write(&self, draft: Draft) -> io::Result<()> {
         let account = draft.account();
         let mut waiting = PushOnDrop {
             queue: &self.queue,
             draft: Some(draft),
         };
-        self.queue.wait_for_room(&account).await;
-        let written = async { waiting.push()?.await.ok() };
-        match tokio::time::timeout(WRITE_TIMEOUT, written).await {
-            Ok(Some(result)) => result,
-            Ok(None) => Err(io::Error::other("its queue is full")),
-            Err(_) => Err(io::ErrorKind::TimedOut.into()),
+        let written = async {
+            self.queue.wait_for_room(&account).await;
+            waiting.push()?.await.ok()
+        };
+        let mut is_stalled = self.is_stalled.clone();
+        tokio::select! {
+            biased;
+            result = written => result.unwrap_or_else(|| Err(io::Error::other("its queue is full"))),
+            // This also ends if the writer has.
+            _ = is_stalled.wait_for(|is_stalled| *is_stalled) => Err(io::ErrorKind::TimedOut.into()),
         }
     }
+}
+
+/// Awaits `writing`, with `stall` set for as long as it is overdue.
+async fn announcing_stall<T>(writing: impl Future<Output = T>, stall: &watch::Sender<bool>) -> T {
+    let mut writing = pin!(writing);
+    if let Ok(result) = timeout(WRITE_TIMEOUT, &mut writing).await {
+        return result;
+    }
+    tracing::error!("cannot write the audit log: the disk does not answer");
+    stall.send_replace(true);
+    let result = writing.await;
+    stall.send_replace(false);
+    tracing::warn!("the audit log's disk answers again");
+    result
 }
 
 /// A line that waits for room. It is queued even if its caller is cancelled, so that a client
@@ -94,7 +120,12 @@ struct Writer {
 }
 
 impl Writer {
-    async fn run(mut self, queue: Arc<Queue>, stopping: CancellationToken) {
+    async fn run(
+        mut self,
+        queue: Arc<Queue>,
+        stall: watch::Sender<bool>,
+        stopping: CancellationToken,
+    ) {
         let disk = DiskQueue::new(1);
         loop {
             let round = match stopping.run_until_cancelled(queue.next_round()).await {
@@ -110,7 +141,7 @@ impl Writer {
                 }
                 Ok(self)
             });
-            self = match writing.await {
+            self = match announcing_stall(writing, &stall).await {
                 Ok(writer) => writer,
                 Err(error) => return tracing::error!(%error, "the audit log's writer has failed"),
             };

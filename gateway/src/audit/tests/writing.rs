@@ -1,10 +1,12 @@
 //! The queue and the writer of the log.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use rustix::fs::{CWD, FileType, Mode, mknodat};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -119,6 +121,48 @@ async fn a_failed_write_refuses_only_if_told_to_and_leaves_a_mark() {
         fs::remove_dir(rig.path(LOG)).unwrap();
         run(&rig, "alice", "served").await;
         assert_eq!(on_disk(&rig, "skipped")[0]["count"], 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_that_waits_for_long_is_not_taken_for_a_stalled_disk() {
+    let rig = Arc::new(Rig::with("on_failure = 'refuse'"));
+    let began = Instant::now();
+    let mut flood = tokio::task::JoinSet::new();
+    for _ in 0..260 {
+        let rig = rig.clone();
+        flood.spawn(async move { run(&rig, "alice", &long_command()).await });
+    }
+    flood.join_all().await;
+    assert!(began.elapsed() > Duration::from_secs(10));
+    assert_eq!(rig.audit.counts().failures, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_disk_is_waited_for_once_even_with_a_full_lane() {
+    for (policy, goes_ahead) in [("continue", true), ("refuse", false)] {
+        let rig = Rig::with(&format!("on_failure = '{policy}'"));
+        // A long line does not fit in a pipe, so its write blocks until the pipe is read.
+        mknodat(CWD, rig.path(LOG), FileType::Fifo, Mode::RWXU, 0).unwrap();
+        flood(&rig, 20);
+        let path = rig.path(LOG);
+        let opening = tokio::task::spawn_blocking(|| File::open(path));
+        let mut pipe = opening.await.unwrap().unwrap();
+        fs::remove_file(rig.path(LOG)).unwrap();
+
+        let record = |command| rig.audit.try_record(None, session("alice", command));
+        let stall = tokio::time::advance(Duration::from_secs(11));
+        let (first, ()) = tokio::join!(record("first"), stall);
+        let second = record("second").now_or_never();
+        io::copy(&mut pipe, &mut io::sink()).unwrap();
+        assert_eq!(first.is_ok(), goes_ahead);
+        assert_eq!(second.map(|it| it.is_ok()), Some(goes_ahead));
+
+        wait(10).await;
+        record("third").await.unwrap();
+        let lines = on_disk(&rig, "session");
+        let newest = lines.iter().rev().take(3).map(|line| &line["command"]);
+        assert!(newest.eq(["third", "second", "first"]));
     }
 }
 
