@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 
 use crate::model::text;
 
@@ -38,6 +38,15 @@ impl ProxyError {
             StatusCode::BAD_GATEWAY,
             format!("cannot reach {name}: {why}"),
         )
+    }
+
+    /// A response after which the connection is closed.
+    pub fn into_last_response(self) -> Response {
+        let mut response = self.into_response();
+        response
+            .headers_mut()
+            .insert(CONNECTION, HeaderValue::from_static("close"));
+        response
     }
 
     pub(super) fn into_response(self) -> Response {

@@ -22,6 +22,8 @@ use super::slots::Slot;
 /// A client that sends just as its connection closes loses that request, so neither is zero.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
 const NEXT_REQUEST_GRACE: Duration = Duration::from_secs(1);
+/// How much longer it keeps that slot if the client has not read the end of its last answer.
+const FLUSH_GRACE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -118,8 +120,16 @@ pub async fn serve<F>(
     // The end of the last answer may still be in hyper's buffer.
     if *phase.borrow() != Phase::New {
         connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+        tokio::select! {
+            _ = connection => {}
+            () = wanted_after(FLUSH_GRACE, slot) => {}
+        }
     }
+}
+
+async fn wanted_after(grace: Duration, slot: &Slot) {
+    sleep(grace).await;
+    slot.wanted().await;
 }
 
 async fn idle_while_wanted(mut phase: watch::Receiver<Phase>, slot: &Slot) {
@@ -129,10 +139,7 @@ async fn idle_while_wanted(mut phase: watch::Receiver<Phase>, slot: &Slot) {
             Phase::BetweenRequests => Some(NEXT_REQUEST_GRACE),
             Phase::Answering => None,
         };
-        let expired = async {
-            sleep(grace.unwrap_or_default()).await;
-            slot.wanted().await;
-        };
+        let expired = wanted_after(grace.unwrap_or_default(), slot);
         tokio::select! {
             biased;
             _ = phase.changed() => {}
@@ -203,6 +210,16 @@ mod tests {
         let (answer, _) = tokio::join!(read_all(client), slots.acquire());
         assert!(answer.contains("connection: close"), "{answer}");
         assert_eq!(answer.matches('#').count(), BODY);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_never_reads_gives_up_its_slot() {
+        let slots = Slots::new(1);
+        let began = Instant::now();
+        let _client = connect(&slots, REQUEST, Duration::ZERO).await;
+        sleep(Duration::from_millis(10)).await;
+        slots.acquire().await;
+        assert_eq!(began.elapsed(), NEXT_REQUEST_GRACE + FLUSH_GRACE);
     }
 
     #[tokio::test(start_paused = true)]

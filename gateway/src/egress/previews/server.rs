@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arq_wire::Address;
+use futures_util::FutureExt;
 use hyper::header::HOST;
 use hyper::{Method, StatusCode};
 use tokio::io::DuplexStream;
@@ -18,7 +19,7 @@ use crate::egress::grants::Grants;
 use crate::egress::http::{self, ProxyError, Request, Response, Scope, Slot, Slots, Socket};
 use crate::egress::policy::Basis;
 use crate::egress::policy_source::PolicySource;
-use crate::egress::traffic::TrafficTable;
+use crate::egress::traffic::{Running, Traffic, TrafficTable};
 use crate::model::error::Error;
 use crate::model::names::UserName;
 use crate::runtime::{Share, Tasks};
@@ -43,7 +44,8 @@ pub struct PreviewServer {
     header_timeout: Duration,
     idle_timeout: Duration,
     address: OnceLock<SocketAddr>,
-    requests: Share<UserName>,
+    /// By owner. Requests to sandboxes with no link, whose owners are unknown, share `None`.
+    requests: Share<Option<UserName>>,
     forwards: Share<UserName>,
 }
 
@@ -121,7 +123,11 @@ impl PreviewServer {
 
     async fn serve(self: Arc<Self>, socket: impl Socket, slot: Slot) {
         let scope = Scope::under(self.tasks.stopping());
-        let answer = |request| self.answer(&scope, request);
+        // A refused request counts against no share, so its connection must not stay.
+        let answer = |request| {
+            self.answer(&scope, request)
+                .map(|answer| Ok(answer.unwrap_or_else(ProxyError::into_last_response)))
+        };
         let serving = http::serve(scope.watch(socket), self.header_timeout, &slot, answer);
         scope.run(self.idle_timeout, serving).await;
     }
@@ -140,17 +146,21 @@ impl PreviewServer {
             .filter(|_| request.method() != Method::CONNECT)
             .ok_or_else(|| ProxyError::new(StatusCode::NOT_FOUND, "there is no such preview"))?;
         let traffic = self.table.get_or_add(&sandbox);
-        let running = timeout(RELINK_TIMEOUT, traffic.wait_until_running())
+        let running = self
+            .wait_for_link(&traffic)
             .await
-            .map_err(|_| unavailable("the sandbox is not running; log in to start it"))?;
+            .ok_or_else(|| unavailable("the sandbox is not running; log in to start it"))?;
 
         let policy = self.policies.current(&running.handle);
         let owner = policy.preview_owner().ok_or_else(|| {
             ProxyError::forbidden("the sandbox's owner may no longer use it, or forward its ports")
         })?;
-        let permit = self.requests.try_acquire(owner).ok_or_else(|| {
-            unavailable("the previews of the sandbox's owner have too many open requests")
-        })?;
+        let permit = self
+            .requests
+            .try_acquire(&Some(owner.clone()))
+            .ok_or_else(|| {
+                unavailable("the previews of the sandbox's owner have too many open requests")
+            })?;
         let slot = timeout(self.header_timeout, traffic.inward.acquire())
             .await
             .map_err(|_| unavailable("the sandbox has too many open requests"))?;
@@ -173,6 +183,17 @@ impl PreviewServer {
         let mut response = http::forward(scope, request, server, revoked).await?;
         rewrite::response(&mut response, port);
         Ok(response)
+    }
+
+    /// `None` if the sandbox gets no link in time, or too many requests wait for one.
+    async fn wait_for_link(&self, traffic: &Traffic) -> Option<Running> {
+        if let Some(running) = traffic.running() {
+            return Some(running);
+        }
+        let _waiting = self.requests.try_acquire(&None)?;
+        timeout(RELINK_TIMEOUT, traffic.wait_until_running())
+            .await
+            .ok()
     }
 }
 

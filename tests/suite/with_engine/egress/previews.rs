@@ -1,5 +1,7 @@
 //! Web servers in a sandbox, seen from a browser.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::sync::LazyLock;
 
 use arq_tests::{
@@ -88,6 +90,16 @@ fn url_has_a_token_of_its_own_that_is_kept_out_of_referrers() {
         assert_eq!(status(&SHARED, &url.replace(token, wrong)), "404");
     }
     assert_eq!(status(&SHARED, &format!("http://{address}/")), "404");
+}
+
+#[test(any_engine)]
+fn connection_without_a_token_gets_one_answer() {
+    let mut socket = TcpStream::connect(listener(&SHARED)).unwrap();
+    let requests = "GET / HTTP/1.1\r\nHost: www.localhost\r\n\r\n".repeat(3);
+    socket.write_all(requests.as_bytes()).unwrap();
+    let mut answers = String::new();
+    socket.read_to_string(&mut answers).unwrap();
+    assert_eq!(answers.matches("no such preview").count(), 1, "{answers}");
 }
 
 #[test(any_engine)]
