@@ -14,6 +14,7 @@
 
 mod addresses;
 mod allow_file;
+mod allow_files;
 mod connection;
 mod credentials;
 mod doors;

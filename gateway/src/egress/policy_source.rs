@@ -1,10 +1,8 @@
 //! Gathers a sandbox's [`Policy`] from the config, the grants and the allow file.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use super::allow_file::AllowFile;
-use super::file_cache::FileCache;
+use super::allow_files::AllowFiles;
 use super::grants::{GrantScope, Grants};
 use super::policy::Policy;
 use crate::config::LiveConfig;
@@ -18,7 +16,7 @@ const READS_PER_USER: usize = 2;
 pub struct PolicySource {
     config: LiveConfig,
     grants: Arc<Grants>,
-    allow_files: Arc<FileCache<AllowFile>>,
+    pub allow_files: Arc<AllowFiles>,
     reads: FairQueue<UserName>,
 }
 
@@ -27,12 +25,12 @@ impl PolicySource {
         Self {
             config,
             grants,
-            allow_files: Arc::new(FileCache::new(AllowFile::parse_and_warn)),
+            allow_files: Arc::default(),
             reads: FairQueue::new(READ_THREADS, READS_PER_USER),
         }
     }
 
-    /// The policy from memory, with the allow file as it was last read.
+    /// The policy from memory, with the allow file's [standing](AllowFiles::standing) lines.
     pub fn current(&self, handle: &SandboxHandle) -> Policy {
         let sandbox = &handle.sandbox;
         let config = self.config.get();
@@ -41,7 +39,7 @@ impl PolicySource {
         Policy {
             owner: handle.owner().cloned(),
             sandbox: sandbox.name.clone(),
-            allow_file: path.and_then(|path| self.allow_files.last(path)),
+            allow_file: path.and_then(|path| self.allow_files.standing(path)),
             sandbox_grants: self.grants.get(&GrantScope::Sandbox(sandbox.id.clone())),
             profile_grants: self
                 .grants
@@ -61,10 +59,5 @@ impl PolicySource {
             policy.allow_file = loaded.ok();
         }
         policy
-    }
-
-    /// Blocks on the disk.
-    pub fn load_allow_file(&self, path: &Path) -> Arc<AllowFile> {
-        self.allow_files.load(path)
     }
 }

@@ -3,7 +3,7 @@
 //! A reload and a change of grants are announced. The operator's allow files and secret files are
 //! not, so they are polled. A user's own secret cuts its streams itself, through its token.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -57,32 +57,49 @@ impl Revoker {
     /// Holds open streams to the config and to the files that it names. Never returns.
     pub async fn follow(&self, config: &LiveConfig) {
         let disk = DiskQueue::new(1);
+        tokio::join!(
+            self.follow_reloads(&disk, config),
+            self.poll_files(&disk, config)
+        );
+    }
+
+    async fn follow_reloads(&self, disk: &DiskQueue, config: &LiveConfig) {
         let mut reloads = config.subscribe();
-        let mut has_reloaded = false;
+        while reloads.changed().await.is_ok() {
+            // The new config may name an allow file that has not been read yet.
+            self.read_files(disk, config.get()).await;
+            self.review_all();
+        }
+    }
+
+    async fn poll_files(&self, disk: &DiskQueue, config: &LiveConfig) {
         let mut previous = Files::default();
-        let mut enforced = Files::default();
         loop {
-            let files = self.read_files(&disk, config.get()).await;
-            if has_reloaded {
-                self.review_all();
-            }
-            if let Some(files) = files {
-                if files.has_allow_files_of(&previous) && !files.has_allow_files_of(&enforced) {
-                    self.review_all();
-                    enforced = files.clone();
-                }
-                for file in files
-                    .removed_secrets
-                    .intersection(&previous.removed_secrets)
-                {
-                    self.cut_uses_of(file);
-                }
+            if let Some(files) = self.read_files(disk, config.get()).await {
+                self.enforce_agreed(&previous, &files);
                 previous = files;
             }
-            has_reloaded = tokio::select! {
-                _ = reloads.changed() => true,
-                () = sleep(POLL_INTERVAL) => false,
-            };
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Acts on what two polls in a row have both seen.
+    fn enforce_agreed(&self, previous: &Files, files: &Files) {
+        let mut has_changed = false;
+        for (path, file) in &files.allow_files {
+            let earlier = previous.allow_files.get(path);
+            if earlier.is_some_and(|earlier| Arc::ptr_eq(earlier, file)) {
+                has_changed |= self.policies.allow_files.settle(path, file);
+            }
+        }
+        if has_changed {
+            self.review_all();
+        }
+        for file in files
+            .removed_secrets
+            .intersection(&previous.removed_secrets)
+        {
+            self.cut_uses_of(file);
         }
     }
 
@@ -108,9 +125,9 @@ impl Revoker {
 }
 
 /// The operator's files, at one poll.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Files {
-    allow_files: Vec<Arc<AllowFile>>,
+    allow_files: BTreeMap<PathBuf, Arc<AllowFile>>,
     /// The secret files that are gone or empty. One that was only rotated takes no right away.
     removed_secrets: BTreeSet<PathBuf>,
 }
@@ -130,14 +147,9 @@ impl Files {
         };
         Self {
             allow_files: allow_files
-                .map(|path| policies.load_allow_file(path))
+                .map(|path| (path.clone(), policies.allow_files.load(path)))
                 .collect(),
             removed_secrets: secret_files.filter(is_removed).collect(),
         }
-    }
-
-    fn has_allow_files_of(&self, other: &Self) -> bool {
-        let own = self.allow_files.iter().map(Arc::as_ptr);
-        own.eq(other.allow_files.iter().map(Arc::as_ptr))
     }
 }
