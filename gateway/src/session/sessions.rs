@@ -136,14 +136,16 @@ impl Sessions {
         // Pairs an exit with its start, among sessions that overlap.
         let id = format!("{:08x}", rand::random::<u32>());
         let subject = session.entered.subject.clone();
-        self.audit
-            .try_record(Some(&subject), session.event(connection, &id))
-            .await?;
+        let start = session.event(connection, &id);
+        let recorded = self.audit.try_record(Some(&subject), start).await;
 
         let permit = session.permit.clone();
         let is_interactive = session.is_interactive;
         let output = client.output.clone();
-        let outcome = self.start(session, agent, client).await;
+        let outcome = match recorded {
+            Ok(()) => self.start(session, agent, client).await,
+            Err(why) => Err(why),
+        };
         let exit = Event::Exit {
             session: Some(id),
             user: Some(permit.user().clone()),

@@ -78,7 +78,11 @@ impl ForwardContext {
     /// Records a forward that is allowed. Fails if it must not go ahead unrecorded.
     pub(super) async fn record(&self, permit: &Permit, subject: &SandboxRef) -> Result<(), Error> {
         let event = self.event(permit.action(), None);
-        self.audit.try_record(Some(subject), event).await
+        let recorded = self.audit.try_record(Some(subject), event).await;
+        recorded.inspect_err(|why| {
+            let refused = self.event(permit.action(), Some(why));
+            self.audit.record_detached(Some(subject), refused);
+        })
     }
 
     /// Runs a forward's `work` for as long as its permit holds, and then tells the user why not.
