@@ -3,7 +3,9 @@
 use arq_tests::{Key, assert_holds, eventually};
 use serde_json::json;
 
-use super::{EGRESS, Outside, assert_echoes, assert_statuses, connect, get, reaches, tunnel};
+use super::{
+    EGRESS, Outside, assert_echoes, assert_statuses, connect, get, reaches, recorded, tunnel,
+};
 
 /// Asks for the ports 1000 to 1299 and prints each status. It asks for fifty at once, so as to
 /// outrun the log's rate limit even where a round trip is slow.
@@ -146,10 +148,20 @@ fn admins_grant_to_any_sandbox_or_a_whole_profile_and_owners_only_with_approvals
 #[test(any_engine)]
 fn sandbox_of_a_user_who_lost_its_profile_reaches_nothing() {
     let gateway = Outside::shared().setup(&["allowed.test:80"]).start();
-    let script = "for i in 1 2; do curl -so /dev/null -w 'got %{http_code}\\n' http://allowed.test/; read; done";
-    let mut session = gateway.client.exec(script).spawn();
-    session.expect("got 200");
-    let _gateway = gateway.reconfigure(|setup| setup.set("users.alice", "profiles = []"));
-    session.send("\n");
-    session.expect("got 403");
+    // The session ends with the profile, so a program that outlasts it asks.
+    let script =
+        "while :; do curl -so /dev/null -w '%{http_code}\\n' http://allowed.test/; sleep 0.2; done";
+    let start = "cat >/tmp/ask; nohup sh /tmp/ask >/tmp/statuses 2>&1 &";
+    gateway.client.exec(start).feed(script).ok();
+    recorded(&gateway.client, json!({"allowed": true}));
+    let gateway = gateway.reconfigure(|setup| setup.set("users.alice", "profiles = []"));
+    recorded(
+        &gateway.client,
+        json!({"allowed": false, "rule": "no_access"}),
+    );
+
+    let gateway = gateway.reconfigure(|setup| setup.set("users.alice", "profiles = ['dev']"));
+    let statuses = gateway.client.run("cat /tmp/statuses").ok();
+    assert_holds(&statuses, "200");
+    assert_holds(&statuses, "403");
 }

@@ -59,8 +59,8 @@ fn removing_or_replacing_a_secret_ends_its_streams() {
     let mut second = websocket(alice, "api");
     alice.control("secret rm api").ok();
     second.wait();
-    // curl's status for an answer that is cut short.
-    events.wait().exits(18);
+    // curl's status for a reset, which no client can take for the end of the answer.
+    events.wait().exits(56);
     assert_echoes(&mut bobs);
     assert_echoes(&mut on_the_operators);
 }
