@@ -4,7 +4,7 @@ use crate::config::{Config, EngineKind};
 use crate::engine::Backend;
 use crate::engine::docker::Docker;
 use crate::engine::kubernetes::Kubernetes;
-use crate::guest::GUEST_HASH;
+use crate::guest::{GUEST, GUEST_HASH};
 use crate::model::names::Instance;
 
 /// Makes no connection: each engine is first reached when it is first asked for something.
@@ -15,7 +15,7 @@ pub fn choose(config: &Config, instance: Instance) -> Backend {
         EngineKind::Kubernetes => {
             let settings = config.engine.clone();
             let port = config.listen.0.port();
-            Kubernetes::new(settings, timeout, instance, port, &GUEST_HASH).into()
+            Kubernetes::new(settings, timeout, instance, port, GUEST, &GUEST_HASH).into()
         }
     }
 }

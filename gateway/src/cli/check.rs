@@ -21,16 +21,16 @@ struct Report {
 }
 
 impl Report {
-    fn warn(&self, words: impl Display) {
-        println!("warn  {words}");
+    fn warn(&self, message: impl Display) {
+        println!("warn  {message}");
     }
 
     fn add(&mut self, subject: impl Display, outcome: Result<impl Display, impl Display>) {
         match outcome {
-            Ok(words) => println!("ok    {subject}: {words}"),
-            Err(words) => {
+            Ok(message) => println!("ok    {subject}: {message}"),
+            Err(message) => {
                 self.failures += 1;
-                println!("FAIL  {subject}: {words:#}");
+                println!("FAIL  {subject}: {message:#}");
             }
         }
     }
@@ -163,14 +163,14 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
                 "guest"
             }
         };
-        let words = outcome.as_ref().map(|no_guest| {
+        let message = outcome.as_ref().map(|no_guest| {
             format!(
                 "sessions start in {}, on the {} transport",
                 container,
                 transport(no_guest)
             )
         });
-        report.add(format!("profile {name}"), words);
+        report.add(format!("profile {name}"), message);
         if let (Ok(Some(reason)), Transport::Auto) = (outcome, profile.transport) {
             report.warn(format!(
                 "profile {name}: {reason}; without it there is no SFTP, scp, forwarding or exit signal"

@@ -85,15 +85,23 @@ pub struct Toleration {
 
 impl EngineSettings {
     pub(super) fn validate(&self, written: &[&str]) -> Result<(), ValidationError> {
-        if self.kind == EngineKind::Docker {
-            return match written.iter().find(|key| !DOCKER_KEYS.contains(key)) {
-                Some(key) => Err(ValidationError::at(
-                    &[key],
-                    "applies only with kind = \"kubernetes\"",
-                )),
-                None => Ok(()),
-            };
+        match self.kind {
+            EngineKind::Docker => Self::validate_for_docker(written),
+            EngineKind::Kubernetes => self.validate_for_kubernetes(),
         }
+    }
+
+    fn validate_for_docker(written: &[&str]) -> Result<(), ValidationError> {
+        match written.iter().find(|key| !DOCKER_KEYS.contains(key)) {
+            Some(key) => Err(ValidationError::at(
+                &[key],
+                "applies only with kind = \"kubernetes\"",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn validate_for_kubernetes(&self) -> Result<(), ValidationError> {
         let is_outside = self.kubeconfig.is_some();
         let rules = [
             (
@@ -123,16 +131,24 @@ impl EngineSettings {
             ),
         ];
         match rules.into_iter().find(|(_, wrong, _)| *wrong) {
-            Some((key, _, words)) => Err(ValidationError::at(&[key], words)),
+            Some((key, _, message)) => Err(ValidationError::at(&[key], message)),
             None => Ok(()),
         }
     }
 
     /// Refuses a profile that asks for what this engine cannot give. `written` is its keys.
     pub(super) fn admit(&self, profile: &Profile, written: &[&str]) -> Result<(), ValidationError> {
-        if self.kind == EngineKind::Docker {
-            return Ok(());
+        match self.kind {
+            EngineKind::Docker => Ok(()),
+            EngineKind::Kubernetes => self.admit_to_kubernetes(profile, written),
         }
+    }
+
+    fn admit_to_kubernetes(
+        &self,
+        profile: &Profile,
+        written: &[&str],
+    ) -> Result<(), ValidationError> {
         let user = profile
             .run_as
             .as_deref()
@@ -171,8 +187,9 @@ impl EngineSettings {
 
     /// Takes away the defaults that do not hold on this engine.
     pub(super) fn adapt(&self, profile: &mut Profile) {
-        if self.kind == EngineKind::Kubernetes {
-            profile.pids = None;
+        match self.kind {
+            EngineKind::Docker => {}
+            EngineKind::Kubernetes => profile.pids = None,
         }
     }
 }

@@ -26,15 +26,15 @@ impl ConfigError {
 pub(super) struct ValidationError {
     key: Vec<String>,
     offset: Option<usize>,
-    words: String,
+    message: String,
 }
 
 impl ValidationError {
-    pub fn at(key: &[&str], words: impl Into<String>) -> Self {
+    pub fn at(key: &[&str], message: impl Into<String>) -> Self {
         Self {
             key: Vec::new(),
             offset: None,
-            words: words.into(),
+            message: message.into(),
         }
         .under(key)
     }
@@ -50,7 +50,7 @@ impl ValidationError {
         word: &str,
         known: impl Iterator<Item = &'a str> + Clone,
     ) -> Self {
-        self.words += &match text::nearest(word, known.clone()) {
+        self.message += &match text::nearest(word, known.clone()) {
             Some(near) => format!("; did you mean `{near}`?"),
             None if known.clone().next().is_none() => String::new(),
             None => format!("; use one of: {}", known.collect::<Vec<_>>().join(", ")),
@@ -62,7 +62,7 @@ impl ValidationError {
         Self {
             key: Vec::new(),
             offset: error.span().map(|span| span.start),
-            words: error.message().to_owned(),
+            message: error.message().to_owned(),
         }
     }
 
@@ -111,7 +111,7 @@ impl ValidationError {
         ConfigError(text::sanitize(&format!(
             "{}:{line}: {key}{}{hint}",
             path.display(),
-            self.words
+            self.message
         )))
     }
 }

@@ -151,8 +151,8 @@ impl Config {
             .map_err(|invalid| invalid.under(&["engine"]))?;
         for (name, user) in &self.users {
             if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
-                let words = "needs `authorized_keys`, unless `trusted_user_cas` is set";
-                return Err(ValidationError::at(&["users", name], words));
+                let message = "needs `authorized_keys`, unless `trusted_user_cas` is set";
+                return Err(ValidationError::at(&["users", name], message));
             }
             for wanted in user.profiles.iter().flatten() {
                 if !self.profiles.contains_key(wanted) {

@@ -88,7 +88,7 @@ pub(super) fn validate(
 ) -> Result<(), ValidationError> {
     for (name, mounts) in all {
         let invalid =
-            |words: String| Err(ValidationError::at(&["profiles", name, "mounts"], words));
+            |message: String| Err(ValidationError::at(&["profiles", name, "mounts"], message));
         for (index, mount) in mounts.iter().enumerate() {
             let target = &mount.target;
             if let Some(fault) = mount.fault() {

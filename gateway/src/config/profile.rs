@@ -224,7 +224,7 @@ impl Profile {
                 .map_err(|invalid| invalid.under(&["credentials", name]))?;
         }
         match self.rules().into_iter().find(|(_, wrong, _)| *wrong) {
-            Some((key, _, words)) => Err(ValidationError::at(&[key], words)),
+            Some((key, _, message)) => Err(ValidationError::at(&[key], message)),
             None => Ok(()),
         }
     }

@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 
 use super::error::EngineError;
 use super::exec::{Container, Exec, ExecSpec};
-use super::sandbox::{ContainerSpec, DiskUse, FileEntry, Filter, ObservedSandbox, SandboxMeta};
+use super::sandbox::{
+    ContainerSpec, DiskUse, FileEntry, Filter, ObservedSandbox, Runtimes, SandboxMeta,
+};
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
 
@@ -45,7 +47,7 @@ pub trait Engine: Send + Sync {
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
 
     /// Deletes all of it, its files too, but for a shared home.
-    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
+    async fn remove(&self, sandbox: &SandboxId, runtimes: &Runtimes) -> Result<(), EngineError>;
 
     /// Gives `to`, which does not exist yet, a copy of the workspace and own home of `from`.
     /// If this fails or is dropped, removing `to` clears whatever it left.
@@ -57,19 +59,28 @@ pub trait Engine: Send + Sync {
     ) -> Result<(), EngineError>;
 
     /// `None` if the engine cannot measure the sandbox in its present state.
-    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError>;
+    async fn disk_use(
+        &self,
+        sandbox: &SandboxId,
+        runtimes: &Runtimes,
+    ) -> Result<Option<DiskUse>, EngineError>;
 
     /// Returns whether there was one. Refuses while a sandbox has it.
     async fn remove_shared_home(
         &self,
         owner: &UserName,
         profile: &ProfileName,
+        runtimes: &Runtimes,
     ) -> Result<bool, EngineError>;
 
-    /// Removes what interrupted calls left behind, none of which holds anyone's files. It is
-    /// called once, before any other call that changes anything.
-    async fn gc_orphans(&self) -> Result<(), EngineError>;
+    /// Finds what interrupted calls left behind, none of which holds anyone's files. It is called
+    /// once, before any other call that changes anything. Every login waits for it, so whatever is
+    /// slow to remove belongs in the [`Cleanup`].
+    async fn gc_orphans(&self) -> Result<Cleanup, EngineError>;
 }
+
+/// Removes orphans while other calls go on, and warns of each that it cannot remove.
+pub type Cleanup = BoxFuture<'static, ()>;
 
 pub struct EngineInfo {
     /// Its name, version and address.

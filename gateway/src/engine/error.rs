@@ -12,8 +12,6 @@ pub enum EngineError {
     Missing(ResourceName),
     #[error("the container {0} is stopped")]
     Stopped(ResourceName),
-    #[error("the container {0} is paused")]
-    Paused(ResourceName),
     /// The engine answered with an error that the gateway does not recognise.
     #[error("the container engine refused: {0}")]
     Refused(String),
@@ -22,23 +20,31 @@ pub enum EngineError {
     Failed(#[from] Error),
 }
 
+impl EngineError {
+    /// The refusal to remove a shared home that these sandboxes or containers have.
+    pub(super) fn home_in_use(users: &[String]) -> Self {
+        let hint = format!("remove {} first", users.join(", "));
+        Error::conflict("that home is in use")
+            .with_hint(hint)
+            .into()
+    }
+}
+
 impl From<EngineError> for Error {
     fn from(error: EngineError) -> Self {
-        let converted =
-            match &error {
-                EngineError::Failed(error) => return error.clone(),
-                EngineError::Unreachable { .. } => Self::unavailable(&error)
-                    .with_hint("start it, or correct `[engine]`, and try again"),
-                EngineError::Missing(_) => Self::not_found(&error)
-                    .with_hint("create it, or correct the profile's `container`"),
-                EngineError::Stopped(name) => {
-                    Self::conflict(&error).with_hint(format!("start it with `docker start {name}`"))
-                }
-                EngineError::Paused(name) => Self::conflict(&error)
-                    .with_hint(format!("resume it with `docker unpause {name}`")),
-                EngineError::Refused(_) => Self::unavailable(&error)
-                    .with_hint("ask the gateway's operator to run `arq-gateway check`"),
-            };
+        let converted = match &error {
+            EngineError::Failed(error) => return error.clone(),
+            EngineError::Unreachable { .. } => Self::unavailable(&error)
+                .with_hint("start it, or correct `[engine]`, and try again"),
+            EngineError::Missing(_) => {
+                Self::not_found(&error).with_hint("create it, or correct the profile's `container`")
+            }
+            EngineError::Stopped(_) => {
+                Self::conflict(&error).with_hint("start it, and connect again")
+            }
+            EngineError::Refused(_) => Self::unavailable(&error)
+                .with_hint("ask the gateway's operator to run `arq-gateway check`"),
+        };
         converted.with_source(error)
     }
 }

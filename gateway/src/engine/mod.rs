@@ -1,7 +1,8 @@
 //! What runs sandboxes. [`Engine`] is all that the rest of the gateway knows of it.
 //!
 //! To add an engine: implement [`Engine`] in a folder beside `docker` and `kubernetes`, give it a
-//! set in `contract`, and choose it in `app::backend`.
+//! set in `contract`, add its `EngineKind` and its checks in `config/engine.rs`, and choose it in
+//! `app::backend`.
 
 mod api;
 mod archive;

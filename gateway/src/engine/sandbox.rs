@@ -1,5 +1,6 @@
 //! A sandbox as an engine keeps it: who it is, what it is made of, and what state it is in.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -8,9 +9,17 @@ use serde::Serialize;
 use crate::config::{Cpus, Mode, Size};
 use crate::model::digest;
 use crate::model::error::Error;
-use crate::model::names::{ImageName, ResourceName, RunAs, SandboxId, SandboxName, UserName};
+use crate::model::names::{
+    ImageName, ProfileName, ResourceName, RunAs, SandboxId, SandboxName, UserName,
+};
 
 pub use arq_wire::pod::WORKSPACE;
+
+/// How long a sandbox has to stop: a little longer than the guest gives its programs.
+pub(super) const STOP_SECONDS: i32 = 5;
+
+/// Each profile's `runtime`, for the helper containers of a call that has no [`ContainerSpec`].
+pub type Runtimes = HashMap<ProfileName, Option<ResourceName>>;
 
 /// What stays the same for a sandbox's whole life. The engine keeps it in labels.
 #[derive(Debug, Clone, PartialEq)]
@@ -91,6 +100,11 @@ pub struct ContainerSpec {
 impl ContainerSpec {
     pub fn digest(&self) -> String {
         digest::short(serde_json::to_vec(self))
+    }
+
+    /// Files in /tmp count as memory, so they may take only half of it.
+    pub fn tmp_bytes(&self) -> u64 {
+        self.memory.0 / 2
     }
 }
 

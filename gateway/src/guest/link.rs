@@ -15,7 +15,7 @@ use super::greeting::{self, FirstWords};
 use super::host::{GuestHost, LinkTimeouts, Liveness};
 use crate::engine::Exec;
 use crate::model::error::Error;
-use crate::runtime::Tasks;
+use crate::runtime::{SingleFlight, Tasks};
 
 /// As many stalled streams as the link's window has room for.
 const MAX_STREAMS: usize = 4000;
@@ -26,6 +26,7 @@ pub struct Link {
     opener: Opener,
     host: GuestHost,
     liveness: Arc<dyn Liveness>,
+    liveness_check: SingleFlight<(), Result<(), Error>>,
     /// How long the guest may leave a ping unanswered.
     silence_timeout: Duration,
     /// Notified at each request, which starts the pings.
@@ -95,6 +96,7 @@ impl Link {
             opener,
             host,
             liveness,
+            liveness_check: SingleFlight::default(),
             silence_timeout: timeouts.silence,
             used: Notify::new(),
             background_streams: Arc::default(),
@@ -202,13 +204,20 @@ impl Link {
     /// Returns once a reply is not worth waiting for any longer.
     async fn give_up_waiting(&self) -> Error {
         sleep(LIVENESS_DELAY).await;
-        if let Err(error) = self.liveness.check_running().await {
+        if let Err(error) = self.check_running().await {
             return error;
         }
         // Pings find a silent guest sooner. This is for one that answers nothing but pings.
         sleep(2 * self.silence_timeout).await;
         Error::unavailable(format!("the guest in {} did not answer", self.host))
             .with_hint("try again")
+    }
+
+    /// Asks the engine about the guest's host, once for all the streams that want to know.
+    async fn check_running(&self) -> Result<(), Error> {
+        let liveness = self.liveness.clone();
+        let checking = async move { liveness.check_running().await };
+        self.liveness_check.run((), checking).await
     }
 
     /// Makes a request whose reply is [`Reply::Done`].
@@ -238,7 +247,7 @@ impl Link {
         if let Some(why) = self.ending.get() {
             return why.clone();
         }
-        if let Err(error) = self.liveness.check_running().await {
+        if let Err(error) = self.check_running().await {
             return error;
         }
         let fault = self.fault.get().map_or(

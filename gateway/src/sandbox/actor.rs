@@ -22,6 +22,7 @@ use super::work::{Identity, Outcome, Work};
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
+use crate::model::names::UserName;
 
 /// Senders wait when it is full. The actor never waits for anything before it reads on.
 const MAILBOX_SIZE: usize = 32;
@@ -37,6 +38,8 @@ pub struct Actor {
 
     next_ticket: u64,
     replies: HashMap<Ticket, oneshot::Sender<Result<Snapshot, Error>>>,
+    /// Who gave each command.
+    callers: HashMap<Ticket, UserName>,
     /// Each ends when a client leaves, or when an ephemeral sandbox is released.
     departures: FuturesUnordered<BoxFuture<'static, Event>>,
 
@@ -76,6 +79,7 @@ impl Actor {
             snapshot,
             next_ticket: 0,
             replies: HashMap::new(),
+            callers: HashMap::new(),
             departures,
             operation: None,
             cancel_operation: CancellationToken::new(),
@@ -151,12 +155,14 @@ impl Actor {
         match message {
             Message::Request {
                 request,
+                caller,
                 reply,
                 left,
             } => {
                 self.next_ticket += 1;
                 let ticket = Ticket(self.next_ticket);
                 self.replies.insert(ticket, reply);
+                self.callers.extend(caller.map(|caller| (ticket, caller)));
                 let departure = left.cancelled_owned().map(move |()| Event::Left(ticket));
                 self.departures.push(departure.boxed());
                 self.step(Event::Requested(ticket, request));
@@ -174,6 +180,7 @@ impl Actor {
     fn step(&mut self, event: Event) {
         if let Event::Left(ticket) = &event {
             self.replies.remove(ticket);
+            self.callers.remove(ticket);
         }
         let was_supervised = self.machine.supervised().is_some();
         let mut answers = Vec::new();
@@ -190,7 +197,7 @@ impl Actor {
                 }
                 Action::RecordKilled(sandbox) => self.record_killed(sandbox),
                 Action::RelinkAfter(delay) => self.relink_at = Some(Instant::now() + delay),
-                Action::Resync => self.operations.leftovers.request_resync(),
+                Action::Resync => self.operations.gc_queue.request_resync(),
             }
         }
         if !was_supervised && self.machine.supervised().is_some() {
@@ -252,6 +259,7 @@ impl Actor {
             identity: self.identity.clone(),
             activity: self.activity.clone(),
             cancel: self.cancel_operation.clone(),
+            caller: (self.machine.client()).and_then(|ticket| self.callers.get(&ticket).cloned()),
         };
         let no_link = |event| (event, None);
         match operation {

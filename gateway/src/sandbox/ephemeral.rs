@@ -10,7 +10,6 @@ use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::hooks::Transition;
-use super::machine::Request;
 use super::mailbox::{Mailbox, Message};
 use super::operations::Operations;
 use super::registry::Registry;
@@ -103,7 +102,7 @@ impl WarmPool {
                 spares.remove(index)
             };
             // One that is still starting is ready sooner than a new one would be.
-            let is_linked = spare.mailbox.request(Request::Login).await.is_ok();
+            let is_linked = spare.mailbox.log_in().await.is_ok();
             if is_linked && self.is_current(user, &spare.sandbox, profile).await {
                 return Some(spare);
             }
@@ -152,7 +151,7 @@ impl WarmPool {
                 let spare = self.new_sandbox(&profile, SandboxId::random(), None);
                 let mailbox = spare.mailbox.clone();
                 self.spares.lock().push(spare);
-                if let Err(error) = mailbox.request(Request::Login).await {
+                if let Err(error) = mailbox.log_in().await {
                     tracing::warn!(%profile, cause = error.to_string(), "cannot make a spare");
                     pause = PAUSE_AFTER_FAILURE;
                 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use tokio::sync::broadcast;
 
+use super::build_context::{BuildContext, BuildContexts};
 use super::tree::{self, Ignored};
 use crate::config::Profile;
-use crate::engine::{Content, FileEntry, ImageStore};
+use crate::engine::{FileEntry, ImageStore};
 use crate::model::error::Error;
 use crate::model::names::ImageName;
-use crate::model::{digest, text};
+use crate::model::text;
 use crate::runtime::{DiskQueue, SingleFlight, Tasks};
-use crate::store::state_dir;
 
 /// A watcher that falls further behind than this misses lines.
 const PROGRESS_LINES: usize = 256;
@@ -28,14 +28,6 @@ pub fn source(profile: &Profile) -> String {
     }
 }
 
-/// A Dockerfile and the files around it.
-struct BuildContext {
-    /// Made from a hash of all the rest, so an image is built again only when something changed.
-    tag: ImageName,
-    dockerfile: String,
-    files: Vec<FileEntry>,
-}
-
 /// However many ask at once, each folder is read once and each image fetched once.
 pub struct Images {
     /// `None` if the engine fetches images by itself.
@@ -43,6 +35,8 @@ pub struct Images {
     state_dir: PathBuf,
     tasks: Tasks,
     disk: DiskQueue,
+    build_contexts: Arc<BuildContexts>,
+    tags: SingleFlight<PathBuf, Result<ImageName, Error>>,
     contexts: SingleFlight<PathBuf, Result<Arc<BuildContext>, Error>>,
     skeletons: SingleFlight<PathBuf, Result<Vec<FileEntry>, Error>>,
     fetches: SingleFlight<ImageName, Result<(), Error>>,
@@ -54,9 +48,11 @@ impl Images {
     pub fn new(store: Option<Arc<dyn ImageStore>>, state_dir: PathBuf, tasks: Tasks) -> Self {
         Self {
             store,
+            build_contexts: Arc::new(BuildContexts::new(state_dir.clone())),
             state_dir,
             tasks,
             disk: DiskQueue::new(DISK_THREADS),
+            tags: SingleFlight::default(),
             contexts: SingleFlight::default(),
             skeletons: SingleFlight::default(),
             fetches: SingleFlight::default(),
@@ -73,7 +69,13 @@ impl Images {
 
     /// The profile's `image`, or the tag that its `dockerfile` is built under.
     pub async fn tag(&self, profile: &Profile) -> Result<ImageName, Error> {
-        Ok(self.resolve(profile).await?.0)
+        if let Some(image) = &profile.image {
+            return Ok(image.clone());
+        }
+        let dockerfile = profile.dockerfile.clone().unwrap_or_default();
+        let contexts = self.build_contexts.clone();
+        let look = move |path: &Path| contexts.tag(path).map_err(|why| bad_context(path, &why));
+        self.read_once(&self.tags, dockerfile, look).await
     }
 
     /// The image's id, if the engine has it.
@@ -120,17 +122,14 @@ impl Images {
             return Ok(Vec::new());
         };
         let state_dir = self.state_dir.clone();
-        let disk = self.disk.clone();
-        let key = dir.clone();
-        let reading = async move {
-            let shown = dir.display().to_string();
-            let read = disk.run(move || tree::read(&dir, &state_dir, &Ignored::default()));
-            read.await.map_err(|why| {
+        let read = move |dir: &Path| {
+            tree::read(dir, &state_dir, &Ignored::default()).map_err(|why| {
+                let shown = dir.display();
                 Error::invalid(format!("cannot read the skeleton {shown} ({why})"))
                     .with_hint("correct the profile's `skeleton`")
             })
         };
-        self.skeletons.run(key, reading).await
+        self.read_once(&self.skeletons, dir, read).await
     }
 
     /// The image's tag, and what to build it from if it is not pulled.
@@ -142,20 +141,42 @@ impl Images {
             return Ok((image.clone(), None));
         }
         let dockerfile = profile.dockerfile.clone().unwrap_or_default();
-        let state_dir = self.state_dir.clone();
-        let disk = self.disk.clone();
-        let key = dockerfile.clone();
-        let reading = async move {
-            let shown = dockerfile.display().to_string();
-            let read = disk.run(move || read_build_context(&dockerfile, &state_dir));
-            read.await.map(Arc::new).map_err(|why| {
-                Error::invalid(format!("cannot read {shown} and its folder ({why})"))
-                    .with_hint("correct the profile's `dockerfile`")
-            })
+        let contexts = self.build_contexts.clone();
+        let read = move |path: &Path| {
+            contexts
+                .read(path)
+                .map(Arc::new)
+                .map_err(|why| bad_context(path, &why))
         };
-        let context = self.contexts.run(key, reading).await?;
+        let context = self.read_once(&self.contexts, dockerfile, read).await?;
         Ok((context.tag.clone(), Some(context)))
     }
+
+    /// Joins the read of `path` that is under way, or else runs `read` on a blocking thread.
+    async fn read_once<T: Clone + Send + Sync + 'static>(
+        &self,
+        flights: &SingleFlight<PathBuf, Result<T, Error>>,
+        path: PathBuf,
+        read: impl FnOnce(&Path) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let disk = self.disk.clone();
+        let key = path.clone();
+        let reading = async move {
+            let done = disk.run(move || Ok(read(&path))).await;
+            done.map_err(Error::internal)?
+        };
+        let flight = flights.run(key, reading);
+        // A read cannot be stopped. If its flight ended with its callers, each who asked and left
+        // would take up another thread.
+        self.tasks.spawn_until_stopping(flight.clone());
+        flight.await
+    }
+}
+
+fn bad_context(dockerfile: &Path, why: &io::Error) -> Error {
+    let shown = dockerfile.display();
+    Error::invalid(format!("cannot read {shown} and its folder ({why})"))
+        .with_hint("correct the profile's `dockerfile`")
 }
 
 async fn fetch(
@@ -186,41 +207,6 @@ async fn fetch(
     Ok(())
 }
 
-fn read_build_context(dockerfile: &Path, state_dir: &Path) -> io::Result<BuildContext> {
-    // So that a missing Dockerfile is named as such, and not by the engine.
-    text::read_bytes(dockerfile)?;
-    let dir = state_dir::dir_of(dockerfile);
-    let name = dockerfile.file_name().unwrap_or_default().to_string_lossy();
-    let mut ignored = match text::read(&dir.join(".dockerignore")) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ignored::default(),
-        rules => Ignored::parse(&rules?)?,
-    };
-    ignored.keep(&name)?;
-    let files = tree::read(dir, state_dir, &ignored)?;
-    let hash = digest::short(files.iter().map(hash_of).chain([name.to_string()]));
-    Ok(BuildContext {
-        tag: format!("arq-built:{hash}")
-            .parse()
-            .map_err(io::Error::other)?,
-        dockerfile: name.into_owned(),
-        files,
-    })
-}
-
-fn hash_of(file: &FileEntry) -> String {
-    let (kind, data) = match &file.content {
-        Content::Folder => ("folder", &[][..]),
-        Content::File(data) => ("file", &data[..]),
-        Content::Link(target) => ("link", target.as_os_str().as_encoded_bytes()),
-    };
-    digest::short([
-        file.path.as_os_str().as_encoded_bytes(),
-        &file.mode.to_be_bytes(),
-        kind.as_bytes(),
-        data,
-    ])
-}
-
 /// The progress of the pull or build of one profile's image.
 pub struct ImageProgress {
     source: String,
@@ -237,5 +223,28 @@ impl ImageProgress {
                 _ => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_that_its_caller_has_left_is_joined_by_the_next() {
+        let images = Images::new(None, PathBuf::new(), Tasks::default());
+        let flights = SingleFlight::default();
+        let (finish, finished) = std::sync::mpsc::channel::<()>();
+        let slow = move |_: &Path| {
+            let _ = finished.recv();
+            Ok("first")
+        };
+        let abandoned = images.read_once(&flights, "a".into(), slow).now_or_never();
+        assert!(abandoned.is_none());
+        let next = images.read_once(&flights, "a".into(), |_| Ok("second"));
+        let (read, ()) = tokio::join!(next, async { drop(finish) });
+        assert_eq!(read.unwrap(), "first");
     }
 }

@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::activity::Activity;
-use super::machine::Request;
+use super::machine::{Command, Request};
 use super::quota::Reservation;
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
@@ -32,6 +32,8 @@ pub struct Snapshot {
 pub enum Message {
     Request {
         request: Request,
+        /// Who gave the command. `None` for a login, whose work is its owner's.
+        caller: Option<UserName>,
         reply: oneshot::Sender<Result<Snapshot, Error>>,
         /// Cancelled when the client leaves, before or after the reply.
         left: CancellationToken,
@@ -71,13 +73,24 @@ impl Mailbox {
         let _ = self.sender.send(envelope).await;
     }
 
+    pub async fn log_in(&self) -> Result<Grant, Error> {
+        self.request(Request::Login, None).await
+    }
+
+    /// The engine's work for it counts against the share of `caller`.
+    pub async fn command(&self, caller: &UserName, command: Command) -> Result<Grant, Error> {
+        self.request(Request::Command(command), Some(caller.clone()))
+            .await
+    }
+
     /// Waits for the actor's answer. Dropping the future withdraws the request.
-    pub async fn request(&self, request: Request) -> Result<Grant, Error> {
+    async fn request(&self, request: Request, caller: Option<UserName>) -> Result<Grant, Error> {
         let (reply, answer) = oneshot::channel();
         let left = CancellationToken::new();
         let guard = left.clone().drop_guard();
         let message = Message::Request {
             request,
+            caller,
             reply,
             left,
         };

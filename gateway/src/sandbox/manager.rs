@@ -1,4 +1,6 @@
 //! All that the rest of the gateway can do with sandboxes. The caller has decided who may.
+//!
+//! Where a method takes a `caller`, the engine's work counts against that user's share.
 
 use std::io;
 use std::sync::Arc;
@@ -10,16 +12,17 @@ use tokio_util::sync::DropGuard;
 use super::activity::ActivityGuard;
 use super::directory::{Directory, Sandbox, SandboxStatus};
 use super::ephemeral::{EphemeralLease, WarmPool};
+use super::gc_queue::GcQueue;
 use super::hooks::LifecycleHook;
 use super::images::{ImageProgress, Images};
-use super::leftovers::Leftovers;
-use super::machine::{CreateSource, Force, Request, Teardown};
+use super::machine::{Command, CreateSource, Force, Teardown};
 use super::mailbox::Mailbox;
 use super::operations::Operations;
 use super::quota::Quotas;
 use super::reconciler::Reconciler;
 use super::registry::{Key, Registry};
 use super::shares::Call;
+use super::spec;
 use crate::config::{LiveConfig, Profile};
 use crate::engine::{Backend, DiskUse, Filter, SandboxMeta, State};
 use crate::guest::{Link, LinkTimeouts};
@@ -45,7 +48,8 @@ pub struct Sandboxes {
     directory: Directory,
     reconciler: Reconciler,
     pool: WarmPool,
-    measurements: SingleFlight<SandboxId, Option<DiskUse>>,
+    /// By caller too, so that an admin never joins one that waits in its owner's share.
+    measurements: SingleFlight<(UserName, SandboxId), Option<DiskUse>>,
 }
 
 impl Sandboxes {
@@ -66,7 +70,7 @@ impl Sandboxes {
             images: Images::new(backend.images.clone(), state.path().into(), tasks.clone()),
             quotas: Quotas::default(),
             shares: Arc::default(),
-            leftovers: Leftovers::default(),
+            gc_queue: GcQueue::default(),
             tasks,
         });
         let registry = Registry::new(operations.clone());
@@ -128,28 +132,48 @@ impl Sandboxes {
         self.reconciler.ensure_synced().await?;
         let _reading = match &source {
             CreateSource::Fork(from) => {
-                let request = Request::ReadFiles(from.id.clone());
-                Some(self.mailbox_of(from)?.request(request).await?)
+                let command = Command::ReadFiles(from.id.clone());
+                Some(self.mailbox_of(from)?.command(owner, command).await?)
             }
             CreateSource::Image { .. } => None,
         };
         let mailbox = self.registry.persistent(owner, name);
-        let made = mailbox.request(Request::Create(source)).await?.snapshot;
+        let made = mailbox
+            .command(owner, Command::Create(source))
+            .await?
+            .snapshot;
         let meta = made.supervised.ok_or_else(stopped_meanwhile)?;
         Ok(Sandbox::just_created(meta, owner.clone()))
     }
 
     /// Ends a sandbox's processes, and keeps its files.
-    pub async fn stop(&self, sandbox: &Sandbox, force: Force) -> Result<(), Error> {
-        self.tear_down(sandbox, Teardown::Stop, force).await
+    pub async fn stop(
+        &self,
+        caller: &UserName,
+        sandbox: &Sandbox,
+        force: Force,
+    ) -> Result<(), Error> {
+        self.tear_down(caller, sandbox, Teardown::Stop, force).await
     }
 
     /// Deletes a sandbox and its files.
-    pub async fn remove(&self, sandbox: &Sandbox, force: Force) -> Result<(), Error> {
-        self.tear_down(sandbox, Teardown::Remove, force).await
+    pub async fn remove(
+        &self,
+        caller: &UserName,
+        sandbox: &Sandbox,
+        force: Force,
+    ) -> Result<(), Error> {
+        self.tear_down(caller, sandbox, Teardown::Remove, force)
+            .await
     }
 
-    async fn tear_down(&self, sandbox: &Sandbox, how: Teardown, force: Force) -> Result<(), Error> {
+    async fn tear_down(
+        &self,
+        caller: &UserName,
+        sandbox: &Sandbox,
+        how: Teardown,
+        force: Force,
+    ) -> Result<(), Error> {
         let mut mailbox = self.mailbox_of(&sandbox.meta)?;
         if force == Force::No {
             let _ = timeout(
@@ -160,26 +184,31 @@ impl Sandboxes {
             // Only its guest can say whether a program runs on the main terminal.
             self.link_of(sandbox).await;
         }
-        let request = Request::TearDown(sandbox.meta.id.clone(), how, force);
-        mailbox.request(request).await?;
+        let command = Command::TearDown(sandbox.meta.id.clone(), how, force);
+        mailbox.command(caller, command).await?;
         Ok(())
     }
 
     pub async fn remove_shared_home(
         &self,
+        caller: &UserName,
         owner: &UserName,
         profile: &ProfileName,
     ) -> Result<(), Error> {
         self.reconciler.ensure_synced().await?;
         let operations = self.operations.clone();
-        let permit = operations.shares.acquire(Some(owner), Call::Teardown).await;
+        let permit = operations.shares.acquire(Some(caller), Call::Remove).await;
         let missing = format!("{owner} has no shared home of the profile {profile}");
         let owner = owner.clone();
         let profile = profile.clone();
         // Once begun it goes on to its end, or the home would be left half removed.
         let removing = self.operations.tasks.spawn(async move {
             let _permit = permit;
-            operations.engine.remove_shared_home(&owner, &profile).await
+            let runtimes = spec::runtimes(&operations.config.get());
+            operations
+                .engine
+                .remove_shared_home(&owner, &profile, &runtimes)
+                .await
         });
         match removing.await.ok().flatten().transpose()? {
             Some(true) => Ok(()),
@@ -188,8 +217,7 @@ impl Sandboxes {
         }
     }
 
-    /// The sandboxes that `filter` selects, by owner and name. No guest is asked, and the
-    /// engine's work counts against the share of `caller`.
+    /// The sandboxes that `filter` selects, by owner and name. No guest is asked.
     pub async fn list(&self, caller: &UserName, filter: Filter<'_>) -> Result<Vec<Sandbox>, Error> {
         self.reconciler.ensure_synced().await?;
         self.directory.list(caller, filter).await
@@ -205,29 +233,36 @@ impl Sandboxes {
         self.directory.link_of(sandbox).await
     }
 
-    /// Measures a sandbox's files, once for all who ask at the same time. `None` if that fails.
-    pub async fn disk_use(&self, sandbox: &Sandbox) -> Option<DiskUse> {
+    /// Measures a sandbox's files, once for all of a caller's requests at the same time.
+    /// `None` if that fails.
+    pub async fn disk_use(&self, caller: &UserName, sandbox: &Sandbox) -> Option<DiskUse> {
         if sandbox.state == State::Starting {
             return None;
         }
         let mailbox = self.mailbox_of(&sandbox.meta).ok()?;
         let operations = self.operations.clone();
         let id = sandbox.meta.id.clone();
-        let owner = sandbox.owner.clone();
+        let key = (caller.clone(), id.clone());
+        let caller = caller.clone();
         let measuring = async move {
-            let permit = operations.shares.acquire(Some(&owner), Call::Measure).await;
-            let reading = mailbox.request(Request::ReadFiles(id.clone())).await.ok()?;
+            let permit = operations
+                .shares
+                .acquire(Some(&caller), Call::Measure)
+                .await;
+            let reading = mailbox
+                .command(&caller, Command::ReadFiles(id.clone()))
+                .await
+                .ok()?;
             let engine = operations.engine.clone();
+            let runtimes = spec::runtimes(&operations.config.get());
             // Once begun it goes on to its end, or its helper container would be left behind.
             let task = operations.tasks.spawn(async move {
                 let _held = (permit, reading);
-                engine.disk_use(&id).await.ok()?
+                engine.disk_use(&id, &runtimes).await.ok()?
             });
             task.await.ok()??
         };
-        self.measurements
-            .run(sandbox.meta.id.clone(), measuring)
-            .await
+        self.measurements.run(key, measuring).await
     }
 
     /// The name by which an operator finds the sandbox's container on the engine.
@@ -292,7 +327,7 @@ impl Sandboxes {
 
 async fn log_in(mailbox: &Mailbox) -> Result<(Arc<Link>, SessionGuard), Error> {
     let activity = mailbox.activity.guard();
-    let grant = mailbox.request(Request::Login).await?;
+    let grant = mailbox.log_in().await?;
     let link = grant.snapshot.link.ok_or_else(stopped_meanwhile)?;
     let guard = SessionGuard {
         _ticket: grant.guard,

@@ -7,11 +7,12 @@
 
 mod activity;
 mod actor;
+mod build_context;
 mod directory;
 mod ephemeral;
+mod gc_queue;
 mod hooks;
 mod images;
-mod leftovers;
 mod machine;
 mod mailbox;
 mod manager;

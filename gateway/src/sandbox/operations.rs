@@ -1,4 +1,6 @@
-//! The I/O behind each of the state machine's operations. Nothing here decides what comes next.
+//! The steps that list, create, start, link, stop and remove sandboxes: calls to the engine, markers
+//! and hooks. They know nothing of the state machine. `work` runs them for an actor, and the
+//! reconciler and the directory call them directly.
 //!
 //! A tombstone brackets every creation and removal, so that a crash between any two lines leaves
 //! either a whole sandbox or one that the reconciler deletes.
@@ -12,9 +14,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
+use super::gc_queue::GcQueue;
 use super::hooks::{LifecycleHook, SandboxHandle, Transition};
 use super::images::Images;
-use super::leftovers::Leftovers;
 use super::quota::{Quotas, Reservation};
 use super::shares::{Call, EngineShares};
 use super::spec;
@@ -46,11 +48,11 @@ pub struct Operations {
     pub images: Images,
     pub quotas: Quotas,
     pub shares: Arc<EngineShares>,
-    pub leftovers: Leftovers,
+    pub gc_queue: GcQueue,
     pub tasks: Tasks,
 }
 
-/// Runs `work` unless it is cancelled first. The error is for nobody: the client has left.
+/// Runs `work`, and fails as soon as `cancel` fires: when the client leaves, or at shutdown.
 pub async fn unless_cancelled<T>(
     cancel: &CancellationToken,
     work: impl Future<Output = Result<T, Error>>,
@@ -240,33 +242,37 @@ impl Operations {
     pub async fn stop(
         &self,
         user: Option<&UserName>,
+        owner: Option<&UserName>,
         sandbox: &SandboxMeta,
         reason: String,
     ) -> Result<(), Error> {
         let stopping = self.engine.stop(&sandbox.id);
-        self.shares.run(user, Call::Teardown, stopping).await?;
-        self.record(sandbox, user, Transition::Stopped(reason))
+        self.shares.run(user, Call::Stop, stopping).await?;
+        self.record(sandbox, owner, Transition::Stopped(reason))
             .await;
         Ok(())
     }
 
-    /// Once the tombstone is written, the removal is finished even if this fails.
+    /// Once the tombstone is written, the reconciler finishes the removal if this fails. So the
+    /// record comes first, or a crash could have files deleted with no line to say so.
     pub async fn remove(
         &self,
         user: Option<&UserName>,
+        owner: Option<&UserName>,
         sandbox: &SandboxMeta,
     ) -> Result<(), Error> {
         let id = &sandbox.id;
-        self.markers.set(id, Marker::Tombstone).await?;
         let reason = Some("a control command".into());
-        self.record(sandbox, user, Transition::Removed(reason))
+        self.record(sandbox, owner, Transition::Removed(reason))
             .await;
+        self.markers.set(id, Marker::Tombstone).await?;
         let removing = async {
             self.delete(user, id).await?;
-            // It was whole, so no earlier call can bring a part of it back.
+            // Unlike after a failed creation, no call is still under way that could make a volume
+            // anew, so the tombstone need not stay.
             self.markers.clear(id, Marker::Tombstone).await
         };
-        removing.await.inspect_err(|_| self.leftovers.add(id))
+        removing.await.inspect_err(|_| self.gc_queue.add(id))
     }
 
     /// Removes an ephemeral sandbox. If the gateway stops first, its next start does.
@@ -286,8 +292,9 @@ impl Operations {
 
     /// Deletes a sandbox's files, and all that the gateway keeps for it but its tombstone.
     pub async fn delete(&self, user: Option<&UserName>, id: &SandboxId) -> Result<(), Error> {
-        let removing = self.engine.remove(id);
-        self.shares.run(user, Call::Teardown, removing).await?;
+        let runtimes = spec::runtimes(&self.config.get());
+        let removing = self.engine.remove(id, &runtimes);
+        self.shares.run(user, Call::Remove, removing).await?;
         for hook in &self.hooks {
             hook.on_remove(id).await;
         }
@@ -354,7 +361,7 @@ impl Operations {
     /// Deletes a half-made sandbox. Its tombstone stays, as the failed call may yet add to it.
     async fn roll_back(&self, user: Option<&UserName>, sandbox: &SandboxMeta) {
         if !sandbox.ephemeral {
-            self.leftovers.add(&sandbox.id);
+            self.gc_queue.add(&sandbox.id);
         }
         if let Err(error) = self.delete(user, &sandbox.id).await {
             tracing::debug!(

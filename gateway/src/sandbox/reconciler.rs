@@ -21,7 +21,7 @@ use crate::store::markers::Marker;
 
 /// How long after it was given up a call to the engine may still take effect.
 pub const SETTLE_WINDOW: Duration = Duration::from_secs(60);
-/// The pause between two looks doubles from the one to the other.
+/// The pause between two looks starts at this, and doubles up to [`MAX_PAUSE`].
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// The pause between attempts at the first look, while the engine does not answer.
@@ -48,9 +48,9 @@ impl Reconciler {
     pub async fn ensure_synced(&self) -> Result<(), Error> {
         let first_look = || async {
             let operations = &self.operations;
-            operations.engine.gc_orphans().await?;
+            let cleanup = operations.engine.gc_orphans().await?;
             for id in operations.markers.all_with(Marker::Tombstone) {
-                operations.leftovers.add(&id);
+                operations.gc_queue.add(&id);
             }
             for sandbox in self.adopt().await? {
                 let step = Transition::Removed(Some("its gateway stopped".into()));
@@ -58,6 +58,7 @@ impl Reconciler {
                     .record(&sandbox, sandbox.owner.as_ref(), step)
                     .await;
             }
+            operations.tasks.spawn_until_stopping(cleanup);
             Ok(())
         };
         self.synced.get_or_try_init(first_look).await.copied()
@@ -78,26 +79,27 @@ impl Reconciler {
     pub async fn reconcile_loop(&self) {
         loop {
             self.settle().await;
-            self.operations.leftovers.resync_requested().await;
+            self.operations.gc_queue.resync_requested().await;
         }
     }
 
-    /// Looks again and again, until a whole window has passed in peace and nothing is left over.
+    /// Reconciles at growing intervals, until no call has failed for [`SETTLE_WINDOW`] and the
+    /// queue of sandboxes to delete is empty.
     async fn settle(&self) {
-        let leftovers = &self.operations.leftovers;
+        let gc_queue = &self.operations.gc_queue;
         let mut deadline = Instant::now() + SETTLE_WINDOW;
         let mut pause = MIN_PAUSE;
         loop {
-            if leftovers.resync_requested().now_or_never().is_some() {
+            if gc_queue.resync_requested().now_or_never().is_some() {
                 deadline = Instant::now() + SETTLE_WINDOW;
             }
             let is_last = Instant::now() >= deadline;
             let has_looked = self.reconcile().await.is_ok();
             if is_last && has_looked {
                 // What the engine keeps refusing to remove is tried only seldom.
-                if leftovers.all().is_empty() {
+                if gc_queue.all().is_empty() {
                     return;
-                } else if timeout(SETTLE_WINDOW, leftovers.resync_requested())
+                } else if timeout(SETTLE_WINDOW, gc_queue.resync_requested())
                     .await
                     .is_ok()
                 {
@@ -116,13 +118,13 @@ impl Reconciler {
         for sandbox in self.adopt().await? {
             warn_if_failed(&sandbox.id, operations.delete(None, &sandbox.id).await);
         }
-        for (id, given_up) in operations.leftovers.all() {
+        for (id, given_up) in operations.gc_queue.all() {
             let is_settled = given_up.elapsed() >= SETTLE_WINDOW;
             let collecting = async {
                 operations.delete(None, &id).await?;
                 if is_settled {
                     operations.markers.clear(&id, Marker::Tombstone).await?;
-                    operations.leftovers.remove(&id);
+                    operations.gc_queue.remove(&id);
                 }
                 Ok(())
             };
@@ -139,7 +141,7 @@ impl Reconciler {
             let sandbox = observed.sandbox;
             let key = Key::of(&sandbox);
             match (observed.state, &key) {
-                (State::TooNew, _) => operations.leftovers.remove(&sandbox.id),
+                (State::TooNew, _) => operations.gc_queue.remove(&sandbox.id),
                 _ if operations.markers.has(&sandbox.id, Marker::Tombstone) => {}
                 _ if sandbox.ephemeral && self.registry.get(&key).is_none() => {
                     orphans.push(sandbox)

@@ -11,8 +11,10 @@ pub enum Call {
     Query,
     /// Starts a sandbox, or links to it.
     Start,
-    /// Stops or removes one.
-    Teardown,
+    /// Stops one.
+    Stop,
+    /// Removes one, or a shared home, which takes as long as there are files.
+    Remove,
     /// Copies its files, with helper containers.
     Fork,
     /// Measures its files, with a helper container.
@@ -23,7 +25,8 @@ pub enum Call {
 pub struct EngineShares {
     query: Share<Option<UserName>>,
     start: Share<Option<UserName>>,
-    teardown: Share<Option<UserName>>,
+    stop: Share<Option<UserName>>,
+    remove: Share<Option<UserName>>,
     fork: Share<Option<UserName>>,
     measure: Share<Option<UserName>>,
 }
@@ -33,7 +36,8 @@ impl Default for EngineShares {
         Self {
             query: Share::new(4),
             start: Share::new(5),
-            teardown: Share::new(4),
+            stop: Share::new(4),
+            remove: Share::new(4),
             fork: Share::new(2),
             measure: Share::new(1),
         }
@@ -45,7 +49,8 @@ impl EngineShares {
         let share = match call {
             Call::Query => &self.query,
             Call::Start => &self.start,
-            Call::Teardown => &self.teardown,
+            Call::Stop => &self.stop,
+            Call::Remove => &self.remove,
             Call::Fork => &self.fork,
             Call::Measure => &self.measure,
         };

@@ -1,7 +1,7 @@
 //! Works out from a profile what a sandbox's container should be, free of I/O.
 
 use crate::config::{Config, Home, Profile};
-use crate::engine::{ContainerSpec, HostMount, SandboxMeta};
+use crate::engine::{ContainerSpec, HostMount, Runtimes, SandboxMeta};
 use crate::guest::GUEST_HASH;
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ProfileName};
@@ -13,6 +13,12 @@ pub fn profile<'a>(config: &'a Config, name: &ProfileName) -> Result<&'a Profile
         Error::not_found(format!("the profile {name} no longer makes sandboxes"))
             .with_hint("ask the gateway's operator")
     })
+}
+
+pub fn runtimes(config: &Config) -> Runtimes {
+    (config.profiles.iter())
+        .map(|(name, profile)| (name.clone(), profile.runtime.clone()))
+        .collect()
 }
 
 /// What the sandbox's container would be if it were made now, from the image with this id.

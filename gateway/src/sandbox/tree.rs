@@ -1,16 +1,16 @@
 //! Reads a folder of the operator's into memory: a skeleton, or a build's context.
 
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::WalkDir;
 
 use crate::config::Size;
 use crate::engine::{Content, FileEntry};
-use crate::model::text;
+use crate::model::{digest, text};
 
 const MAX_BYTES: Size = Size(256 << 20);
 const MAX_ENTRIES: usize = 100_000;
@@ -18,6 +18,35 @@ const MAX_ENTRIES: usize = 100_000;
 /// Lists `root` in order of path, with the contents. Symbolic links are not followed, and
 /// `state_dir`, which holds the gateway's secrets, is never read. Blocks on the disk.
 pub fn read(root: &Path, state_dir: &Path, ignored: &Ignored) -> io::Result<Vec<FileEntry>> {
+    let mut entries = Vec::new();
+    for (path, metadata) in list(root, state_dir, ignored)? {
+        let content = match metadata.file_type() {
+            kind if kind.is_dir() => Content::Folder,
+            kind if kind.is_symlink() => Content::Link(fs::read_link(root.join(&path))?),
+            kind if kind.is_file() => Content::File(fs::read(root.join(&path))?.into()),
+            _ => continue,
+        };
+        entries.push(FileEntry {
+            path,
+            mode: metadata.permissions().mode() & 0o777,
+            content,
+        });
+    }
+    Ok(entries)
+}
+
+/// A hash that changes whenever what [`read`] gives does, and opens no file. Blocks on the disk.
+pub fn fingerprint(root: &Path, state_dir: &Path, ignored: &Ignored) -> io::Result<String> {
+    let describe = |(path, it): (PathBuf, Metadata)| {
+        let changed = (it.ctime(), it.ctime_nsec(), it.mtime(), it.mtime_nsec());
+        format!("{:?}", (path, it.ino(), it.mode(), it.len(), changed))
+    };
+    let listed = list(root, state_dir, ignored)?;
+    Ok(digest::short(listed.into_iter().map(describe)))
+}
+
+/// The relative path and the metadata of all that is to be read.
+fn list(root: &Path, state_dir: &Path, ignored: &Ignored) -> io::Result<Vec<(PathBuf, Metadata)>> {
     let root = root.canonicalize()?;
     let state_dir = state_dir.canonicalize()?;
     if !root.is_dir() {
@@ -48,17 +77,7 @@ pub fn read(root: &Path, state_dir: &Path, ignored: &Ignored) -> io::Result<Vec<
                 "it holds more than {MAX_BYTES} or {MAX_ENTRIES} files"
             )));
         }
-        let content = match found.file_type() {
-            kind if kind.is_dir() => Content::Folder,
-            kind if kind.is_symlink() => Content::Link(fs::read_link(found.path())?),
-            kind if kind.is_file() => Content::File(fs::read(found.path())?.into()),
-            _ => continue,
-        };
-        entries.push(FileEntry {
-            path,
-            mode: metadata.permissions().mode() & 0o777,
-            content,
-        });
+        entries.push((path, metadata));
     }
     Ok(entries)
 }

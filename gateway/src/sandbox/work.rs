@@ -1,4 +1,5 @@
-//! Runs one operation for one sandbox, and turns its outcome into the state machine's event.
+//! Joins the state machine to `operations`: for each `Operation` that an actor begins, it calls the
+//! step that does the I/O, and turns the outcome into the machine's next `Event`.
 
 use std::sync::Arc;
 
@@ -65,6 +66,8 @@ pub struct Work {
     pub identity: Identity,
     pub activity: Arc<Activity>,
     pub cancel: CancellationToken,
+    /// Whose command this is for, if anyone's. An admin need not be the owner.
+    pub caller: Option<UserName>,
 }
 
 impl Work {
@@ -72,10 +75,15 @@ impl Work {
         self.activity.owner()
     }
 
+    /// Whose share of the engine the work counts against.
+    fn charged_user(&self) -> Option<&UserName> {
+        self.caller.as_ref().or(self.owner())
+    }
+
     pub async fn inspect(self) -> Event {
         let asking = self
             .operations
-            .inspect(self.owner(), self.identity.filter());
+            .inspect(self.charged_user(), self.identity.filter());
         Event::Inspected(unless_cancelled(&self.cancel, asking).await)
     }
 
@@ -125,7 +133,10 @@ impl Work {
     }
 
     pub async fn stop(self, sandbox: SandboxMeta, reason: String) -> Event {
-        let stopped = self.operations.stop(self.owner(), &sandbox, reason).await;
+        let stopped = self
+            .operations
+            .stop(self.charged_user(), self.owner(), &sandbox, reason)
+            .await;
         if let Err(error) = &stopped {
             tracing::warn!(cause = error.to_string(), "cannot stop the sandbox");
         }
@@ -133,7 +144,11 @@ impl Work {
     }
 
     pub async fn remove(self, sandbox: SandboxMeta) -> Event {
-        Event::TornDown(self.operations.remove(self.owner(), &sandbox).await)
+        Event::TornDown(
+            self.operations
+                .remove(self.charged_user(), self.owner(), &sandbox)
+                .await,
+        )
     }
 
     pub async fn dispose(self, sandbox: SandboxMeta) -> Event {

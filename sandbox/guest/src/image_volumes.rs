@@ -8,7 +8,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use arq_wire::pod::{Identity, WORKSPACE};
+use arq_wire::pod::{DONE, Identity, WORKSPACE};
 
 /// The mount points inside the workspace and the home, in a container that mounts neither.
 pub fn find(user: &Identity) -> io::Result<BTreeSet<String>> {
@@ -62,18 +62,40 @@ pub fn make_mount_point(files: &Path, inner: &str) -> io::Result<()> {
 fn make_folder(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => return Ok(()),
-        Ok(_) => {
-            let mut aside = path.with_added_extension("moved");
-            while fs::symlink_metadata(&aside).is_ok() {
-                aside.add_extension("moved");
-            }
-            fs::rename(path, aside)?;
-        }
+        Ok(_) => move_aside(path)?,
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         Err(error) => return Err(error),
     }
     // Another sandbox that shares this home may be making it too.
     fs::create_dir_all(path)
+}
+
+/// `arq-guest make-way [VOLUME PATH]...`: renames what is not a folder on the way to each path in
+/// its volume, and prints [`DONE`]. Docker then makes the folders that are missing.
+pub fn make_way(pairs: &[&str]) -> io::Result<()> {
+    for [volume, inner] in pairs.as_chunks().0 {
+        let mut path = PathBuf::from(volume);
+        for name in Path::new(inner) {
+            path.push(name);
+            match fs::symlink_metadata(&path) {
+                Ok(found) if found.is_dir() => {}
+                Ok(_) => move_aside(&path)?,
+                Err(error) if error.kind() == ErrorKind::NotFound => break,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    println!("{DONE}");
+    Ok(())
+}
+
+/// Renames `path` to `NAME.moved`, with as many `.moved` as it takes to find a free name.
+pub fn move_aside(path: &Path) -> io::Result<()> {
+    let mut aside = path.with_added_extension("moved");
+    while fs::symlink_metadata(&aside).is_ok() {
+        aside.add_extension("moved");
+    }
+    fs::rename(path, aside)
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ mod procfs;
 mod program;
 mod proxy;
 mod pty;
+mod saved_volumes;
 mod session;
 pub mod sftp;
 mod signals;
@@ -58,6 +59,10 @@ pub fn run() -> ExitCode {
             Err(error) => Err(error),
         },
         ["unpack", folder] => pod::unpack(Path::new(folder)),
+        ["make-way", ref pairs @ ..] => image_volumes::make_way(pairs),
+        ["save-volumes", sandbox, home, ref volumes @ ..] => {
+            saved_volumes::save(sandbox, home, volumes)
+        }
         ["probe", address] => pod::probe(address),
         ["serve"] => daemon::serve(),
         ["tunnel", host, port] => proxy::tunnel(host, port),

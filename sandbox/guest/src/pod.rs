@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use arq_wire::account::ImageUsers;
 use arq_wire::pod::{
-    CUT_OFF, EXIT_OTHER_IMAGE, EXPECTED_IMAGE_VOLUMES, FILES, IMAGE_REPORT, Identity, ImageFacts,
-    OTHER_IDENTITY, REACHED, RUNTIME_DIR, SOURCES, UNPACKED, VOLUMES, WORKSPACE,
+    CUT_OFF, DONE, EXIT_OTHER_IMAGE, EXPECTED_IMAGE_VOLUMES, FILES, IMAGE_REPORT, Identity,
+    ImageFacts, OTHER_IDENTITY, REACHED, RUNTIME_DIR, SOURCES, VOLUMES, WORKSPACE,
 };
 
-use crate::{copy, image_volumes};
+use crate::{copy, image_volumes, saved_volumes};
 
 /// The errors that a NetworkPolicy can cause. Others, such as a lack of descriptors, prove nothing.
 const BLOCKED: [ErrorKind; 5] = [
@@ -78,6 +78,7 @@ fn prepare_volumes(facts: &ImageFacts) -> io::Result<()> {
         if let Some((volume, inner)) = facts.identity.locate(path) {
             let files = Path::new(VOLUMES).join(volume).join(FILES);
             image_volumes::make_mount_point(&files, inner)
+                .and_then(|()| saved_volumes::restore(&files.join(inner)))
                 .map_err(|error| io::Error::other(format!("cannot make {path}: {error}")))?;
         }
     }
@@ -109,10 +110,10 @@ fn fill(name: &str, in_image: Option<&str>, mode: u32) -> io::Result<()> {
     fs::rename(partial, files)
 }
 
-/// `arq-guest unpack FOLDER`: unpacks the tar archive on stdin, and prints [`UNPACKED`].
+/// `arq-guest unpack FOLDER`: unpacks the tar archive on stdin, and prints [`DONE`].
 pub fn unpack(folder: &Path) -> io::Result<()> {
     tar::Archive::new(io::stdin().lock()).unpack(folder)?;
-    println!("{UNPACKED}");
+    println!("{DONE}");
     Ok(())
 }
 

@@ -36,8 +36,8 @@ pub const OTHER_IDENTITY: &str = "the user is ";
 pub const REACHED: &str = "reached";
 /// What `arq-guest probe` prints if it does not.
 pub const CUT_OFF: &str = "cut off";
-/// What `arq-guest unpack` prints once it has succeeded.
-pub const UNPACKED: &str = "done";
+/// What `arq-guest unpack`, `make-way` and `save-volumes` print once they have succeeded.
+pub const DONE: &str = "done";
 
 /// The variables that name the API server. The kubelet sets them even without service links.
 pub const SERVICE_VARIABLES: [&str; 8] = [

@@ -71,7 +71,7 @@ impl Command for Inspect {
         };
         let (status, used, image) = tokio::join!(
             context.describe(sandbox.clone()),
-            sandboxes.disk_use(&sandbox),
+            sandboxes.disk_use(&context.caller.user, &sandbox),
             naming_image,
         );
         let status = status?;

@@ -98,11 +98,15 @@ impl Command for Remove {
         let what = match subject {
             Removable::Sandbox(sandbox) => {
                 let force = if self.force { Force::Yes } else { Force::No };
-                sandboxes.remove(&sandbox, force).await?;
+                sandboxes
+                    .remove(&context.caller.user, &sandbox, force)
+                    .await?;
                 What::Sandbox(sandbox.into())
             }
             Removable::Home(owner, home) => {
-                sandboxes.remove_shared_home(&owner, &home).await?;
+                sandboxes
+                    .remove_shared_home(&context.caller.user, &owner, &home)
+                    .await?;
                 What::Home { home }
             }
         };

@@ -45,7 +45,10 @@ impl Command for Stop {
 
     async fn run(self, sandbox: Sandbox, context: Context<'_>) -> Result<Reply<Stopped>, Error> {
         let force = if self.force { Force::Yes } else { Force::No };
-        context.services.sandboxes.stop(&sandbox, force).await?;
+        let sandboxes = &context.services.sandboxes;
+        sandboxes
+            .stop(&context.caller.user, &sandbox, force)
+            .await?;
         Ok(Reply::Show(Stopped {
             sandbox: sandbox.into(),
             state: state_name(&State::Stopped),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::rig::Rig;
 use crate::config::Size;
-use crate::engine::{EngineError, Filter, State};
+use crate::engine::{EngineError, Filter, Runtimes, State};
 use crate::model::error::{Error, ErrorKind};
 
 pub async fn a_started_sandbox_is_listed_as_it_was_made_and_only_where_it_belongs(rig: &Rig) {
@@ -38,7 +38,7 @@ pub async fn a_started_sandbox_is_listed_as_it_was_made_and_only_where_it_belong
     let uptime = engine.connect(&sandbox.id).await.unwrap().uptime;
     assert!(uptime < Duration::from_secs(300), "{uptime:?}");
 
-    engine.gc_orphans().await.unwrap();
+    engine.gc_orphans().await.unwrap().await;
     assert_eq!(rig.observe(&sandbox).await, Some(observed));
 }
 
@@ -64,7 +64,12 @@ pub async fn files_outlast_a_stop_and_a_new_spec_and_the_skeleton_comes_once(rig
         assert_eq!(rig.run(&sandbox, "cat ~/note").await, "edited");
         assert_eq!(rig.run(&sandbox, "cat /workspace/file").await, "kept");
     }
-    let used = rig.engine.disk_use(&sandbox.id).await.unwrap().unwrap();
+    let used = rig
+        .engine
+        .disk_use(&sandbox.id, &Runtimes::new())
+        .await
+        .unwrap()
+        .unwrap();
     assert!(used.workspace > 0 && used.home > Some(0), "{used:?}");
 }
 
@@ -78,7 +83,10 @@ pub async fn a_fork_is_a_copy_that_outlasts_its_source(rig: &Rig) {
     rig.start(&fork, &rig.spec).await;
     rig.run(&source, "echo second > /workspace/file").await;
 
-    rig.engine.remove(&source.id).await.unwrap();
+    rig.engine
+        .remove(&source.id, &Runtimes::new())
+        .await
+        .unwrap();
     assert_eq!(rig.observe(&source).await, None);
     assert_eq!(rig.run(&fork, "cat /workspace/file").await, "first");
     assert_eq!(rig.run(&fork, "cat ~/note").await, "edited");
@@ -89,18 +97,28 @@ pub async fn a_shared_home_outlasts_its_sandboxes_and_goes_only_when_unused(rig:
     spec.shared_home = true;
     let first = rig.sandbox("alice", "dev.a");
     let owner = first.owner.as_ref().unwrap();
-    let remove_home = || rig.engine.remove_shared_home(owner, &first.name.profile);
+    let runtimes = Runtimes::new();
+    let remove_home = || {
+        rig.engine
+            .remove_shared_home(owner, &first.name.profile, &runtimes)
+    };
     assert!(!remove_home().await.unwrap());
     rig.start(&first, &spec).await;
     rig.run(&first, "echo edited > ~/note").await;
     let refusal = Error::from(remove_home().await.unwrap_err());
     assert_eq!(refusal.kind(), ErrorKind::Conflict, "{refusal}");
-    rig.engine.remove(&first.id).await.unwrap();
+    rig.engine
+        .remove(&first.id, &Runtimes::new())
+        .await
+        .unwrap();
 
     let second = rig.sandbox("alice", "dev.b");
     rig.start(&second, &spec).await;
     assert_eq!(rig.run(&second, "cat ~/note").await, "edited");
-    rig.engine.remove(&second.id).await.unwrap();
+    rig.engine
+        .remove(&second.id, &Runtimes::new())
+        .await
+        .unwrap();
     assert!(remove_home().await.unwrap());
     assert!(!remove_home().await.unwrap());
 }
@@ -111,15 +129,21 @@ pub async fn a_spare_has_no_owner_and_leaves_nothing(rig: &Rig) {
     spare.ephemeral = true;
     rig.start(&spare, &rig.spec).await;
     assert_eq!(rig.observe(&spare).await.unwrap().sandbox, spare);
-    rig.engine.remove(&spare.id).await.unwrap();
+    rig.engine
+        .remove(&spare.id, &Runtimes::new())
+        .await
+        .unwrap();
     assert_eq!(rig.engine.list(Filter::All).await.unwrap(), []);
 }
 
 pub async fn what_does_not_exist_can_be_stopped_and_removed_and_not_reached(rig: &Rig) {
     let id = rig.sandbox("alice", "dev").id;
     rig.engine.stop(&id).await.unwrap();
-    rig.engine.remove(&id).await.unwrap();
-    assert_eq!(rig.engine.disk_use(&id).await.unwrap(), None);
+    rig.engine.remove(&id, &Runtimes::new()).await.unwrap();
+    assert_eq!(
+        rig.engine.disk_use(&id, &Runtimes::new()).await.unwrap(),
+        None
+    );
     assert_is_not_running(rig.engine.check_running(&id).await);
     assert_is_not_running(rig.engine.connect(&id).await.map(|_| ()));
     assert!(rig.engine.check_runtime("no-such-runtime").await.is_err());

@@ -77,7 +77,7 @@ mod kubernetes {
     use super::variable;
     use crate::config::EngineSettings;
     use crate::engine::kubernetes::Kubernetes;
-    use crate::guest::GUEST_HASH;
+    use crate::guest::{GUEST, GUEST_HASH};
 
     /// The engine as a gateway outside the cluster has it, with the shipped service account's rights.
     async fn rig() -> Rig {
@@ -90,7 +90,14 @@ mod kubernetes {
             ..EngineSettings::default()
         };
         let timeout = Duration::from_secs(60);
-        let engine = Kubernetes::new(settings, timeout, super::new_instance(), 0, &GUEST_HASH);
+        let engine = Kubernetes::new(
+            settings,
+            timeout,
+            super::new_instance(),
+            0,
+            GUEST,
+            &GUEST_HASH,
+        );
         Rig::new(engine.into(), variable("ARQ_TEST_IMAGE")).await
     }
 

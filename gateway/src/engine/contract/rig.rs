@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 
 use crate::config::{Cpus, Limits, Size};
 use crate::engine::{
-    Backend, ContainerSpec, Content, Engine, FileEntry, Filter, ObservedSandbox, SandboxMeta,
-    StartRequest,
+    Backend, ContainerSpec, Content, Engine, FileEntry, Filter, ObservedSandbox, Runtimes,
+    SandboxMeta, StartRequest,
 };
 use crate::guest::{GUEST, GUEST_HASH, GuestHost, Link, LinkTimeouts, Liveness, Opened};
 use crate::model::error::Error;
@@ -105,7 +105,10 @@ impl Rig {
     /// Removes every sandbox of the engine's instance.
     pub async fn clear(&self) {
         for observed in self.engine.list(Filter::All).await.unwrap() {
-            self.engine.remove(&observed.sandbox.id).await.unwrap();
+            self.engine
+                .remove(&observed.sandbox.id, &Runtimes::new())
+                .await
+                .unwrap();
         }
     }
 }

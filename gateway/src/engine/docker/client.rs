@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
@@ -18,8 +19,8 @@ pub const CONFLICT: u16 = 409;
 pub const BULK_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct Client {
-    /// `None` means the first of the usual sockets that exists.
-    host: Option<String>,
+    /// As configured, or else the first of the usual sockets that is seen to exist.
+    host: OnceLock<String>,
     timeout: Duration,
     capabilities: OnceCell<Capabilities>,
 }
@@ -35,28 +36,31 @@ impl Client {
             }
         });
         Self {
-            host,
+            host: host.map(OnceLock::from).unwrap_or_default(),
             timeout,
             capabilities: OnceCell::new(),
         }
     }
 
-    /// The engine's address. It is looked for at each call, so that an engine that starts after
-    /// the gateway is found.
+    /// The engine's address. It is looked for until it is found, as the engine may start after the
+    /// gateway.
     pub fn host(&self) -> String {
-        self.host.clone().unwrap_or_else(|| {
-            let usual = Path::new("/var/run/docker.sock");
-            let under =
-                |variable, rest| env::var_os(variable).map(|dir| PathBuf::from(dir).join(rest));
-            let sockets = [
-                Some(usual.to_owned()),
-                under("XDG_RUNTIME_DIR", "docker.sock"),
-                under("HOME", ".docker/run/docker.sock"),
-                under("XDG_RUNTIME_DIR", "podman/podman.sock"),
-            ];
-            let found = sockets.into_iter().flatten().find(|socket| socket.exists());
-            format!("unix://{}", found.as_deref().unwrap_or(usual).display())
-        })
+        if let Some(host) = self.host.get() {
+            return host.clone();
+        }
+        let usual = Path::new("/var/run/docker.sock");
+        let under = |variable, rest| env::var_os(variable).map(|dir| PathBuf::from(dir).join(rest));
+        let sockets = [
+            Some(usual.to_owned()),
+            under("XDG_RUNTIME_DIR", "docker.sock"),
+            under("HOME", ".docker/run/docker.sock"),
+            under("XDG_RUNTIME_DIR", "podman/podman.sock"),
+        ];
+        let address = |socket: &Path| format!("unix://{}", socket.display());
+        match sockets.into_iter().flatten().find(|socket| socket.exists()) {
+            Some(socket) => self.host.get_or_init(|| address(&socket)).clone(),
+            None => address(usual),
+        }
     }
 
     /// A bollard client for one call. It keeps no connection, and cannot be made while the socket

@@ -8,7 +8,7 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigL
 
 use super::capabilities::Capabilities;
 use super::mounts::{self, Seed};
-use super::plan::{NestedMounts, Plan};
+use super::params::{ContainerParams, NestedMounts};
 use crate::config::Mode;
 use crate::engine::ContainerSpec;
 use crate::engine::labels::{Naming, SPEC_HASH, role};
@@ -33,20 +33,20 @@ pub fn no_health_check() -> HealthConfig {
 
 /// `runtime_dir` is the path of the guest's volume on the engine's host.
 pub fn describe(
-    plan: &Plan<'_>,
+    params: &ContainerParams<'_>,
     nested: NestedMounts,
     runtime_dir: &str,
     capabilities: &Capabilities,
 ) -> ContainerCreateBody {
-    let Plan { sandbox, spec, .. } = plan;
-    let Account { uid, gid, home, .. } = &plan.account;
-    let (mut mounts, tmpfs) = file_systems(plan, nested, runtime_dir);
+    let ContainerParams { sandbox, spec, .. } = params;
+    let Account { uid, gid, home, .. } = &params.account;
+    let (mut mounts, tmpfs) = file_systems(params, nested, runtime_dir);
     // A runtime with a kernel of its own has terminals of its own, and could not use the host's.
     if capabilities.uses_host_kernel(spec.runtime.as_deref()) {
         let limit = spec.pids.unwrap_or_default() / PIDS_PER_PTY;
         mounts.push(mounts::devpts(limit.max(MIN_PTYS)));
     }
-    let mut labels = plan.names.labels(sandbox, role::SANDBOX);
+    let mut labels = params.names.labels(sandbox, role::SANDBOX);
     labels.insert(SPEC_HASH.into(), spec.digest());
     let memory = i64::try_from(spec.memory.0).ok();
     ContainerCreateBody {
@@ -89,28 +89,27 @@ pub fn describe(
 
 /// The container's mounts, and the options of each tmpfs by its path.
 fn file_systems(
-    plan: &Plan<'_>,
+    params: &ContainerParams<'_>,
     nested: NestedMounts,
     runtime_dir: &str,
 ) -> (Vec<Mount>, HashMap<String, String>) {
     let mut mounts = vec![Mount {
         read_only: Some(true),
-        ..plan.runtime_mount()
+        ..params.runtime_mount()
     }];
-    mounts.extend(plan.base_mounts(Seed::Nothing));
+    mounts.extend(params.base_mounts(Seed::Nothing));
     mounts.extend(nested.mounts);
-    for (name, _) in plan.amended_files() {
+    for (name, _) in params.amended_files() {
         let source = format!("{runtime_dir}/{name}");
         mounts.push(mounts::bind(source, format!("/etc/{name}"), Mode::Ro));
     }
-    // Files in /tmp count as memory, so they may take only half of it.
-    let size = plan.spec.memory.0 / 2;
-    let Account { uid, gid, .. } = plan.account;
+    let size = params.spec.tmp_bytes();
+    let Account { uid, gid, .. } = params.account;
     let tmp = format!("rw,exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={size}");
     let mut tmpfs = HashMap::from([("/tmp".to_owned(), tmp)]);
     tmpfs.extend(nested.hidden.into_iter().map(|path| (path, HIDDEN.into())));
     // A profile's mount takes the place of any of ours at the same path.
-    for wanted in &plan.spec.mounts {
+    for wanted in &params.spec.mounts {
         let target = wanted.target.clone();
         mounts.retain(|mount| mount.target.as_ref() != Some(&target));
         tmpfs.remove(&target);

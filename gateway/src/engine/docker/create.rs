@@ -9,61 +9,80 @@ use std::path::Path;
 use bollard::query_parameters::CreateContainerOptions;
 use bytes::Bytes;
 
-use super::container;
-use super::helper::Helpers;
-use super::locks::Locks;
+use super::helper::{Helper, Helpers};
 use super::mounts::{RUNTIME_DIR, Seed};
 use super::nested::NestedVolumes;
 use super::objects::Objects;
-use super::plan::{NestedMounts, Plan};
+use super::params::{ContainerParams, NestedMounts};
 use super::survey::Survey;
 use super::volume_paths::Base;
+use super::{container, mount_points};
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Naming, role};
 use crate::engine::{Content, EngineError, FileEntry, WORKSPACE};
 use crate::model::error::Error;
+use crate::runtime::Share;
 
 const ROOT: (u32, u32) = (0, 0);
+const NEW_FOLDER_MODE: u32 = 0o755;
 
 /// The making of one container, and of whatever volumes it lacks.
 pub struct Creation<'a> {
     pub objects: &'a Objects,
-    pub plan: Plan<'a>,
+    pub params: ContainerParams<'a>,
     /// The paths of the image's `VOLUME`s.
     pub image_volumes: &'a [String],
     /// The guest's program.
     pub guest: &'static [u8],
     /// The files for a home that does not exist yet.
     pub skeleton: Vec<FileEntry>,
+    /// Whether the sandbox's container stays, so that only its volumes are put in order.
+    pub keeps_container: bool,
 }
 
 impl Creation<'_> {
     /// Makes the container, in the place of any that the sandbox has. It is not started.
-    pub async fn run(&self, locks: &Locks) -> Result<(), EngineError> {
-        let Plan {
+    pub async fn run(&self, locks: &Share<String>) -> Result<(), EngineError> {
+        let ContainerParams {
             names,
             sandbox,
             spec,
             ..
-        } = self.plan;
+        } = self.params;
         let name = names.container_name(&sandbox.id);
-        let _replacing = locks.lock(name.clone()).await;
+        let _replacing = locks.acquire(&name).await;
         // So that only one of the sandboxes that share a home finds it, or a volume in it, new, and
         // so that it is not removed before the container has it.
         let _sharing = if spec.shared_home {
-            Some(locks.lock(names.base_name(sandbox, Base::SharedHome)).await)
+            Some(
+                locks
+                    .acquire(&names.base_name(sandbox, Base::SharedHome))
+                    .await,
+            )
         } else {
             None
         };
 
         let mut survey = Survey::take(self.objects, sandbox).await?;
-        let nested = NestedVolumes::new(self.objects, &self.plan);
-        if survey.container.is_some() {
+        let nested = NestedVolumes::new(self.objects, &self.params);
+        if survey.container.is_some() && !self.keeps_container {
             nested.migrate_anonymous(&mut survey).await?;
             self.objects.remove_container(&name).await?;
         }
+        let guest = || self.runtime_files();
+        mount_points::clear(
+            self.objects,
+            &self.params,
+            self.image_volumes,
+            &survey,
+            guest,
+        )
+        .await?;
         let nested = nested.prepare(self.image_volumes, &mut survey).await?;
         let helper = self.init_volumes(&nested).await?;
+        if self.keeps_container {
+            return self.objects.remove_container(&helper).await;
+        }
         let (removed, created) = tokio::join!(
             self.objects.remove_container(&helper),
             self.create_container(name, nested)
@@ -74,20 +93,21 @@ impl Creation<'_> {
     /// Makes the volumes, and writes into them. Returns the name of the helper that it used, for
     /// the caller to remove.
     async fn init_volumes(&self, nested: &NestedMounts) -> Result<String, EngineError> {
-        let Self { objects, plan, .. } = self;
-        let home = plan.home_volume();
+        let Self {
+            objects, params, ..
+        } = self;
+        let home = params.home_volume();
         let home_is_new = !objects.has_volume(&home).await?;
         let skeleton = if home_is_new { &self.skeleton[..] } else { &[] };
-        let archive = self.first_files(nested, skeleton)?;
-        let mut mounts = vec![plan.runtime_mount()];
-        mounts.extend(plan.base_mounts(Seed::Image));
+        let mut mounts = vec![params.runtime_mount()];
+        mounts.extend(params.base_mounts(Seed::Image));
         mounts.extend(nested.mounts.iter().cloned());
 
         let writing = async {
-            let helper = Helpers::for_spec(objects, plan.sandbox, plan.spec)
+            let helper = Helpers::for_spec(objects, params.sandbox, params.spec)
                 .make(mounts)
                 .await?;
-            if let Err(error) = helper.upload(archive).await {
+            if let Err(error) = self.upload_first_files(&helper, nested, skeleton).await {
                 let _ = objects.remove_container(&helper.name).await;
                 return Err(error);
             }
@@ -101,29 +121,42 @@ impl Creation<'_> {
         written
     }
 
-    /// The guest, the amended user files, the folders that must be the user's, and `skeleton`.
-    fn first_files(&self, nested: &NestedMounts, skeleton: &[FileEntry]) -> Result<Archive, Error> {
-        let account = &self.plan.account;
+    /// Writes the runtime's files, the folders that must be the user's, and `skeleton`.
+    async fn upload_first_files(
+        &self,
+        helper: &Helper<'_>,
+        nested: &NestedMounts,
+        skeleton: &[FileEntry],
+    ) -> Result<(), EngineError> {
+        let account = &self.params.account;
         let user = (account.uid, account.gid);
-        let entry = |path: &str, mode, content| FileEntry {
-            path: path.trim_start_matches('/').into(),
-            mode,
-            content,
-        };
-        let mut archive = Archive::new();
-        let guest = Content::File(Bytes::from_static(self.guest));
-        archive.add(RUNTIME_DIR, &entry("guest", 0o555, guest), ROOT)?;
-        for (name, text) in self.plan.amended_files() {
-            let text = Content::File(text.to_owned().into());
-            archive.add(RUNTIME_DIR, &entry(name, 0o444, text), ROOT)?;
+        let mut archive = self.runtime_files()?;
+        for base in [WORKSPACE, &account.home] {
+            archive.add("", &entry(base, NEW_FOLDER_MODE, Content::Folder), user)?;
         }
-        let bases = [WORKSPACE, &account.home].map(Path::new);
-        for dir in bases.into_iter().chain(self.folders_above_mounts(nested)) {
-            let dir = entry(&dir.to_string_lossy(), 0o755, Content::Folder);
+        for dir in self.folders_above_mounts(nested) {
+            // The API does not tell a folder that the engine has just made from one of the user's.
+            let mode = helper
+                .mode_of(dir)
+                .await?
+                .map_or(NEW_FOLDER_MODE, permissions);
+            let dir = entry(&dir.to_string_lossy(), mode, Content::Folder);
             archive.add("", &dir, user)?;
         }
         for file in skeleton {
             archive.add(&account.home, file, user)?;
+        }
+        helper.upload(archive).await
+    }
+
+    /// The guest, and the amended user files.
+    fn runtime_files(&self) -> Result<Archive, Error> {
+        let mut archive = Archive::new();
+        let guest = Content::File(Bytes::from_static(self.guest));
+        archive.add(RUNTIME_DIR, &entry("guest", 0o555, guest), ROOT)?;
+        for (name, text) in self.params.amended_files() {
+            let text = Content::File(text.to_owned().into());
+            archive.add(RUNTIME_DIR, &entry(name, 0o444, text), ROOT)?;
         }
         Ok(archive)
     }
@@ -133,12 +166,12 @@ impl Creation<'_> {
         let nested: Vec<&Path> = (nested.mounts.iter())
             .filter_map(|mount| mount.target.as_ref().map(Path::new))
             .collect();
-        let bases = [WORKSPACE, &self.plan.account.home];
+        let bases = [WORKSPACE, &self.params.account.home];
         let is_inside = |dir: &Path| {
             let parent = dir.parent();
             parent.is_some_and(|parent| bases.iter().any(|base| parent.starts_with(base)))
         };
-        (self.plan.spec.mounts.iter())
+        (self.params.spec.mounts.iter())
             .map(|mount| Path::new(&mount.target))
             .chain(nested.iter().copied())
             .flat_map(|target| target.ancestors().skip(1))
@@ -151,7 +184,7 @@ impl Creation<'_> {
         name: String,
         nested: NestedMounts,
     ) -> Result<(), EngineError> {
-        let Plan { names, sandbox, .. } = self.plan;
+        let ContainerParams { names, sandbox, .. } = self.params;
         let client = &self.objects.client;
         let api = client.api()?;
         let runtime_volume = names.volume_name(&sandbox.id, role::RUNTIME);
@@ -160,7 +193,7 @@ impl Creation<'_> {
             .await?
             .mountpoint;
         let capabilities = client.capabilities().await?;
-        let body = container::describe(&self.plan, nested, &runtime_dir, capabilities);
+        let body = container::describe(&self.params, nested, &runtime_dir, capabilities);
         let options = CreateContainerOptions {
             name: Some(name),
             ..Default::default()
@@ -170,4 +203,18 @@ impl Creation<'_> {
             .await?;
         Ok(())
     }
+}
+
+fn entry(path: &str, mode: u32, content: Content) -> FileEntry {
+    FileEntry {
+        path: path.trim_start_matches('/').into(),
+        mode,
+        content,
+    }
+}
+
+/// A folder's mode as Unix writes it, from the engine's, which has Go's setgid and sticky bits.
+fn permissions(go_mode: u32) -> u32 {
+    let translated = |go_bit: u32, unix_bit| if go_mode & go_bit == 0 { 0 } else { unix_bit };
+    go_mode & 0o777 | translated(1 << 22, 0o2000) | translated(1 << 20, 0o1000)
 }

@@ -11,28 +11,26 @@ use super::create::Creation;
 use super::exec::Containers;
 use super::image_facts::{ImageCache, ImageFacts};
 use super::images::Images;
-use super::locks::Locks;
 use super::names::Names;
 use super::objects::Objects;
-use super::plan::Plan;
+use super::params::ContainerParams;
 use super::{fork, remove, usage};
 use crate::engine::labels::Naming;
 use crate::engine::{
-    Backend, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo,
-    ExecSpec, Filter, GuestStream, ObservedSandbox, SandboxMeta, StartRequest, State,
+    Backend, Cleanup, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError,
+    EngineInfo, ExecSpec, Filter, GuestStream, ObservedSandbox, Runtimes, STOP_SECONDS,
+    SandboxMeta, StartRequest, State,
 };
 use crate::model::error::Error;
 use crate::model::names::{Instance, ProfileName, ResourceName, SandboxId, UserName};
-
-/// How long a sandbox has to stop: a little longer than the guest gives its programs.
-const STOP_SECONDS: i32 = 5;
+use crate::runtime::Share;
 
 pub struct Docker {
     objects: Objects,
     containers: Arc<Containers>,
     images: ImageCache,
-    /// By the name of a container or a shared home. Whoever needs both takes the container's first.
-    locks: Locks,
+    /// A lock for each container and shared home, by name. Whoever needs both takes the container's first.
+    locks: Share<String>,
 }
 
 impl From<Docker> for Backend {
@@ -60,17 +58,17 @@ impl Docker {
                 names: Names(instance),
             },
             images: ImageCache::default(),
-            locks: Locks::default(),
+            locks: Share::new(1),
         }
     }
 
-    fn plan<'a>(
+    fn params<'a>(
         &'a self,
         sandbox: &'a SandboxMeta,
         spec: &'a ContainerSpec,
         image: &ImageFacts,
-    ) -> Result<Plan<'a>, Error> {
-        Ok(Plan {
+    ) -> Result<ContainerParams<'a>, Error> {
+        Ok(ContainerParams {
             names: &self.objects.names,
             sandbox,
             spec,
@@ -143,13 +141,12 @@ impl Engine for Docker {
             skeleton,
             observed,
         } = request;
-        if observed
-            .is_some_and(|it| it.state == State::Stopped && it.spec_hash == Some(spec.digest()))
-        {
+        let is_up_to_date = observed
+            .is_some_and(|it| it.state == State::Stopped && it.spec_hash == Some(spec.digest()));
+        if is_up_to_date {
             match self.start_container(&sandbox.id).await {
-                // One that the engine refuses to start is broken too, and replacing it loses
-                // nothing unless its root is writable.
-                Err(EngineError::Failed(_)) if spec.read_only => {}
+                // The container is broken, or one of the user's files is in the way of a mount.
+                Err(EngineError::Failed(_)) => {}
                 started => return started,
             }
         }
@@ -157,10 +154,12 @@ impl Engine for Docker {
         let image = self.images.get(&self.objects, sandbox, spec).await?;
         let creation = Creation {
             objects: &self.objects,
-            plan: self.plan(sandbox, spec, &image)?,
+            params: self.params(sandbox, spec, &image)?,
             image_volumes: &image.volumes,
             guest,
             skeleton,
+            // A writable root may hold files, which would go with the container.
+            keeps_container: is_up_to_date && !spec.read_only,
         };
         creation.run(&self.locks).await?;
         self.start_container(&sandbox.id).await
@@ -198,8 +197,8 @@ impl Engine for Docker {
         Ok(())
     }
 
-    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        remove::sandbox(&self.objects, sandbox).await
+    async fn remove(&self, sandbox: &SandboxId, runtimes: &Runtimes) -> Result<(), EngineError> {
+        remove::sandbox(&self.objects, sandbox, runtimes).await
     }
 
     async fn fork(
@@ -209,23 +208,28 @@ impl Engine for Docker {
         spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
         let image = self.images.get(&self.objects, to, spec).await?;
-        let to = self.plan(to, spec, &image)?;
+        let to = self.params(to, spec, &image)?;
         fork::copy_volumes(&self.objects, &self.locks, from, &to).await
     }
 
-    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
-        usage::measure(&self.objects, sandbox).await
+    async fn disk_use(
+        &self,
+        sandbox: &SandboxId,
+        runtimes: &Runtimes,
+    ) -> Result<Option<DiskUse>, EngineError> {
+        usage::measure(&self.objects, sandbox, runtimes).await
     }
 
     async fn remove_shared_home(
         &self,
         owner: &UserName,
         profile: &ProfileName,
+        runtimes: &Runtimes,
     ) -> Result<bool, EngineError> {
-        remove::shared_home(&self.objects, &self.locks, owner, profile).await
+        remove::shared_home(&self.objects, &self.locks, owner, profile, runtimes).await
     }
 
-    async fn gc_orphans(&self) -> Result<(), EngineError> {
+    async fn gc_orphans(&self) -> Result<Cleanup, EngineError> {
         remove::orphans(&self.objects).await
     }
 }

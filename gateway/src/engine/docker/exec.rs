@@ -45,7 +45,9 @@ impl ContainerHost for Containers {
         }
         let state = found.state.unwrap_or_default();
         if state.paused == Some(true) {
-            return Err(EngineError::Paused(name.clone()));
+            let error = Error::conflict(format!("the container {name} is paused"))
+                .with_hint(format!("resume it with `docker unpause {name}`"));
+            return Err(error.into());
         }
         if state.running != Some(true) || state.restarting == Some(true) {
             return Err(EngineError::Stopped(name.clone()));

@@ -3,27 +3,27 @@
 use bollard::models::Mount;
 
 use super::helper::{Helper, Helpers};
-use super::locks::Locks;
 use super::mounts::{RUNTIME_DIR, Seed};
 use super::names::VolumeOwner;
 use super::nested::NestedVolumes;
 use super::objects::Objects;
-use super::plan::Plan;
+use super::params::ContainerParams;
 use super::survey::Survey;
 use crate::engine::labels::{Naming, role};
 use crate::engine::{EngineError, SandboxMeta};
+use crate::runtime::Share;
 
 /// Gives the sandbox of `to` a copy of every volume that has files of `from`'s own.
 pub async fn copy_volumes(
     objects: &Objects,
-    locks: &Locks,
+    locks: &Share<String>,
     from: &SandboxMeta,
-    to: &Plan<'_>,
+    to: &ContainerParams<'_>,
 ) -> Result<(), EngineError> {
     copy_bases(objects, from, to).await?;
 
     // A new container for the source would remove its anonymous volumes.
-    let _unchanged = locks.lock(to.names.container_name(&from.id)).await;
+    let _unchanged = locks.acquire(&to.names.container_name(&from.id)).await;
     let mut survey = Survey::take(objects, from).await?;
     survey
         .nested
@@ -39,7 +39,7 @@ pub async fn copy_volumes(
 async fn copy_bases(
     objects: &Objects,
     from: &SandboxMeta,
-    to: &Plan<'_>,
+    to: &ContainerParams<'_>,
 ) -> Result<(), EngineError> {
     let home = to.names.volume_name(&from.id, role::HOME);
     let roles: &[&str] = if !to.spec.shared_home && objects.has_volume(&home).await? {

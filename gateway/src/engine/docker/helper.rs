@@ -20,8 +20,9 @@ use super::mounts::RUNTIME_DIR;
 use super::objects::Objects;
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Labels, Naming, role};
-use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, SandboxMeta};
+use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, Runtimes, SandboxMeta};
 use crate::model::error::Error;
+use crate::model::names::ProfileName;
 
 /// Three attempts in all.
 const COPY_RETRIES: ConstantBuilder = ConstantBuilder::new()
@@ -41,6 +42,8 @@ pub struct Helpers<'a> {
     pub image: Option<&'a str>,
     /// A helper meets files that a sandbox wrote, so it is confined as that sandbox is.
     pub runtime: Option<&'a str>,
+    /// The guest's arguments, for a helper that is started.
+    pub arguments: Vec<String>,
 }
 
 /// A helper container that exists and has not been started.
@@ -49,9 +52,17 @@ pub struct Helper<'a> {
     pub name: String,
 }
 
-/// The runtime that a container was made with.
-pub fn runtime_of(container: &ContainerInspectResponse) -> Option<&str> {
-    container.host_config.as_ref()?.runtime.as_deref()
+/// The runtime for the helpers of a sandbox of `profile`. If a reload has removed the profile, it is
+/// the one that the sandbox's `container` was made with.
+pub fn runtime_for<'a>(
+    runtimes: &'a Runtimes,
+    profile: &ProfileName,
+    container: Option<&'a ContainerInspectResponse>,
+) -> Option<&'a str> {
+    match runtimes.get(profile) {
+        Some(runtime) => runtime.as_deref(),
+        None => container?.host_config.as_ref()?.runtime.as_deref(),
+    }
 }
 
 impl<'a> Helpers<'a> {
@@ -65,12 +76,13 @@ impl<'a> Helpers<'a> {
         objects: &'a Objects,
         sandbox: &SandboxMeta,
         container: &'a ContainerInspectResponse,
+        runtimes: &'a Runtimes,
     ) -> Self {
         Self::new(
             objects,
             sandbox,
             container.image.as_deref(),
-            runtime_of(container),
+            runtime_for(runtimes, &sandbox.name.profile, Some(container)),
         )
     }
 
@@ -86,7 +98,14 @@ impl<'a> Helpers<'a> {
             labels: objects.names.labels(sandbox, role::HELPER),
             image,
             runtime,
+            arguments: Vec::new(),
         }
+    }
+
+    /// Has these helpers run the guest's `command` with `arguments` when they are started.
+    pub fn running(mut self, command: &str, arguments: impl IntoIterator<Item = String>) -> Self {
+        self.arguments = [command.to_owned()].into_iter().chain(arguments).collect();
+        self
     }
 
     /// Calls `work` with a new helper, and removes that whatever comes of it.
@@ -118,9 +137,8 @@ impl<'a> Helpers<'a> {
     fn body(&self, mounts: Vec<Mount>) -> ContainerCreateBody {
         ContainerCreateBody {
             image: self.image.map(String::from),
-            // The one helper that is started measures its mounts.
-            entrypoint: Some([arq_wire::GUEST_PATH, "usage"].map(String::from).into()),
-            cmd: Some(mounts.iter().filter_map(|it| it.target.clone()).collect()),
+            entrypoint: Some(vec![arq_wire::GUEST_PATH.into()]),
+            cmd: Some(self.arguments.clone()),
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
             healthcheck: Some(no_health_check()),
@@ -130,7 +148,8 @@ impl<'a> Helpers<'a> {
                 runtime: self.runtime.map(String::from),
                 network_mode: Some("none".into()),
                 cap_drop: Some(vec!["ALL".into()]),
-                cap_add: Some(vec!["DAC_OVERRIDE".into()]),
+                // To enter any of the user's folders, and to rename a file in a sticky one.
+                cap_add: Some(vec!["DAC_OVERRIDE".into(), "FOWNER".into()]),
                 security_opt: Some(vec!["no-new-privileges".into()]),
                 memory: Some(256 << 20),
                 cpu_period: Some(100_000),
@@ -266,9 +285,9 @@ impl Helper<'_> {
         Ok(())
     }
 
-    /// Starts the helper, and returns the bytes on disk of each of its `count` mounts, in order.
-    /// One that could not be measured in time is `None`, or is left off the end.
-    pub async fn measure(&self, count: usize) -> Result<Vec<Option<u64>>, EngineError> {
+    /// Starts the helper, and returns its output of about this many `lines`. That is empty if it
+    /// does not end in time.
+    pub async fn run(&self, lines: usize) -> Result<String, EngineError> {
         let options = AttachContainerOptions {
             stdout: true,
             stream: true,
@@ -281,10 +300,9 @@ impl Helper<'_> {
             .call(api.start_container(&self.name, None))
             .await?;
         // A line may come in more than one frame.
-        let frames = attached.output.take(count + 16);
+        let frames = attached.output.take(lines + 16);
         let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
-        let printed = self.client.with_timeout(reading).await.unwrap_or_default();
-        Ok(printed.lines().map(|line| line.parse().ok()).collect())
+        Ok(self.client.with_timeout(reading).await.unwrap_or_default())
     }
 }
 

@@ -3,6 +3,13 @@
 //! A sandbox is a container and its volumes, and exists for as long as a volume holds its files.
 //! `engine` is the way in: it hands each call to `create`, `fork`, `remove` or `usage`. Those reach
 //! into volumes through a `helper` container, and find what exists through `objects`.
+//!
+//! - `ContainerParams` is a sandbox as its next container will be: its spec, user and volumes.
+//! - An `Inventory` is one listing of containers and volumes, out of which sandboxes are read.
+//! - A `Survey` is what exists of one sandbox: its container, and where its files are.
+//! - A `Base` is a volume that holds a user's files: the workspace, an own home or a shared one.
+//! - A `Place` is a folder inside a base, such as the path of an image's `VOLUME`.
+//! - A `Cover` says whether one of the profile's `mounts` replaces a place, or lies above it.
 
 mod capabilities;
 mod client;
@@ -15,12 +22,12 @@ mod helper;
 mod image_facts;
 mod images;
 mod inventory;
-mod locks;
+mod mount_points;
 mod mounts;
 mod names;
 mod nested;
 mod objects;
-mod plan;
+mod params;
 mod remove;
 mod survey;
 mod usage;

@@ -17,6 +17,7 @@ pub enum VolumeOwner {
 }
 
 /// Names the objects of one instance.
+#[derive(Clone)]
 pub struct Names(pub Instance);
 
 impl Naming for Names {

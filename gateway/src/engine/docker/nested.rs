@@ -11,14 +11,15 @@ use std::path::{Path, PathBuf};
 use bollard::models::{Mount, VolumeCreateRequest};
 
 use super::helper::{Helper, Helpers};
+use super::inventory::label_of;
 use super::mounts::{self, RUNTIME_DIR, Seed};
 use super::names::{VolumeOwner, marker_of};
 use super::objects::Objects;
-use super::plan::{NestedMounts, Plan};
-use super::survey::Survey;
+use super::params::{ContainerParams, NestedMounts};
+use super::survey::{Survey, VolumePath};
 use super::volume_paths::{Base, Cover, Place};
 use crate::engine::archive::Archive;
-use crate::engine::labels::{Naming, role};
+use crate::engine::labels::{Naming, ROLE, role};
 use crate::engine::{Content, EngineError, FileEntry};
 use crate::model::error::Error;
 
@@ -27,32 +28,19 @@ const VOLUME: &str = "/.arq/volume";
 /// The bit of a folder in the engine's file modes.
 const IS_FOLDER: u32 = 1 << 31;
 
-/// A folder to copy, by its volume and its path in that.
-struct Source {
-    volume: String,
-    path: PathBuf,
-}
-
-impl Source {
-    fn whole(volume: String) -> Self {
-        let path = PathBuf::new();
-        Self { volume, path }
-    }
-}
-
 /// Makes the nested volumes of one sandbox.
 pub struct NestedVolumes<'a> {
     objects: &'a Objects,
-    plan: &'a Plan<'a>,
+    params: &'a ContainerParams<'a>,
     helpers: Helpers<'a>,
 }
 
 impl<'a> NestedVolumes<'a> {
-    pub fn new(objects: &'a Objects, plan: &'a Plan<'a>) -> Self {
+    pub fn new(objects: &'a Objects, params: &'a ContainerParams<'a>) -> Self {
         Self {
             objects,
-            plan,
-            helpers: Helpers::for_spec(objects, plan.sandbox, plan.spec),
+            params,
+            helpers: Helpers::for_spec(objects, params.sandbox, params.spec),
         }
     }
 
@@ -68,7 +56,7 @@ impl<'a> NestedVolumes<'a> {
             } else {
                 VolumeOwner::Sandbox
             };
-            self.fill(&place, owned_by, Some(Source::whole(name)))
+            self.fill(&place, owned_by, Some(VolumePath::whole(name)))
                 .await?;
             survey.nested.insert(place, owned_by);
         }
@@ -81,8 +69,8 @@ impl<'a> NestedVolumes<'a> {
         declared: &[String],
         survey: &mut Survey,
     ) -> Result<NestedMounts, EngineError> {
-        let Plan { names, sandbox, .. } = self.plan;
-        let layout = self.plan.layout();
+        let ContainerParams { names, sandbox, .. } = self.params;
+        let layout = self.params.layout();
         let declared: BTreeSet<Place> = declared
             .iter()
             .filter_map(|it| layout.place_of(it))
@@ -97,8 +85,8 @@ impl<'a> NestedVolumes<'a> {
             let Some(target) = layout.target(&place) else {
                 continue;
             };
-            let source = match layout.cover(&place, &self.plan.spec.mounts) {
-                Cover::None => self.enclosing(&place, survey),
+            let source = match layout.cover(&place, &self.params.spec.mounts) {
+                Cover::None => survey.enclosing(names, sandbox, &place),
                 // The host's own folder is never bound here: the sandbox could make it a link.
                 Cover::Bound if declared.contains(&place) => None,
                 Cover::Hidden if declared.contains(&place) => {
@@ -127,31 +115,11 @@ impl<'a> NestedVolumes<'a> {
 
     /// Gives the sandbox its own copy of `volume` at `place`, if it has such a place.
     pub async fn copy(&self, place: &Place, volume: String) -> Result<(), EngineError> {
-        if self.plan.layout().target(place).is_none() {
+        if self.params.layout().target(place).is_none() {
             return Ok(());
         }
-        self.fill(place, VolumeOwner::Sandbox, Some(Source::whole(volume)))
+        self.fill(place, VolumeOwner::Sandbox, Some(VolumePath::whole(volume)))
             .await
-    }
-
-    /// Where a place's files are while it has no volume of its own.
-    fn enclosing(&self, place: &Place, survey: &Survey) -> Option<Source> {
-        let Plan { names, sandbox, .. } = self.plan;
-        let nearest = survey.nested.iter().rev().find_map(|(outer, owned_by)| {
-            let path = place.path.strip_prefix(&outer.path).ok()?;
-            (outer.base == place.base).then(|| Source {
-                volume: names.nested_name(sandbox, outer, *owned_by),
-                path: path.into(),
-            })
-        });
-        nearest.or_else(|| {
-            let volume = survey
-                .volumes
-                .get(&names.base_name(sandbox, place.base))?
-                .clone();
-            let path = place.path.clone();
-            Some(Source { volume, path })
-        })
     }
 
     /// Makes a nested volume anew, with the files of `source` or, if it has none, the image's.
@@ -159,9 +127,9 @@ impl<'a> NestedVolumes<'a> {
         &self,
         place: &Place,
         owned_by: VolumeOwner,
-        source: Option<Source>,
+        source: Option<VolumePath>,
     ) -> Result<(), EngineError> {
-        let Plan { names, sandbox, .. } = self.plan;
+        let ContainerParams { names, sandbox, .. } = self.params;
         let name = names.nested_name(sandbox, place, owned_by);
         let labels = |role| names.nested_labels(sandbox, place, owned_by, role);
         let marker = VolumeCreateRequest {
@@ -171,7 +139,7 @@ impl<'a> NestedVolumes<'a> {
         };
         let client = &self.objects.client;
         client.call(client.api()?.create_volume(marker)).await?;
-        self.objects.remove_volume(&name).await?;
+        self.discard(&name).await?;
 
         let mount =
             |target: &str, seed| mounts::volume(name.clone(), target, labels(role::NESTED), seed);
@@ -180,13 +148,23 @@ impl<'a> NestedVolumes<'a> {
                 .await?;
         }
         let mut mounts = vec![mount(VOLUME, Seed::Nothing)];
-        if let Some(target) = self.plan.layout().target(place) {
+        if let Some(target) = self.params.layout().target(place) {
             mounts.push(mount(&target, Seed::Image));
         }
         self.helpers
             .with(mounts, |helper| self.give_to_user(helper))
             .await?;
         self.objects.remove_volume(&marker_of(&name)).await
+    }
+
+    /// Removes a volume, and first the helpers that an interrupted filling has left on it.
+    async fn discard(&self, volume: &str) -> Result<(), EngineError> {
+        let users = self.objects.users_of(&[volume.to_owned()]).await?;
+        let helpers = users.iter().filter(|it| label_of(it, ROLE) == role::HELPER);
+        for helper in helpers.filter_map(|it| it.id.as_ref()) {
+            self.objects.remove_container(helper).await?;
+        }
+        self.objects.remove_volume(volume).await
     }
 
     /// Makes the top folder of the helper's volume the user's, and lets them into it.
@@ -198,12 +176,12 @@ impl<'a> NestedVolumes<'a> {
             content: Content::Folder,
         };
         let mut archive = Archive::new();
-        archive.add("", &dir, (self.plan.account.uid, self.plan.account.gid))?;
+        archive.add("", &dir, (self.params.account.uid, self.params.account.gid))?;
         helper.upload(archive).await
     }
 
     /// Copies a folder, if it exists, into the volume of `target`.
-    async fn copy_source(&self, source: &Source, mut target: Mount) -> Result<(), EngineError> {
+    async fn copy_source(&self, source: &VolumePath, mut target: Mount) -> Result<(), EngineError> {
         // A mount would make an empty volume in the place of one that is gone.
         let client = &self.objects.client;
         client
@@ -219,13 +197,14 @@ impl<'a> NestedVolumes<'a> {
                 |writer| async move { reader.copy_to(&writer, &dir.to_string_lossy()).await };
             self.helpers.with(vec![target], write).await
         };
-        let labels = self.plan.names.labels(self.plan.sandbox, role::NESTED);
+        let labels = self.params.names.labels(self.params.sandbox, role::NESTED);
         let mount = mounts::volume(source.volume.clone(), VOLUME, labels, Seed::Nothing);
         self.helpers.with(vec![mount], copy).await
     }
 }
 
-/// Where the helper has the folder `path` of its volume, if it exists. A link on the way is refused.
+/// Where the helper has the folder `path` of its volume, if it exists. A link on the way is refused:
+/// a running sandbox has put it there since `mount_points` cleared the way.
 async fn find_folder(helper: &Helper<'_>, path: &Path) -> Result<Option<PathBuf>, EngineError> {
     let mut dir = PathBuf::from(VOLUME);
     for step in path {
@@ -237,8 +216,7 @@ async fn find_folder(helper: &Helper<'_>, path: &Path) -> Result<Option<PathBuf>
             let error = Error::conflict(format!(
                 "the image has a VOLUME at {path:?} in the workspace or home, where a file or link is in the way"
             ));
-            let hint = "move that aside under the previous image, or take the VOLUME out";
-            return Err(error.with_hint(hint).into());
+            return Err(error.with_hint("try again").into());
         }
     }
     Ok(Some(dir))

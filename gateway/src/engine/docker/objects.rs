@@ -25,6 +25,7 @@ const WHILE_BEING_REMOVED: ConstantBuilder = ConstantBuilder::new()
 type Filters = HashMap<String, Vec<String>>;
 
 /// The objects of one instance on one engine.
+#[derive(Clone)]
 pub struct Objects {
     pub client: Arc<Client>,
     pub names: Names,

@@ -3,28 +3,35 @@
 //! While the engine deletes a volume's files it holds a lock that every listing of volumes needs, so
 //! a large workspace would hold up all users. A helper therefore empties the volumes first.
 
-use bollard::models::{ContainerInspectResponse, Volume};
+use bollard::models::Volume;
+use futures_util::{StreamExt, stream};
 
-use super::helper::{Helpers, runtime_of};
+use super::helper::{Helpers, runtime_for};
 use super::inventory::{holds_files, label_of};
-use super::locks::Locks;
 use super::mounts::{self, Seed};
 use super::objects::Objects;
-use crate::engine::labels::{ID, Labels, Naming, ROLE, is_too_new, label, role};
-use crate::engine::{EngineError, Filter, TOO_NEW};
+use super::survey::anonymous_volumes;
+use crate::engine::labels::{ID, Labels, Naming, ROLE, is_too_new, label, role, sandbox_of};
+use crate::engine::{Cleanup, EngineError, Filter, Runtimes, TOO_NEW};
 use crate::model::error::Error;
 use crate::model::names::{ProfileName, SandboxId, UserName};
+use crate::runtime::Share;
 
 /// The folder in which a helper has the volumes that it empties.
 const DOOMED: &str = "/.arq/doomed";
-const ANONYMOUS_NAME_LENGTH: usize = 64;
+/// How many leftover helpers are removed side by side.
+const HELPERS_AT_ONCE: usize = 4;
 
-pub async fn sandbox(objects: &Objects, id: &SandboxId) -> Result<(), EngineError> {
+pub async fn sandbox(
+    objects: &Objects,
+    id: &SandboxId,
+    runtimes: &Runtimes,
+) -> Result<(), EngineError> {
     let inventory = objects.list(Filter::Id(id)).await?;
     if !inventory.too_new().is_empty() {
         return Err(Error::conflict(format!("the sandbox {id} cannot be used: {TOO_NEW}")).into());
     }
-    empty_sandbox(objects, id, &inventory.volumes).await?;
+    empty_sandbox(objects, id, &inventory.volumes, runtimes).await?;
     for container in inventory.containers.iter().filter_map(|it| it.id.as_ref()) {
         objects.remove_container(container).await?;
     }
@@ -41,12 +48,13 @@ pub async fn sandbox(objects: &Objects, id: &SandboxId) -> Result<(), EngineErro
 /// Returns whether there was such a home.
 pub async fn shared_home(
     objects: &Objects,
-    locks: &Locks,
+    locks: &Share<String>,
     owner: &UserName,
     profile: &ProfileName,
+    runtimes: &Runtimes,
 ) -> Result<bool, EngineError> {
     let home = objects.names.shared_home_name(owner, profile);
-    let _alone = locks.lock(home.clone()).await;
+    let _alone = locks.acquire(&home).await;
     // The home, and the volumes that are nested in it.
     let mut volumes = objects.volumes(Filter::Owner(owner)).await?;
     volumes.retain(|volume| volume.name.starts_with(&home));
@@ -59,7 +67,8 @@ pub async fn shared_home(
     let names: Vec<String> = volumes.iter().map(|it| it.name.clone()).collect();
     ensure_unused(objects, &home, &names).await?;
 
-    let helpers = emptying_helpers(objects, home.clone(), first, None);
+    let runtime = runtime_for(runtimes, profile, None);
+    let helpers = emptying_helpers(objects, home.clone(), first, runtime);
     let plain = volumes.iter().filter(|it| is_plain_folder(it));
     empty(&helpers, plain.map(|it| it.name.clone()).collect()).await?;
     objects.remove_volume(&home).await?;
@@ -67,17 +76,36 @@ pub async fn shared_home(
     Ok(true)
 }
 
-/// Removes every helper, and the volumes that hold no files and have outlived their sandbox.
-pub async fn orphans(objects: &Objects) -> Result<(), EngineError> {
+/// Lists the helpers, and the volumes that hold no files and have outlived their sandbox.
+///
+/// Their removal is left for later: a helper cannot go while the engine deletes files through it.
+pub async fn orphans(objects: &Objects) -> Result<Cleanup, EngineError> {
     let inventory = objects.list(Filter::All).await?;
-    for helper in inventory.helpers() {
-        objects.remove_container(helper).await?;
+    let objects = objects.clone();
+    Ok(Box::pin(async move {
+        let mut removals = Vec::new();
+        for helper in inventory.helpers() {
+            removals.push(remove_stale_helper(&objects, helper));
+        }
+        stream::iter(removals)
+            .buffer_unordered(HELPERS_AT_ONCE)
+            .count()
+            .await;
+        for volume in inventory.orphaned_volumes() {
+            // One that a container still has stays.
+            let _ = objects.remove_volume(volume).await;
+        }
+    }))
+}
+
+async fn remove_stale_helper(objects: &Objects, container: &str) {
+    if let Err(error) = objects.remove_container(container).await {
+        tracing::warn!(
+            container,
+            cause = error.to_string(),
+            "cannot remove a leftover helper"
+        );
     }
-    for volume in inventory.orphaned_volumes() {
-        // One that a container still has stays.
-        let _ = objects.remove_volume(volume).await;
-    }
-    Ok(())
 }
 
 /// Refuses while a container has any of the `volumes` of the shared `home`. The helper of an earlier
@@ -105,10 +133,7 @@ async fn ensure_unused(
     }
     users.sort();
     users.dedup();
-    let hint = format!("remove {} first", users.join(", "));
-    Err(Error::conflict("that home is in use")
-        .with_hint(hint)
-        .into())
+    Err(EngineError::home_in_use(&users))
 }
 
 /// Kills the sandbox, and empties the volumes that it can write and that go with it.
@@ -116,6 +141,7 @@ async fn empty_sandbox(
     objects: &Objects,
     id: &SandboxId,
     volumes: &[Volume],
+    runtimes: &Runtimes,
 ) -> Result<(), EngineError> {
     let own: Vec<&Volume> = (volumes.iter())
         .filter(|it| holds_files(it) && is_plain_folder(it))
@@ -125,7 +151,9 @@ async fn empty_sandbox(
     };
     let container = objects.container(id).await?;
     let mut doomed: Vec<String> = own.iter().map(|it| it.name.clone()).collect();
-    doomed.extend(container.iter().flat_map(anonymous_volumes));
+    if let Some(container) = &container {
+        doomed.extend(anonymous_volumes(container).map(|(name, _)| name.to_owned()));
+    }
     // The engine will refuse to remove a volume that another container has, so its files must stay.
     let users = objects.users_of(&doomed).await?;
     if users.iter().any(|user| label_of(user, ID) != &**id) {
@@ -138,7 +166,8 @@ async fn empty_sandbox(
         // It may have ended by itself meanwhile.
         tolerate_refusal(objects.client.call(api.kill_container(&name, None)).await)?;
     }
-    let runtime = container.as_ref().and_then(runtime_of);
+    let runtime = sandbox_of(&first.labels)
+        .and_then(|sandbox| runtime_for(runtimes, &sandbox.name.profile, container.as_ref()));
     empty(&emptying_helpers(objects, name, first, runtime), doomed).await
 }
 
@@ -157,6 +186,7 @@ fn emptying_helpers<'a>(
         labels,
         image: None,
         runtime,
+        arguments: Vec::new(),
     }
 }
 
@@ -193,26 +223,6 @@ fn tolerate_refusal(outcome: Result<(), EngineError>) -> Result<(), EngineError>
 /// behind the name.
 fn is_plain_folder(volume: &Volume) -> bool {
     volume.driver == "local" && volume.options.is_empty()
-}
-
-/// The names of the volumes that the engine made for the image's `VOLUME`s.
-fn anonymous_volumes(container: &ContainerInspectResponse) -> Vec<String> {
-    let asked_for: Vec<&String> = (container.host_config.iter())
-        .flat_map(|config| config.mounts.iter().flatten())
-        .filter_map(|mount| mount.target.as_ref())
-        .collect();
-    let is_generated = |name: &String| {
-        name.len() == ANONYMOUS_NAME_LENGTH && name.bytes().all(|it| it.is_ascii_hexdigit())
-    };
-    (container.mounts.iter().flatten())
-        .filter(|mount| {
-            mount
-                .destination
-                .as_ref()
-                .is_some_and(|it| !asked_for.contains(&it))
-        })
-        .filter_map(|mount| mount.name.clone().filter(is_generated))
-        .collect()
 }
 
 /// Removes nested volumes before their markers, so that a part never passes for the whole.

@@ -1,13 +1,29 @@
 //! Finds the volumes in which one sandbox has files beneath an image's `VOLUME`.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 
 use bollard::models::ContainerInspectResponse;
 
 use super::names::{Names, VolumeOwner, marker_of, place_in};
 use super::objects::Objects;
-use super::volume_paths::{Base, Layout, Place};
+use super::volume_paths::{Base, Layout, Place, clean};
 use crate::engine::{EngineError, Filter, SandboxMeta};
+
+const ANONYMOUS_NAME_LENGTH: usize = 64;
+
+/// A folder, by its volume and its path in that.
+pub struct VolumePath {
+    pub volume: String,
+    pub path: PathBuf,
+}
+
+impl VolumePath {
+    pub fn whole(volume: String) -> Self {
+        let path = PathBuf::new();
+        Self { volume, path }
+    }
+}
 
 /// What the engine has of one sandbox.
 pub struct Survey {
@@ -43,7 +59,12 @@ impl Survey {
             }
         }
         let anonymous = match &container {
-            Some(container) => anonymous_volumes(names, sandbox, container, &volumes),
+            Some(container) => {
+                let layout = layout_of(names, sandbox, container, &volumes);
+                anonymous_volumes(container)
+                    .filter_map(|(name, path)| Some((layout.place_of(path)?, name.to_owned())))
+                    .collect()
+            }
             None => BTreeMap::new(),
         };
         Ok(Self {
@@ -61,15 +82,54 @@ impl Survey {
             .chain(self.anonymous.clone())
             .collect()
     }
+
+    /// Where `place` lies in the nearest volume above it. `None` if its base does not exist yet.
+    pub fn enclosing(
+        &self,
+        names: &Names,
+        sandbox: &SandboxMeta,
+        place: &Place,
+    ) -> Option<VolumePath> {
+        let nearest = self.nested.iter().rev().find_map(|(outer, owned_by)| {
+            let path = place.path.strip_prefix(&outer.path).ok()?;
+            (outer.base == place.base && outer != place).then(|| VolumePath {
+                volume: names.nested_name(sandbox, outer, *owned_by),
+                path: path.into(),
+            })
+        });
+        nearest.or_else(|| {
+            let volume = self.volumes.get(&names.base_name(sandbox, place.base))?;
+            Some(VolumePath {
+                volume: volume.clone(),
+                path: place.path.clone(),
+            })
+        })
+    }
 }
 
-/// The container's volumes in the workspace or home that the gateway did not ask for.
-fn anonymous_volumes(
+/// The volumes that the engine made for the image's `VOLUME`s: each one's name, and its path.
+pub fn anonymous_volumes(
+    container: &ContainerInspectResponse,
+) -> impl Iterator<Item = (&str, &str)> {
+    let asked_for: Vec<PathBuf> = (container.host_config.iter())
+        .flat_map(|config| config.mounts.iter().flatten())
+        .filter_map(|mount| mount.target.as_deref().map(clean))
+        .collect();
+    let is_generated = |name: &str| {
+        name.len() == ANONYMOUS_NAME_LENGTH && name.bytes().all(|it| it.is_ascii_hexdigit())
+    };
+    (container.mounts.iter().flatten())
+        .filter_map(|it| Some((it.name.as_deref()?, it.destination.as_deref()?)))
+        .filter(move |(name, path)| is_generated(name) && !asked_for.contains(&clean(path)))
+}
+
+/// Where a container that exists has its workspace and home.
+fn layout_of(
     names: &Names,
     sandbox: &SandboxMeta,
     container: &ContainerInspectResponse,
     volumes: &HashSet<String>,
-) -> BTreeMap<Place, String> {
+) -> Layout {
     let mounted = || {
         let mounts = container.mounts.iter().flatten();
         mounts.filter_map(|it| Some((it.name.as_ref()?, it.destination.as_deref()?)))
@@ -90,13 +150,5 @@ fn anonymous_volumes(
         };
         Some((base, path))
     });
-    let layout = Layout::new(home);
-    let asked_for: BTreeSet<Place> = (container.host_config.iter())
-        .flat_map(|config| config.mounts.iter().flatten())
-        .filter_map(|mount| layout.place_of(mount.target.as_ref()?))
-        .collect();
-    mounted()
-        .filter_map(|(name, path)| Some((layout.place_of(path)?, name.clone())))
-        .filter(|(place, _)| !asked_for.contains(place))
-        .collect()
+    Layout::new(home)
 }

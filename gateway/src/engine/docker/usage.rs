@@ -11,7 +11,7 @@ use super::objects::Objects;
 use super::survey::Survey;
 use super::volume_paths::Base;
 use crate::engine::labels::{self, Naming, role};
-use crate::engine::{DiskUse, EngineError, Filter, SandboxMeta};
+use crate::engine::{DiskUse, EngineError, Filter, Runtimes, SandboxMeta};
 use crate::model::names::SandboxId;
 
 /// A volume to measure, and the base that it counts towards.
@@ -22,7 +22,11 @@ struct Part {
 }
 
 /// `None` if the sandbox has no container, is of a newer format, or takes too long to measure.
-pub async fn measure(objects: &Objects, id: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+pub async fn measure(
+    objects: &Objects,
+    id: &SandboxId,
+    runtimes: &Runtimes,
+) -> Result<Option<DiskUse>, EngineError> {
     let inventory = objects.list(Filter::Id(id)).await?;
     let sandbox = (inventory.volumes.iter()).find_map(|it| labels::sandbox_of(&it.labels));
     let Some(sandbox) = sandbox.filter(|_| inventory.too_new().is_empty()) else {
@@ -35,9 +39,12 @@ pub async fn measure(objects: &Objects, id: &SandboxId) -> Result<Option<DiskUse
     let parts = parts_of(&objects.names, &sandbox, container, &survey);
     let mounts = read_only_mounts(&objects.names, &sandbox, &parts);
     let count = mounts.len();
-    let figures = Helpers::for_container(objects, &sandbox, container)
-        .with(mounts, |helper| async move { helper.measure(count).await })
+    let helpers = Helpers::for_container(objects, &sandbox, container, runtimes)
+        .running("usage", mounts.iter().filter_map(|it| it.target.clone()));
+    let printed = helpers
+        .with(mounts, |helper| async move { helper.run(count).await })
         .await?;
+    let figures: Vec<Option<u64>> = printed.lines().map(|line| line.parse().ok()).collect();
 
     // The first figure is that of the guest's own volume.
     let total = |base: Base| -> Option<u64> {

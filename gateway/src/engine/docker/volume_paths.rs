@@ -100,7 +100,7 @@ impl Layout {
 }
 
 /// The absolute path without `.`, `..` or spare slashes. Like the engine, it follows no link.
-fn clean(path: &str) -> PathBuf {
+pub fn clean(path: &str) -> PathBuf {
     let mut clean = PathBuf::from("/");
     for component in Path::new(path).components() {
         match component {

@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use super::guest::Guest;
 use super::world::{Behaviour, Run, Volume, World};
 use crate::engine::{
-    Backend, ContainerSpec, Content, DiskUse, Engine, EngineError, EngineInfo, FileEntry, Filter,
-    GuestStream, ObservedSandbox, SandboxMeta, StartRequest, State,
+    Backend, Cleanup, ContainerSpec, Content, DiskUse, Engine, EngineError, EngineInfo, FileEntry,
+    Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta, StartRequest, State,
 };
 use crate::model::error::Error;
 use crate::model::names::{ProfileName, ResourceName, SandboxId, UserName};
@@ -30,6 +30,7 @@ pub enum CallKind {
     Remove,
     Fork,
     Measure,
+    CheckRunning,
     Other,
 }
 
@@ -292,7 +293,7 @@ impl Engine for FakeEngine {
     }
 
     async fn check_running(&self, id: &SandboxId) -> Result<(), EngineError> {
-        self.call(CallKind::Other, Vec::new()).await?;
+        self.call(CallKind::CheckRunning, Vec::new()).await?;
         match self.world().sandboxes.get(id) {
             Some(sandbox) if sandbox.run.is_some() => Ok(()),
             Some(_) => Err(EngineError::Stopped(self.resource_name(id))),
@@ -308,7 +309,7 @@ impl Engine for FakeEngine {
         self.call(CallKind::Stop, vec![Box::new(stop)]).await
     }
 
-    async fn remove(&self, id: &SandboxId) -> Result<(), EngineError> {
+    async fn remove(&self, id: &SandboxId, _: &Runtimes) -> Result<(), EngineError> {
         let [first, second] = [id.clone(), id.clone()];
         let empty = move |world: &mut World| {
             world.sandboxes.entry(first).and_modify(|sandbox| {
@@ -345,7 +346,7 @@ impl Engine for FakeEngine {
         self.call(CallKind::Fork, steps).await
     }
 
-    async fn disk_use(&self, id: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+    async fn disk_use(&self, id: &SandboxId, _: &Runtimes) -> Result<Option<DiskUse>, EngineError> {
         self.call(CallKind::Measure, Vec::new()).await?;
         let size = |volume: &Volume| volume.lock().values().map(|it| it.len() as u64).sum();
         Ok(self.world().sandboxes.get(id).map(|sandbox| DiskUse {
@@ -358,6 +359,7 @@ impl Engine for FakeEngine {
         &self,
         owner: &UserName,
         profile: &ProfileName,
+        _: &Runtimes,
     ) -> Result<bool, EngineError> {
         self.call(CallKind::Other, Vec::new()).await?;
         let key = (owner.clone(), profile.clone());
@@ -370,12 +372,13 @@ impl Engine for FakeEngine {
             .values()
             .any(|it| Arc::ptr_eq(&it.home, home))
         {
-            return Err(Error::conflict("that home is in use").into());
+            return Err(EngineError::home_in_use(&["its sandboxes".into()]));
         }
         Ok(world.shared_homes.remove(&key).is_some())
     }
 
-    async fn gc_orphans(&self) -> Result<(), EngineError> {
-        self.call(CallKind::Other, Vec::new()).await
+    async fn gc_orphans(&self) -> Result<Cleanup, EngineError> {
+        self.call(CallKind::Other, Vec::new()).await?;
+        Ok(Box::pin(std::future::ready(())))
     }
 }

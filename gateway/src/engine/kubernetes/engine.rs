@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arq_wire::pod::{Identity, UNPACKED};
+use arq_wire::pod::{DONE, Identity};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -14,6 +14,7 @@ use super::inventory::{Inventory, is_too_new};
 use super::isolation::NetworkCheck;
 use super::launcher::Launcher;
 use super::manifests::{self, Claims, PodManifests, PodParams, Task};
+use super::old_pods::{self, OldPods};
 use super::pods::PodRunner;
 use super::storage::Storage;
 use super::{exec, status};
@@ -22,8 +23,8 @@ use crate::engine::archive::Archive;
 use crate::engine::labels::{Naming, role};
 use crate::engine::sandbox::TOO_NEW;
 use crate::engine::{
-    Backend, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry, Filter,
-    GuestStream, ObservedSandbox, SandboxMeta, StartRequest, WORKSPACE,
+    Backend, Cleanup, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry, Filter,
+    GuestStream, ObservedSandbox, Runtimes, SandboxMeta, StartRequest, WORKSPACE,
 };
 use crate::model::error::Error;
 use crate::model::names::{Instance, ProfileName, SandboxId, UserName};
@@ -35,6 +36,7 @@ pub struct Kubernetes {
     instance: Instance,
     /// The gateway's SSH port, which no sandbox may be able to reach.
     port: u16,
+    guest: &'static [u8],
     guest_hash: &'static str,
     parts: OnceCell<Parts>,
 }
@@ -47,6 +49,7 @@ struct Parts {
     storage: Storage,
     launcher: Launcher,
     network: NetworkCheck,
+    old_pods: OldPods,
 }
 
 impl Naming for Kubernetes {
@@ -75,6 +78,7 @@ impl Kubernetes {
         timeout: Duration,
         instance: Instance,
         port: u16,
+        guest: &'static [u8],
         guest_hash: &'static str,
     ) -> Self {
         Self {
@@ -82,6 +86,7 @@ impl Kubernetes {
             timeout,
             instance,
             port,
+            guest,
             guest_hash,
             parts: OnceCell::new(),
         }
@@ -118,6 +123,7 @@ impl Kubernetes {
             storage: Storage::new(cluster.clone(), settings.clone(), instance.clone()),
             launcher: Launcher::new(runner.clone(), manifests.clone()),
             network: NetworkCheck::new(runner, manifests.clone(), self.port),
+            old_pods: OldPods::new(cluster.clone(), self.guest),
             manifests,
             cluster,
         })
@@ -149,7 +155,7 @@ async fn copy_skeleton(
     }
     let printed =
         exec::run_guest(cluster, pod, &["unpack", &user.home], &archive.finish()?).await?;
-    if printed != UNPACKED {
+    if printed != DONE {
         let error = Error::unavailable(format!("cannot copy the skeleton ({printed:.200})"))
             .with_hint("try again, or correct the profile's `skeleton`");
         return Err(error.into());
@@ -247,15 +253,26 @@ impl Engine for Kubernetes {
 
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         let name = Naming::container_name(self, sandbox);
-        self.parts()
-            .await?
-            .cluster
-            .delete_and_wait::<Pod>(&name)
-            .await?;
+        let parts = self.parts().await?;
+        let pod = parts.cluster.get::<Pod>(&name).await?;
+        // A sandbox can make the saving fail, and must not be able to prevent its own stop.
+        if let Some(pod) = pod.filter(old_pods::needs_saving)
+            && let Err(error) = parts
+                .old_pods
+                .save(sandbox, &pod, &["workspace", "home"])
+                .await
+        {
+            tracing::warn!(
+                pod = name,
+                cause = error.to_string(),
+                "stopping a Pod without saving its image's volumes"
+            );
+        }
+        parts.cluster.delete_and_wait::<Pod>(&name).await?;
         Ok(())
     }
 
-    async fn remove(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
+    async fn remove(&self, sandbox: &SandboxId, _: &Runtimes) -> Result<(), EngineError> {
         let Parts {
             cluster, inventory, ..
         } = self.parts().await?;
@@ -305,6 +322,19 @@ impl Engine for Kubernetes {
             source.home = Some(status::name(home).into());
             claims.home = Some(parts.storage.create_like(home, to, role::HOME).await?);
         }
+        let own_pod = Naming::container_name(self, &from.id);
+        let is_old = |pod: &&Pod| status::name(*pod) == own_pod && old_pods::needs_saving(pod);
+        let _saved = match objects.pods.iter().find(is_old) {
+            Some(pod) => {
+                let copied = source
+                    .by_volume()
+                    .into_iter()
+                    .filter_map(|(volume, claim)| claim.and(Some(volume)));
+                let copied: Vec<&str> = copied.collect();
+                Some(parts.old_pods.save(&from.id, pod, &copied).await?)
+            }
+            None => None,
+        };
         let is_running = objects
             .pods
             .iter()
@@ -325,7 +355,11 @@ impl Engine for Kubernetes {
     }
 
     /// Only a sandbox that runs has its volumes mounted anywhere, so no other can be measured.
-    async fn disk_use(&self, sandbox: &SandboxId) -> Result<Option<DiskUse>, EngineError> {
+    async fn disk_use(
+        &self,
+        sandbox: &SandboxId,
+        _: &Runtimes,
+    ) -> Result<Option<DiskUse>, EngineError> {
         let cluster = &self.parts().await?.cluster;
         let name = Naming::container_name(self, sandbox);
         let is_usable = |pod: &Pod| status::running_since(pod).is_some() && !is_too_new(pod);
@@ -346,6 +380,7 @@ impl Engine for Kubernetes {
         &self,
         owner: &UserName,
         profile: &ProfileName,
+        _: &Runtimes,
     ) -> Result<bool, EngineError> {
         let parts = self.parts().await?;
         let name = self.shared_home_name(owner, profile);
@@ -362,10 +397,7 @@ impl Engine for Kubernetes {
             .map(|observed| observed.sandbox.name.to_string())
             .collect();
         if !users.is_empty() {
-            let hint = format!("remove {} first", users.join(", "));
-            return Err(Error::conflict("that home is in use")
-                .with_hint(hint)
-                .into());
+            return Err(EngineError::home_in_use(&users));
         }
         parts
             .cluster
@@ -373,13 +405,22 @@ impl Engine for Kubernetes {
             .await
     }
 
-    async fn gc_orphans(&self) -> Result<(), EngineError> {
+    /// A deletion does not wait for its Pod to go. None can be left for later, as a sandbox's next
+    /// Pod may have the name of the helper that probed its image.
+    async fn gc_orphans(&self) -> Result<Cleanup, EngineError> {
         let parts = self.parts().await?;
         for helper in parts.inventory.helpers().await? {
-            if !is_too_new(&helper) {
-                parts.cluster.delete::<Pod>(status::name(&helper)).await?;
+            let pod = status::name(&helper);
+            if !is_too_new(&helper)
+                && let Err(error) = parts.cluster.delete::<Pod>(pod).await
+            {
+                tracing::warn!(
+                    pod,
+                    cause = error.to_string(),
+                    "cannot remove a leftover helper"
+                );
             }
         }
-        Ok(())
+        Ok(Box::pin(std::future::ready(())))
     }
 }

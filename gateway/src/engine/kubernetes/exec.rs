@@ -5,6 +5,7 @@
 
 use std::future::ready;
 use std::io;
+use std::time::Duration;
 
 use arq_wire::GUEST_PATH;
 use bytes::Bytes;
@@ -34,7 +35,10 @@ pub async fn start_guest(
     pod: &str,
     arguments: &[&str],
 ) -> Result<Exec, EngineError> {
-    let argv = [&[GUEST_PATH], arguments].concat();
+    start(cluster, pod, [&[GUEST_PATH], arguments].concat()).await
+}
+
+async fn start(cluster: &Cluster, pod: &str, argv: Vec<&str>) -> Result<Exec, EngineError> {
     let Some(connection) = cluster.exec(pod, SANDBOX, argv).await? else {
         return Err(EngineError::Missing(pod.parse().map_err(Error::internal)?));
     };
@@ -83,7 +87,19 @@ pub async fn run_guest(
     arguments: &[&str],
     stdin: &[u8],
 ) -> Result<String, EngineError> {
-    let mut exec = start_guest(cluster, pod, arguments).await?;
+    let argv = [&[GUEST_PATH], arguments].concat();
+    run(cluster, pod, argv, stdin, cluster.timeout).await
+}
+
+/// As [`run_guest`], for any program in the Pod and with a deadline of its own.
+pub async fn run(
+    cluster: &Cluster,
+    pod: &str,
+    argv: Vec<&str>,
+    stdin: &[u8],
+    timeout: Duration,
+) -> Result<String, EngineError> {
+    let mut exec = start(cluster, pod, argv).await?;
     let sending = async {
         for chunk in stdin.chunks(INPUT_CHUNK) {
             // If the guest has stopped reading, its output says why.
@@ -96,7 +112,7 @@ pub async fn run_guest(
     tokio::select! {
         printed = read_output(exec.output) => printed,
         never = sending => never,
-        () = tokio::time::sleep(cluster.timeout) => {
+        () = tokio::time::sleep(timeout) => {
             let error = Error::unavailable(format!("the Pod {pod} did not answer in time"));
             Err(error.with_hint("try again").into())
         }

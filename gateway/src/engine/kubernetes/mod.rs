@@ -2,6 +2,7 @@
 //!
 //! `engine` meets the gateway's trait with four parts: `inventory` finds sandboxes, `storage` keeps
 //! their claims, `launcher` starts their Pods, and `isolation` checks that those have no network.
+//! `old_pods` saves the files that a Pod of release 0.1.0 has outside its claims.
 //! `manifests` and `status` write and read objects, and `cluster` carries them to the API server.
 //!
 //! Nothing is watched, and no object is cached, so there is nothing to mend after an outage. No lock
@@ -16,6 +17,7 @@ mod inventory;
 mod isolation;
 mod launcher;
 mod manifests;
+mod old_pods;
 mod pods;
 mod status;
 mod storage;

@@ -11,11 +11,18 @@ use crate::model::names::SandboxId;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
 
-/// What a client wants. One that names an id fails if the name has passed to another sandbox.
+/// What a client wants.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
     /// A link, creating or starting the sandbox if need be. Once granted, it is an open channel.
     Login,
+    Command(Command),
+}
+
+/// A request that is served alone, in its turn. One that names an id fails if the name has passed
+/// to another sandbox.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Command {
     /// A new sandbox, whose name must be free.
     Create(CreateSource),
     /// That the files stay until the client leaves, so that it can copy or measure them.

@@ -5,13 +5,13 @@ use std::mem;
 use std::time::Duration;
 
 use super::protocol::{
-    Action, CreateSource, Event, Force, Limit, Operation, Request, Teardown, Ticket,
+    Action, Command, CreateSource, Event, Force, Limit, Operation, Request, Teardown, Ticket,
 };
 use crate::engine::{ObservedSandbox, SandboxMeta, State};
 use crate::model::error::Error;
 use crate::model::names::SandboxName;
 
-/// The pause before linking again doubles from the one to the other, so that a guest that keeps
+/// The pause before linking again starts at this and doubles, so that a guest that keeps
 /// dropping its link cannot keep the engine busy.
 const MIN_RELINK_DELAY: Duration = Duration::from_millis(500);
 const MAX_RELINK_DELAY: Duration = Duration::from_secs(15);
@@ -33,6 +33,8 @@ enum Phase {
 enum Job {
     None,
     Inspecting(Goal),
+    /// Whoever wanted the look at the engine has left, so its outcome is ignored.
+    Abandoned,
     Starting(Waiter),
     Connecting(SandboxMeta, Waiter),
     CheckingTerminal(SandboxMeta, Ticket, Teardown),
@@ -44,10 +46,8 @@ enum Job {
 enum Goal {
     /// For all the logins in the queue.
     Login,
-    Serve(Ticket, Request),
+    Serve(Ticket, Command),
     Relink,
-    /// Whoever wanted it has left.
-    Abandoned,
 }
 
 /// Who is told how a job ended.
@@ -132,6 +132,18 @@ impl Machine {
         }
     }
 
+    /// The client whose command the operation under way is for.
+    pub fn client(&self) -> Option<Ticket> {
+        match self.job {
+            Job::Inspecting(Goal::Serve(ticket, _))
+            | Job::Starting(Waiter::Client(ticket))
+            | Job::Connecting(_, Waiter::Client(ticket))
+            | Job::CheckingTerminal(_, ticket, _)
+            | Job::TearingDown(_, Waiter::Client(ticket)) => Some(ticket),
+            _ => None,
+        }
+    }
+
     /// Whether anything is under way, or waits.
     pub fn is_busy(&self) -> bool {
         self.job != Job::None || !self.queue.is_empty() || !self.readers.is_empty()
@@ -152,10 +164,8 @@ impl Machine {
         self.readers.remove(&ticket);
         let no_logins = !self.queue.iter().any(|(_, it)| *it == Request::Login);
         self.job = match self.job {
-            Job::Inspecting(Goal::Login) if no_logins => Job::Inspecting(Goal::Abandoned),
-            Job::Inspecting(Goal::Serve(own, _)) if own == ticket => {
-                Job::Inspecting(Goal::Abandoned)
-            }
+            Job::Inspecting(Goal::Login) if no_logins => Job::Abandoned,
+            Job::Inspecting(Goal::Serve(own, _)) if own == ticket => Job::Abandoned,
             Job::Starting(Waiter::Logins) if no_logins => Job::Starting(Waiter::Nobody),
             Job::Starting(Waiter::Client(own)) if own == ticket => Job::Starting(Waiter::Nobody),
             _ => return,
@@ -191,7 +201,7 @@ impl Machine {
 
     fn on_outcome(&mut self, outcome: Event) {
         match (mem::replace(&mut self.job, Job::None), outcome) {
-            (Job::Inspecting(Goal::Abandoned), Event::Inspected(_)) => {}
+            (Job::Abandoned, Event::Inspected(_)) => {}
             (Job::Inspecting(goal), Event::Inspected(Ok(observed))) => {
                 self.notice_if_stopped(observed.as_ref());
                 self.pursue(goal, observed);
@@ -199,7 +209,7 @@ impl Machine {
             (Job::Inspecting(goal), Event::Inspected(Err(error))) => match goal {
                 Goal::Login => self.refuse(Waiter::Logins, error),
                 Goal::Serve(ticket, _) => self.refuse(Waiter::Client(ticket), error),
-                Goal::Relink | Goal::Abandoned => self.relink_later(),
+                Goal::Relink => self.relink_later(),
             },
             (Job::Starting(waiter), Event::Started(Ok(sandbox))) => self.connect(sandbox, waiter),
             (Job::Starting(waiter), Event::Started(Err(error))) => {
@@ -272,12 +282,11 @@ impl Machine {
                 self.connect(observed.sandbox, Waiter::Nobody);
             }
             (Goal::Relink, _) => self.relink_later(),
-            (Goal::Serve(ticket, request), observed) => {
-                if let Err(error) = self.serve(ticket, request, observed) {
+            (Goal::Serve(ticket, command), observed) => {
+                if let Err(error) = self.serve(ticket, command, observed) {
                     self.refuse(Waiter::Client(ticket), error);
                 }
             }
-            (Goal::Abandoned, _) => {}
         }
     }
 
@@ -303,7 +312,7 @@ impl Machine {
     fn serve(
         &mut self,
         ticket: Ticket,
-        request: Request,
+        command: Command,
         observed: Option<ObservedSandbox>,
     ) -> Result<(), Error> {
         let name = &self.name;
@@ -316,22 +325,21 @@ impl Machine {
                 _ => Ok(observed),
             }
         };
-        match request {
-            Request::Login => self.pursue(Goal::Login, observed),
-            Request::Create(_) if observed.is_some() => {
+        match command {
+            Command::Create(_) if observed.is_some() => {
                 let error = Error::conflict(format!("the sandbox {name} exists already"));
                 return Err(error.with_hint("choose another name, or remove it"));
             }
-            Request::Create(source) => {
+            Command::Create(source) => {
                 let job = Job::Starting(Waiter::Client(ticket));
                 self.run(job, Operation::Create(source));
             }
-            Request::ReadFiles(id) => {
+            Command::ReadFiles(id) => {
                 existing(id)?;
                 self.readers.insert(ticket);
                 self.grant(Waiter::Client(ticket));
             }
-            Request::TearDown(id, how, force) => {
+            Command::TearDown(id, how, force) => {
                 let ObservedSandbox { sandbox, state, .. } = existing(id)?;
                 match (force, state) {
                     (Force::Yes, _) => self.tear_down(sandbox, ticket, how),
@@ -402,11 +410,15 @@ impl Machine {
         let Some(index) = self.next_in_queue() else {
             return;
         };
-        if self.queue[index].1 == Request::Login {
-            self.run(Job::Inspecting(Goal::Login), Operation::InspectSettled);
-        } else if let Some((ticket, request)) = self.queue.remove(index) {
-            let job = Job::Inspecting(Goal::Serve(ticket, request));
-            self.run(job, Operation::Inspect);
+        match self.queue[index].clone() {
+            (_, Request::Login) => {
+                self.run(Job::Inspecting(Goal::Login), Operation::InspectSettled)
+            }
+            (ticket, Request::Command(command)) => {
+                self.queue.remove(index);
+                let job = Job::Inspecting(Goal::Serve(ticket, command));
+                self.run(job, Operation::Inspect);
+            }
         }
     }
 
@@ -414,11 +426,13 @@ impl Machine {
     fn next_in_queue(&self) -> Option<usize> {
         let mut removal_waits = false;
         self.queue.iter().position(|(_, request)| match request {
-            Request::TearDown(_, Teardown::Remove, _) if !self.readers.is_empty() => {
+            Request::Command(Command::TearDown(_, Teardown::Remove, _))
+                if !self.readers.is_empty() =>
+            {
                 removal_waits = true;
                 false
             }
-            Request::ReadFiles(_) => !removal_waits,
+            Request::Command(Command::ReadFiles(_)) => !removal_waits,
             _ => true,
         })
     }

@@ -24,11 +24,17 @@ fn login(ticket: u64) -> Event {
 }
 
 fn read_files(ticket: u64) -> Event {
-    Event::Requested(Ticket(ticket), Request::ReadFiles(sandbox().id))
+    Event::Requested(
+        Ticket(ticket),
+        Request::Command(Command::ReadFiles(sandbox().id)),
+    )
 }
 
 fn tear_down(ticket: u64, how: Teardown, force: Force) -> Event {
-    Event::Requested(Ticket(ticket), Request::TearDown(sandbox().id, how, force))
+    Event::Requested(
+        Ticket(ticket),
+        Request::Command(Command::TearDown(sandbox().id, how, force)),
+    )
 }
 
 fn left(ticket: u64) -> Event {
@@ -183,7 +189,11 @@ fn a_removal_waits_for_readers_and_holds_up_no_login() {
 
 #[test]
 fn a_removal_never_reaches_a_successor_or_a_newer_format() {
-    let of_another = Request::TearDown(SandboxId::random(), Teardown::Remove, Force::Yes);
+    let of_another = Request::Command(Command::TearDown(
+        SandboxId::random(),
+        Teardown::Remove,
+        Force::Yes,
+    ));
     let script = [
         (Event::Requested(Ticket(1), of_another), "Inspect"),
         (found(State::Stopped), "Refuse 1 NotFound"),

@@ -17,8 +17,16 @@ async fn bobs_errand(gateway: &Gateway) -> Duration {
         .sandboxes
         .describe(&user("bob"), gateway.list("bob").await)
         .await;
-    gateway.sandboxes.disk_use(&sandbox).await.unwrap();
-    gateway.sandboxes.remove(&sandbox, Force::No).await.unwrap();
+    gateway
+        .sandboxes
+        .disk_use(&sandbox.owner, &sandbox)
+        .await
+        .unwrap();
+    gateway
+        .sandboxes
+        .remove(&sandbox.owner, &sandbox, Force::No)
+        .await
+        .unwrap();
     began.elapsed()
 }
 
@@ -46,7 +54,7 @@ async fn a_flood_of_every_request_delays_nobody_else_and_ends_with_its_client() 
                     )
                     .await,
             ),
-            _ => drop(gateway.sandboxes.disk_use(&source).await),
+            _ => drop(gateway.sandboxes.disk_use(&source.owner, &source).await),
         }
     }));
     let errand = async {
@@ -79,7 +87,7 @@ async fn measurements_are_shared_and_a_user_has_one_helper_at_a_time() {
     ];
     let began = Instant::now();
     let asking = sandboxes.iter().cycle().take(40);
-    let answers = join_all(asking.map(|it| gateway.sandboxes.disk_use(it))).await;
+    let answers = join_all(asking.map(|it| gateway.sandboxes.disk_use(&it.owner, it))).await;
     assert!(answers.iter().all(Option::is_some));
     assert_eq!(host.engine.calls(CallKind::Measure), 2);
     assert_eq!(began.elapsed().as_secs(), 20);
@@ -99,7 +107,7 @@ async fn a_stalled_guest_delays_nothing_that_names_another_sandbox_nor_its_own_r
         let stalled = gateway.find("alice", "dev.stalled").await.unwrap().unwrap();
         gateway
             .sandboxes
-            .remove(&stalled, Force::Yes)
+            .remove(&stalled.owner, &stalled, Force::Yes)
             .await
             .unwrap();
     };
@@ -119,4 +127,64 @@ async fn after_a_restart_a_login_does_not_wait_for_anothers_links() {
     assert!(login.await.unwrap().is_ok());
     wait(20).await;
     assert_eq!(host.engine.calls(CallKind::Connect), 2 * 51);
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_removals_delay_neither_their_owners_stop_nor_an_admins_commands() {
+    let host = Host::new();
+    let gateway = host.start();
+    let making = (0..8).map(async |n| gateway.with_work(&format!("dev.{n}")).await);
+    let all = join_all(making).await;
+    let (alice, admin, sandboxes) = (user("alice"), user("bob"), &gateway.sandboxes);
+    let slow = [CallKind::Remove, CallKind::Measure];
+    for kind in slow {
+        host.engine.set_delay(kind, Duration::from_secs(600));
+    }
+    let removals = all[..4]
+        .iter()
+        .map(|it| sandboxes.remove(&alice, it, Force::Yes));
+    let measurements = all[4..6].iter().map(|it| sandboxes.disk_use(&alice, it));
+    let commands = async {
+        wait(1).await;
+        for kind in slow {
+            host.engine.set_delay(kind, Duration::from_millis(20));
+        }
+        sandboxes.stop(&alice, &all[6], Force::Yes).await.unwrap();
+        sandboxes.disk_use(&admin, &all[5]).await.unwrap();
+        sandboxes.remove(&admin, &all[7], Force::Yes).await.unwrap();
+    };
+    tokio::select! {
+        _ = join_all(removals) => panic!("the removals ended early"),
+        _ = join_all(measurements) => panic!("the measurements ended early"),
+        done = timeout(Duration::from_secs(5), commands) => done.unwrap(),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_admins_stop_does_not_wait_behind_the_owners_queries() {
+    let host = Host::new();
+    let gateway = host.start();
+    let sandbox = gateway.with_work("dev").await;
+    let flood = join_all((0..2000).map(|_| gateway.list("alice")));
+    let stop = async {
+        wait(1).await;
+        gateway
+            .sandboxes
+            .stop(&user("bob"), &sandbox, Force::Yes)
+            .await
+    };
+    tokio::select! {
+        _ = flood => panic!("the flood was not held to a share"),
+        done = timeout(Duration::from_secs(2), stop) => done.unwrap().unwrap(),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_broken_streams_of_one_link_ask_the_engine_once() {
+    let host = Host::new();
+    let gateway = host.start();
+    let session = gateway.log_in("alice", "dev").await.unwrap();
+    let broken = std::io::ErrorKind::BrokenPipe.into();
+    join_all((0..100).map(|_| session.link.map_error(&broken))).await;
+    assert_eq!(host.engine.calls(CallKind::CheckRunning), 1);
 }

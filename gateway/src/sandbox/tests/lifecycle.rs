@@ -88,7 +88,7 @@ async fn a_program_on_the_main_terminal_or_a_silent_guest_bars_a_plain_stop() {
     let host = Host::with("detachable = true", "");
     let gateway = host.start();
     let sandbox = gateway.with_work("dev").await;
-    let stop = || gateway.sandboxes.stop(&sandbox, Force::No);
+    let stop = || gateway.sandboxes.stop(&sandbox.owner, &sandbox, Force::No);
     host.engine
         .direct_guest(&sandbox.meta.id, |it| it.runs_a_program = true);
     assert_eq!(stop().await.unwrap_err().kind(), ErrorKind::Conflict);
@@ -113,7 +113,10 @@ async fn removing_the_source_of_a_fork_waits_for_the_copy() {
     let forking = gateway.create("alice", "dev.copy", CreateSource::Fork(source.meta.clone()));
     let removing = async {
         wait(1).await;
-        gateway.sandboxes.remove(&source, Force::Yes).await
+        gateway
+            .sandboxes
+            .remove(&source.owner, &source, Force::Yes)
+            .await
     };
     let (fork, removed) = tokio::join!(forking, removing);
     removed.unwrap();
@@ -144,11 +147,15 @@ async fn a_late_removal_spares_the_sandbox_that_has_the_name_now() {
     let host = Host::new();
     let gateway = host.start();
     let first = gateway.with_work("dev").await;
-    gateway.sandboxes.remove(&first, Force::Yes).await.unwrap();
+    gateway
+        .sandboxes
+        .remove(&first.owner, &first, Force::Yes)
+        .await
+        .unwrap();
     let second = gateway.with_work("dev").await;
     let refusal = gateway
         .sandboxes
-        .remove(&first, Force::Yes)
+        .remove(&first.owner, &first, Force::Yes)
         .await
         .unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::NotFound);

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use tokio::time::{sleep, timeout};
 
-use super::rig::{FROM_IMAGE, Gateway, Host, wait};
+use super::rig::{FROM_IMAGE, Gateway, Host, user, wait};
 use crate::engine::State;
 use crate::engine::fake::{CallKind, Fault};
 use crate::guest::GuestHost;
@@ -137,7 +137,7 @@ async fn obey(
         }
         Command::Stop(name, force) => gateway
             .sandboxes
-            .stop(&find(name).await?, force)
+            .stop(&user("alice"), &find(name).await?, force)
             .await
             .ok()?,
         Command::Remove(name, force) => {
@@ -146,11 +146,18 @@ async fn obey(
                 .lock()
                 .asked_to_remove
                 .insert(sandbox.meta.id.clone());
-            gateway.sandboxes.remove(&sandbox, force).await.ok()?;
+            gateway
+                .sandboxes
+                .remove(&sandbox.owner, &sandbox, force)
+                .await
+                .ok()?;
             promises.lock().removed.insert(sandbox.meta.id);
         }
         Command::Measure(name) => {
-            gateway.sandboxes.disk_use(&find(name).await?).await?;
+            gateway
+                .sandboxes
+                .disk_use(&user("alice"), &find(name).await?)
+                .await?;
         }
     }
     Some(())

@@ -50,7 +50,9 @@ async fn a_removal_is_on_record_before_any_file_goes_and_is_finished_after_a_cra
         .set_delay(CallKind::Remove, Duration::from_secs(10));
     let gateway = host.start();
     let sandbox = gateway.with_work("dev").await;
-    let removing = gateway.sandboxes.remove(&sandbox, Force::Yes);
+    let removing = gateway
+        .sandboxes
+        .remove(&sandbox.owner, &sandbox, Force::Yes);
     assert!(timeout(Duration::from_secs(5), removing).await.is_err());
     assert!(host.engine.file(&sandbox.meta.id, "work").is_some());
     assert!(matches!(host.steps()[..], [_, Transition::Removed(_)]));
@@ -86,7 +88,11 @@ async fn a_start_that_fails_in_any_way_loses_no_file_and_runs_nothing_unwatched(
         let host = Host::with("max_runtime = '10m'", "");
         let gateway = host.start();
         let sandbox = gateway.with_work("dev").await;
-        gateway.sandboxes.stop(&sandbox, Force::Yes).await.unwrap();
+        gateway
+            .sandboxes
+            .stop(&sandbox.owner, &sandbox, Force::Yes)
+            .await
+            .unwrap();
         wait(120).await;
         host.engine.fail_next(CallKind::Start, fault);
         assert!(gateway.log_in("alice", "dev").await.is_err());
@@ -132,11 +138,14 @@ async fn a_sandbox_of_a_newer_format_is_never_touched() {
     assert!(
         gateway
             .sandboxes
-            .remove(&sandbox, Force::Yes)
+            .remove(&sandbox.owner, &sandbox, Force::Yes)
             .await
             .is_err()
     );
-    assert_eq!(gateway.sandboxes.disk_use(&sandbox).await, None);
+    assert_eq!(
+        gateway.sandboxes.disk_use(&sandbox.owner, &sandbox).await,
+        None
+    );
     wait(300).await;
     assert_eq!(host.engine.calls(CallKind::Remove), 0);
 }

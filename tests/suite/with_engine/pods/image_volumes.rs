@@ -2,7 +2,8 @@
 
 use std::env;
 
-use arq_tests::{Cmd, Setup, busybox_image, docker};
+use arq_tests::{Cmd, Gateway, Setup, busybox_image, docker, kubectl};
+use serde_json::json;
 
 /// Builds an image of busybox and these steps, puts it on the node, and gives it to the profile.
 fn with_image(setup: Setup, steps: &str) -> Setup {
@@ -45,4 +46,57 @@ fn image_that_gains_a_volume_hides_no_file_and_starts_despite_a_link_there() {
     let gateway = with_image(gateway.kill(), steps).start();
     let read = "cat a/f && readlink b.moved && echo 2 >b/c/f && cat b/c/f";
     assert_eq!(gateway.client.run(read).ok(), "1\n/tmp\n2");
+}
+
+/// Replaces the Pod of `dev`, while no gateway runs, with one that mounts nothing at a `VOLUME`.
+fn with_released_pod(gateway: Gateway) -> Gateway {
+    let mut pod = gateway.instance().describe("dev");
+    let name = gateway.instance().container("dev");
+    let setup = gateway.kill();
+    kubectl(["delete", "pod", &name, "--now"]).run().ok();
+    let mut spec = pod["spec"].take();
+    spec["initContainers"][1]["env"] = json!([]);
+    let mounts = spec["containers"][0]["volumeMounts"]
+        .as_array_mut()
+        .unwrap();
+    mounts.retain(|it| {
+        !it["subPath"]
+            .as_str()
+            .is_some_and(|it| it.starts_with("files/"))
+    });
+    let old = &pod["metadata"];
+    let metadata =
+        json!({"name": name, "labels": old["labels"], "annotations": old["annotations"]});
+    let manifest = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+    kubectl(["create", "--filename=-"])
+        .feed(manifest.to_string())
+        .ok();
+    kubectl([
+        "wait",
+        "--for=condition=Ready",
+        "--timeout=120s",
+        "pod",
+        &name,
+    ])
+    .run()
+    .ok();
+    setup.start()
+}
+
+#[test(kubernetes, own_node)]
+fn files_in_a_released_pods_throw_away_folders_are_forked_and_outlast_its_stop() {
+    let steps = "RUN mkdir -p /workspace/a/b /home/dev/.m2 && chown -R dev /workspace /home/dev\n\
+                 VOLUME /workspace/a /workspace/a/b /home/dev/.m2";
+    let gateway = with_image(Setup::of_pods(busybox_image()), steps).start();
+    gateway.client.run("echo 0 >a/on-claim").ok();
+    let gateway = with_released_pod(gateway);
+    let ssh = &gateway.client;
+    ssh.run("! test -e a/on-claim && echo 1 >a/f && echo 2 >a/b/f && echo 3 >~/.m2/f")
+        .ok();
+    ssh.control("fork dev dev.copy").ok();
+    ssh.run("echo 4 >>a/f").ok();
+    ssh.control("stop --force dev").ok();
+    let read = "echo $(cat a.moved/on-claim a/f a/b/f ~/.m2/f; ls)";
+    assert_eq!(ssh.login("dev.copy").run(read).ok(), "0 1 2 3 a a.moved");
+    assert_eq!(ssh.run(read).ok(), "0 1 4 2 3 a a.moved");
 }

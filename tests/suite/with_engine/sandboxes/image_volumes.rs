@@ -1,6 +1,6 @@
 //! Files beneath an image's `VOLUME` are kept like the rest of the workspace and home.
 
-use arq_tests::{Gateway, Scratch, Setup, assert_holds, busybox_image, docker};
+use arq_tests::{Gateway, Scratch, Setup, busybox_image, docker};
 
 use super::{on_engine, setup, text};
 
@@ -171,17 +171,31 @@ fn a_mount_replaces_or_hides_a_volume_or_lies_beneath_it() {
 }
 
 #[test(docker)]
-fn a_link_where_an_image_gains_a_volume_is_refused_and_kept() {
+fn a_link_where_an_image_gains_a_volume_is_renamed() {
     let gateway = start("", "memory = '1g'");
     let ssh = &gateway.client;
-    ssh.run("ln -s /etc a").ok();
-    change_image(&gateway, "VOLUME /workspace/a");
-    assert_holds(
-        &ssh.run("true").arq_failure(),
-        "a file or link is in the way",
-    );
-    set_image(&gateway.setup, "");
-    assert_eq!(ssh.run("readlink a").ok(), "/etc");
+    ssh.run("ln -s /etc a && mkdir -m 700 ~/.ssh").ok();
+    change_image(&gateway, "VOLUME /workspace/a /home/dev/.ssh/v");
+    let read = "echo $(readlink a.moved; ls a; stat -c %a ~/.ssh) && touch a/f";
+    assert_eq!(ssh.run(read).ok(), "/etc 700");
     ssh.control("rm --force dev").ok();
     assert!(gateway.instance().is_empty());
+}
+
+#[test(docker)]
+fn a_link_or_file_that_a_user_puts_above_a_volume_is_renamed() {
+    let gateway = start("VOLUME /workspace/a/b", "read_only = false");
+    let ssh = &gateway.client;
+    ssh.run("echo 1 >a/f && echo 2 >a/b/f && mv a x && ln -s x a")
+        .ok();
+    change_image(&gateway, "VOLUME /workspace/a/b\nENV CHANGED=1");
+    assert_eq!(ssh.run("echo $(cat a.moved/f a/b/f)").ok(), "1 2");
+
+    // This time the container stays, as its root may hold files.
+    let container = on_engine(&gateway, "dev")["Id"].take();
+    ssh.run("mv a y && echo 3 >a").ok();
+    ssh.control("stop --force dev").ok();
+    let read = "echo $(cat a.moved.moved a/b/f) && touch a/new";
+    assert_eq!(ssh.run(read).ok(), "3 2");
+    assert_eq!(on_engine(&gateway, "dev")["Id"], container);
 }

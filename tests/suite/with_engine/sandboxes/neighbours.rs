@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use arq_tests::{Cmd, EngineProxy, Key, assert_holds, at_once, busybox_image, docker};
+use arq_tests::{Cmd, EngineProxy, Key, assert_holds, at_once, busybox_image, docker, eventually};
 
 use super::setup;
 
@@ -93,14 +93,27 @@ fn every_helper_has_the_profiles_runtime() {
     let runtime = "io.containerd.runc.v2";
     let mut engine = EngineProxy::default();
     engine.up();
-    let setup = setup(&[&format!("runtime = '{runtime}'")]);
+    let setup = setup(&["home = 'shared'"]);
     let gateway = setup.set("engine", &engine.setting()).start();
+    // One sandbox has a container from before the profile named a runtime, and one has none.
+    gateway.client.control("new dev.old").ok();
+    gateway.client.control("new dev.broken").ok();
+    let broken = gateway.instance().container("dev.broken");
+    docker(["rm", "--force", "--volumes", &broken]).run().ok();
+    let setting = format!("runtime = '{runtime}'");
+    let gateway = gateway.kill().set("profiles.dev", &setting).start();
     for (command, call) in [
         ("new dev", ["GET", "/archive"]),
         ("new dev.a", ["PUT", "/archive"]),
         ("fork dev dev.b", ["PUT", "/archive"]),
         ("inspect dev", ["POST", "/attach"]),
+        ("inspect dev.old", ["POST", "/attach"]),
         ("rm --force dev", ["PUT", "/archive"]),
+        ("rm --force dev.a", ["PUT", "/archive"]),
+        ("rm --force dev.b", ["PUT", "/archive"]),
+        ("rm --force dev.old", ["PUT", "/archive"]),
+        ("rm --force dev.broken", ["PUT", "/archive"]),
+        ("rm --home dev", ["PUT", "/archive"]),
     ] {
         let delay = engine.delay(&call, 0);
         let mut asking = gateway.client.login("arq").exec(command).spawn();
@@ -115,6 +128,28 @@ fn every_helper_has_the_profiles_runtime() {
         call.resume();
         asking.wait().ok();
     }
+}
+
+#[test(docker)]
+fn helper_that_is_slow_to_remove_after_a_restart_holds_up_no_login() {
+    let mut engine = EngineProxy::default();
+    engine.up();
+    let setup = setup(&[]).set("limits", "engine_timeout = '10m'");
+    let gateway = setup.set("engine", &engine.setting()).start();
+    gateway.client.run("true").ok();
+    let delay = engine.delay(&["POST", "/attach"], 0);
+    let _asking = gateway.client.login("arq").exec("inspect dev").spawn();
+    let _call = delay.wait();
+    let setup = gateway.kill();
+
+    let delay = engine.delay(&["DELETE", "/containers/"], 0);
+    let gateway = setup.start();
+    let call = delay.wait();
+    gateway.client.run("true").ok();
+    let helpers = || gateway.instance().containers(&["arq.role=helper"]);
+    assert_eq!(helpers().len(), 1);
+    call.resume();
+    eventually("the helper is gone", || helpers().is_empty());
 }
 
 #[test(docker)]

@@ -186,3 +186,11 @@ pub fn home_of(pod: &Pod) -> Option<&str> {
     let home = mounts.iter().find(|mount| mount.name == "home")?;
     Some(&home.mount_path)
 }
+
+/// Whether a sandbox's Pod mounts its claims at the image's `VOLUME`s. Release 0.1.0's do not.
+pub fn keeps_image_volumes(pod: &Pod) -> bool {
+    (pod.spec.iter())
+        .flat_map(|spec| spec.init_containers.iter().flatten())
+        .flat_map(|container| container.env.iter().flatten())
+        .any(|variable| variable.name == EXPECTED_IMAGE_VOLUMES)
+}

@@ -10,6 +10,6 @@ mod tests;
 
 pub use canary::{CANARY, CanarySize, canary};
 pub use claim::claim;
-pub use container::{INIT_VOLUMES, SANDBOX, home_of};
+pub use container::{INIT_VOLUMES, SANDBOX, home_of, keeps_image_volumes};
 pub use metadata::{OWNER_HASH, owner_hash};
 pub use pod::{Claims, PodManifests, PodParams, Task};

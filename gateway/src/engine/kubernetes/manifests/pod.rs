@@ -15,11 +15,8 @@ use super::container::{self, RUNTIME_VOLUME, SANDBOX};
 use super::metadata::metadata;
 use crate::config::EngineSettings;
 use crate::engine::labels::{ID, Naming, ROLE, SPEC_HASH, role};
-use crate::engine::{ContainerSpec, SandboxMeta};
+use crate::engine::{ContainerSpec, STOP_SECONDS, SandboxMeta};
 use crate::model::names::{Instance, SandboxId};
-
-/// A little longer than the guest gives its programs to end.
-const STOP_SECONDS: i64 = 5;
 
 /// The names of a workspace's and a home's claims. A volume without one ends with its Pod.
 #[derive(Clone, Default)]
@@ -194,7 +191,7 @@ impl PodManifests {
             containers: main,
             volumes: Some(vec![empty_dir(RUNTIME_VOLUME, Default::default())]),
             restart_policy: Some("Never".into()),
-            termination_grace_period_seconds: Some(STOP_SECONDS),
+            termination_grace_period_seconds: Some(STOP_SECONDS.into()),
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
             // So that a look-up fails at once, and names nothing of the cluster's.
@@ -218,10 +215,9 @@ impl PodManifests {
 
     /// The volumes for /tmp, the workspace and the home.
     fn file_volumes(&self, params: &PodParams<'_>) -> Vec<Volume> {
-        // Files in /tmp count as memory, so they may take only half of it.
         let in_memory = EmptyDirVolumeSource {
             medium: Some("Memory".into()),
-            size_limit: Some(Quantity((params.spec.memory.0 / 2).to_string())),
+            size_limit: Some(Quantity(params.spec.tmp_bytes().to_string())),
         };
         let on_disk = EmptyDirVolumeSource {
             medium: None,

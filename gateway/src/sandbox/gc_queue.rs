@@ -10,12 +10,12 @@ use crate::model::names::SandboxId;
 
 /// Sandboxes with a tombstone that no operation is going to finish.
 #[derive(Default)]
-pub struct Leftovers {
+pub struct GcQueue {
     since: Mutex<HashMap<SandboxId, Instant>>,
     resync: Notify,
 }
 
-impl Leftovers {
+impl GcQueue {
     pub fn add(&self, id: &SandboxId) {
         let mut since = self.since.lock();
         since.entry(id.clone()).or_insert_with(Instant::now);

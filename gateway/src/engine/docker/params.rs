@@ -9,7 +9,7 @@ use super::volume_paths::{Base, Layout};
 use crate::engine::labels::{Naming, role};
 use crate::engine::{ContainerSpec, SandboxMeta, WORKSPACE};
 
-pub struct Plan<'a> {
+pub struct ContainerParams<'a> {
     pub names: &'a Names,
     pub sandbox: &'a SandboxMeta,
     pub spec: &'a ContainerSpec,
@@ -24,7 +24,7 @@ pub struct NestedMounts {
     pub hidden: Vec<String>,
 }
 
-impl Plan<'_> {
+impl ContainerParams<'_> {
     pub fn layout(&self) -> Layout {
         Layout::new(Some((self.home(), &self.account.home)))
     }
