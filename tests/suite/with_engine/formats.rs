@@ -168,9 +168,11 @@ fn sandboxes_come_up_with_their_files_and_leftovers_are_removed() {
         rows,
         [[KEPT, "alice", "stopped"], ["team.a", "alice", "stopped"]]
     );
-    assert_eq!(instance.containers(&[]).len(), 2);
-    assert!(instance.volumes(&["arq.name=dev.half"]).is_empty());
-    assert!(instance.volumes(&["arq.lifetime=ephemeral"]).is_empty());
+    eventually("the leftovers are removed, in the background", || {
+        instance.containers(&[]).len() == 2
+            && instance.volumes(&["arq.name=dev.half"]).is_empty()
+            && instance.volumes(&["arq.lifetime=ephemeral"]).is_empty()
+    });
 
     for (sandbox, home) in [(KEPT, "home"), ("team.a", "shared-home")] {
         let own = format!("arq.name={sandbox}");

@@ -137,7 +137,7 @@ async fn obey(
         }
         Command::Stop(name, force) => gateway
             .sandboxes
-            .stop(&user("alice"), &find(name).await?, force)
+            .stop(&user("bob"), &find(name).await?, force)
             .await
             .ok()?,
         Command::Remove(name, force) => {
@@ -156,7 +156,7 @@ async fn obey(
         Command::Measure(name) => {
             gateway
                 .sandboxes
-                .disk_use(&user("alice"), &find(name).await?)
+                .disk_use(&user("bob"), &find(name).await?)
                 .await?;
         }
     }
