@@ -360,14 +360,15 @@ impl Operations {
 
     /// Deletes a half-made sandbox. Its tombstone stays, as the failed call may yet add to it.
     async fn roll_back(&self, user: Option<&UserName>, sandbox: &SandboxMeta) {
-        if !sandbox.ephemeral {
-            self.gc_queue.add(&sandbox.id);
-        }
         if let Err(error) = self.delete(user, &sandbox.id).await {
             tracing::debug!(
                 cause = error.to_string(),
                 "cannot roll the sandbox back yet"
             );
+        }
+        // Only now, or the reconciler would delete it at the same time.
+        if !sandbox.ephemeral {
+            self.gc_queue.add(&sandbox.id);
         }
     }
 }
