@@ -54,7 +54,7 @@ impl Parts {
             timeouts: LinkTimeouts::from(&config.limits),
             tasks: tasks.clone(),
         });
-        let services = session::Services {
+        let services = session::SessionServices {
             installer,
             sandboxes: sandboxes.clone(),
             egress: egress.clone(),

@@ -83,7 +83,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
         }
     }
 
-    let control = Control::new(control::Services {
+    let control = Control::new(control::ControlServices {
         sessions: parts.sessions.clone(),
         audit: parts.audit.clone(),
         sandboxes: parts.sandboxes.clone(),
@@ -92,7 +92,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
     });
 
     let keys = Arc::new(KeyStore::new(live.clone()));
-    let services = ssh::Services {
+    let services = ssh::ServerServices {
         keys: keys.clone(),
         sessions: parts.sessions.clone(),
         control,

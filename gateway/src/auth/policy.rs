@@ -48,7 +48,7 @@ pub fn authorize(
     action: &Action,
     resource: &Resource,
 ) -> Result<Decision, Error> {
-    let caller = Caller {
+    let caller = Requester {
         config,
         name: &principal.user,
         is_admin: user_of(config, &principal.user)?.admin,
@@ -77,14 +77,14 @@ pub fn no_such_sandbox(word: &str, host: &HostAlias) -> Error {
         .with_hint(format!("`ssh arq@{host} ls` lists yours"))
 }
 
-struct Caller<'a> {
+struct Requester<'a> {
     config: &'a Config,
     name: &'a UserName,
     is_admin: bool,
     key: &'a Restrictions,
 }
 
-impl Caller<'_> {
+impl Requester<'_> {
     /// Channels lead only into one's own sandboxes, even for an admin.
     fn open_channel(&self, action: &Action, resource: &Resource) -> Result<Target, Error> {
         let Resource::Sandbox { owner, name } = resource else {

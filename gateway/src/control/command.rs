@@ -60,7 +60,7 @@ impl<V> Reply<V> {
 }
 
 /// The parts of the gateway that commands act through.
-pub struct Services {
+pub struct ControlServices {
     pub sandboxes: Arc<Sandboxes>,
     pub egress: Arc<Egress>,
     pub secrets: Secrets,
@@ -70,7 +70,7 @@ pub struct Services {
 
 /// All that an authorized command may use.
 pub struct Context<'a> {
-    pub services: &'a Services,
+    pub services: &'a ControlServices,
     pub connection: &'a ConnectionContext,
     /// The terminal and the variables that the client sent with the command.
     pub request: SessionRequest,

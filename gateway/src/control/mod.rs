@@ -21,5 +21,5 @@ mod shares;
 mod tests;
 mod words;
 
-pub use command::Services;
+pub use command::ControlServices;
 pub use service::Control;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::sleep;
 
-use super::command::{Command, Context, Reply, Services};
+use super::command::{Command, Context, ControlServices, Reply};
 use super::entry::AuditEntry;
 use super::gate::Gate;
 use super::output::Console;
@@ -21,7 +21,7 @@ const RESET_GRACE: Duration = Duration::from_millis(500);
 
 /// One use of a command: who gave it, and on which channel.
 pub struct Invocation<'a> {
-    pub services: &'a Services,
+    pub services: &'a ControlServices,
     pub shares: &'a CommandShares,
     pub connection: &'a ConnectionContext,
     /// The permit to give control commands at all.

@@ -1,6 +1,6 @@
 //! Serves one session channel of the login `arq`, from its command line to its last byte.
 
-use super::command::Services;
+use super::command::ControlServices;
 use super::entry::AuditEntry;
 use super::output::{Caller, Console};
 use super::parse::Line;
@@ -10,16 +10,16 @@ use super::words::Words;
 use crate::audit::Event;
 use crate::auth::{Action, Permit, Resource};
 use crate::model::error::Error;
-use crate::session::{ChannelIo, ConnectionContext, Exit, SessionKind, SessionRequest};
+use crate::session::{ChannelIo, ConnectionContext, Exit, RequestKind, SessionRequest};
 
 /// Runs control commands, for all users.
 pub struct Control {
-    services: Services,
+    services: ControlServices,
     shares: CommandShares,
 }
 
 impl Control {
-    pub fn new(services: Services) -> Self {
+    pub fn new(services: ControlServices) -> Self {
         Self {
             services,
             shares: CommandShares::default(),
@@ -39,9 +39,9 @@ impl Control {
             host: connection.identity.config().host_alias.clone(),
         };
         let line = match &request.kind {
-            SessionKind::Shell => Line::parse(b"", &caller),
-            SessionKind::Exec(line) => Line::parse(line, &caller),
-            SessionKind::Sftp => Line::sftp(),
+            RequestKind::Shell => Line::parse(b"", &caller),
+            RequestKind::Exec(line) => Line::parse(line, &caller),
+            RequestKind::Sftp => Line::sftp(),
         };
         let mut console = Console::new(client, request.terminal.as_ref(), line.format, caller);
         let outcome = self.dispatch(connection, line, request, &mut console).await;

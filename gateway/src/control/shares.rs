@@ -34,7 +34,7 @@ pub struct CommandShares {
 }
 
 /// One command's part of its user's share, given back on drop.
-pub struct Admission {
+pub struct CommandSlot {
     _admitted: ShareGuard,
     _running: Option<ShareGuard>,
 }
@@ -51,7 +51,11 @@ impl Default for CommandShares {
 
 impl CommandShares {
     /// Makes room for one of the user's commands of the type `C`.
-    pub async fn admit<C: 'static>(&self, user: &UserName, span: Span) -> Result<Admission, Error> {
+    pub async fn admit<C: 'static>(
+        &self,
+        user: &UserName,
+        span: Span,
+    ) -> Result<CommandSlot, Error> {
         let key = (user.clone(), TypeId::of::<C>());
         let (share, limit) = match span {
             Span::Bounded => (&self.admitted, MAX_ADMITTED),
@@ -65,7 +69,7 @@ impl CommandShares {
             Span::Bounded => Some(self.running.acquire(&key).await),
             Span::Lasting | Span::Attached => None,
         };
-        Ok(Admission {
+        Ok(CommandSlot {
             _admitted: admitted,
             _running: running,
         })
@@ -87,7 +91,7 @@ mod tests {
         shares: &CommandShares,
         user: &str,
         span: Span,
-    ) -> Option<Result<Admission, ErrorKind>> {
+    ) -> Option<Result<CommandSlot, ErrorKind>> {
         let admitted = shares
             .admit::<C>(&user.parse().unwrap(), span)
             .now_or_never();

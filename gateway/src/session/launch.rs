@@ -18,13 +18,13 @@ const MAX_ARGUMENT: usize = (128 << 10) - 1;
 
 /// What the client asked a channel to start.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum SessionKind {
+pub enum RequestKind {
     Shell,
     Exec(Vec<u8>),
     Sftp,
 }
 
-impl SessionKind {
+impl RequestKind {
     /// The name of the request, for the log.
     pub fn name(&self) -> &'static str {
         match self {
@@ -38,7 +38,7 @@ impl SessionKind {
 /// All that a client asked of a session channel. It has no `Debug`, since `env` may hold secrets.
 #[derive(Clone)]
 pub struct SessionRequest {
-    pub kind: SessionKind,
+    pub kind: RequestKind,
     pub terminal: Option<Terminal>,
     pub env: BTreeMap<String, String>,
 }
@@ -94,7 +94,7 @@ impl ProcessSpec {
             mut env,
         } = request;
         let profile = &permit.target()?.profile;
-        if matches!(&kind, SessionKind::Exec(command) if command.contains(&0)) {
+        if matches!(&kind, RequestKind::Exec(command) if command.contains(&0)) {
             return Err(Error::invalid("a command cannot hold a NUL byte")
                 .with_hint("send such data on stdin"));
         }
@@ -115,11 +115,11 @@ impl ProcessSpec {
         let program = match (permit.forced_command(), kind, &profile.command) {
             (Some(forced), kind, _) => {
                 let original = match kind {
-                    SessionKind::Shell => None,
-                    SessionKind::Exec(command) => {
+                    RequestKind::Shell => None,
+                    RequestKind::Exec(command) => {
                         Some(String::from_utf8_lossy(&command).into_owned())
                     }
-                    SessionKind::Sftp => Some(INTERNAL_SFTP.into()),
+                    RequestKind::Sftp => Some(INTERNAL_SFTP.into()),
                 };
                 env.extend(original.map(|command| ("SSH_ORIGINAL_COMMAND".into(), command)));
                 if forced == INTERNAL_SFTP {
@@ -128,12 +128,12 @@ impl ProcessSpec {
                     Program::ShellCommand(forced.into())
                 }
             }
-            (None, SessionKind::Exec(command), _) => Program::ShellCommand(command),
-            (None, SessionKind::Sftp, _) => Program::Sftp,
-            (None, SessionKind::Shell, Some(command)) if terminal.is_some() => {
+            (None, RequestKind::Exec(command), _) => Program::ShellCommand(command),
+            (None, RequestKind::Sftp, _) => Program::Sftp,
+            (None, RequestKind::Shell, Some(command)) if terminal.is_some() => {
                 Program::Argv([&command[..], &profile.bypass_args].concat())
             }
-            (None, SessionKind::Shell, _) => Program::LoginShell,
+            (None, RequestKind::Shell, _) => Program::LoginShell,
         };
         let spec = Self {
             program,
@@ -288,7 +288,7 @@ mod tests {
             .authorize(Action::Session { terminal: false })
             .unwrap();
         let request = SessionRequest {
-            kind: SessionKind::Exec(vec![b'x'; length]),
+            kind: RequestKind::Exec(vec![b'x'; length]),
             terminal: None,
             env: BTreeMap::new(),
         };

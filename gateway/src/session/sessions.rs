@@ -6,9 +6,9 @@ use arq_wire::Program;
 
 use super::client::{ChannelIo, Exit, outcome_of};
 use super::connection::ConnectionContext;
-use super::container::{Containers, Transport};
+use super::container::{ChosenTransport, Containers};
 use super::forward::{AgentForward, ForwardContext, Forwards, Peer};
-use super::launch::{ProcessSpec, SessionKind, SessionRequest};
+use super::launch::{ProcessSpec, RequestKind, SessionRequest};
 use super::notices::{self, with_progress};
 use super::targets::{Entered, Targets};
 use super::terminal::MainTerminals;
@@ -25,7 +25,7 @@ use crate::sandbox::Sandboxes;
 use crate::store::secrets::Secrets;
 
 /// The parts of the gateway that sessions and forwards act through.
-pub struct Services {
+pub struct SessionServices {
     /// `None` on an engine that runs only sandboxes.
     pub installer: Option<Installer>,
     pub sandboxes: Arc<Sandboxes>,
@@ -57,8 +57,8 @@ struct Session {
 }
 
 impl Sessions {
-    pub fn new(services: Services, limits: &Limits, tasks: Tasks) -> Self {
-        let Services {
+    pub fn new(services: SessionServices, limits: &Limits, tasks: Tasks) -> Self {
+        let SessionServices {
             installer,
             sandboxes,
             egress,
@@ -172,12 +172,12 @@ impl Sessions {
             terminal: has_terminal,
         })?;
         let permit = match request.kind {
-            SessionKind::Sftp => connection.authorize(Action::Sftp)?,
+            RequestKind::Sftp => connection.authorize(Action::Sftp)?,
             _ => session_permit,
         };
         let to = permit.target()?;
         let is_interactive =
-            has_terminal && request.kind == SessionKind::Shell && permit.forced_command().is_none();
+            has_terminal && request.kind == RequestKind::Shell && permit.forced_command().is_none();
         let is_main = is_interactive && to.profile.detachable;
         let mut spec = ProcessSpec::plan(request, connection, &permit)?;
 
@@ -252,14 +252,14 @@ impl Sessions {
             recording::record_terminal(&self.audit, subject, terminal.size, &mut client).await?;
         }
         let link = match &entered.transport {
-            Transport::Guest(link) => link,
-            Transport::Direct { reason, .. } if spec.program == Program::Sftp => {
+            ChosenTransport::Guest(link) => link,
+            ChosenTransport::Direct { reason, .. } if spec.program == Program::Sftp => {
                 return Err(
                     Error::invalid(format!("SFTP needs the guest, and {reason}"))
                         .with_hint("use rsync"),
                 );
             }
-            Transport::Direct { container, .. } => {
+            ChosenTransport::Direct { container, .. } => {
                 let containers = self.targets.containers()?;
                 return containers
                     .run_directly(&permit, container, spec, client)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arq_wire::Program;
 
 use super::connection::ConnectionContext;
-use super::container::{Containers, Transport};
+use super::container::{ChosenTransport, Containers};
 use super::launch::ProcessSpec;
 use crate::audit::SandboxRef;
 use crate::auth::Permit;
@@ -30,7 +30,7 @@ pub struct Targets {
 
 /// A way into a target. A sandbox counts as in use until this is dropped.
 pub struct Entered {
-    pub transport: Transport,
+    pub transport: ChosenTransport,
     /// What the audit log calls the target.
     pub subject: SandboxRef,
     _session: Option<SessionGuard>,
@@ -86,7 +86,7 @@ impl Targets {
                 .acquire(lease, &to.owner, &to.name, &to.profile)
                 .await?;
             session = Some(guard);
-            Transport::Guest(link)
+            ChosenTransport::Guest(link)
         };
         let subject = match transport.host() {
             GuestHost::Sandbox(sandbox) => SandboxRef::new(&sandbox, &to.owner),

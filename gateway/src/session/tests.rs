@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::fake::{self, Parts, Running};
-use super::{ConnectionContext, Exit, SessionKind, SessionRequest, Terminal};
+use super::{ConnectionContext, Exit, RequestKind, SessionRequest, Terminal};
 use crate::auth::Identity;
 use crate::engine::fake::CallKind;
 use crate::model::error::ErrorKind;
@@ -27,7 +27,7 @@ fn exec(parts: &Parts, user: &str, terminal: Option<Terminal>) -> Running<Outcom
     let identity = Identity::for_test(&parts.config, user, "");
     let connection = ConnectionContext::for_test(identity, "dev");
     let request = SessionRequest {
-        kind: SessionKind::Exec("echo ran > /workspace/proof".into()),
+        kind: RequestKind::Exec("echo ran > /workspace/proof".into()),
         terminal,
         env: Default::default(),
     };

@@ -17,7 +17,7 @@ use super::tunnel::{self, Refusal, refuse};
 use crate::auth::Action;
 use crate::model::error::Error;
 use crate::runtime::ShareGuard;
-use crate::session::{ConnectionContext, Forwards, Peer, SessionKind, WindowSize};
+use crate::session::{ConnectionContext, Forwards, Peer, RequestKind, WindowSize};
 
 /// Dropping this tells every channel and forward that its client is gone.
 pub struct Channels {
@@ -124,8 +124,8 @@ impl Channels {
     }
 
     /// Gives a session its task. False if it has one already, or cannot have SFTP.
-    pub fn start(&mut self, id: ChannelId, kind: SessionKind) -> bool {
-        if kind == SessionKind::Sftp && !self.connection.offers_sftp() {
+    pub fn start(&mut self, id: ChannelId, kind: RequestKind) -> bool {
+        if kind == RequestKind::Sftp && !self.connection.offers_sftp() {
             return false;
         }
         let Some(session) = self.unstarted.remove(&id) else {

@@ -17,7 +17,7 @@ use super::flow::WINDOW;
 use super::login::Login;
 use super::server::Server;
 use super::session_channel::SessionChannel;
-use crate::session::{SessionKind, Terminal};
+use crate::session::{RequestKind, Terminal};
 
 pub struct Handler {
     server: Arc<Server>,
@@ -219,7 +219,7 @@ impl russh::server::Handler for Handler {
     }
 
     async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Result<(), Error> {
-        answer(session, id, self.channels()?.start(id, SessionKind::Shell))
+        answer(session, id, self.channels()?.start(id, RequestKind::Shell))
     }
 
     async fn exec_request(
@@ -228,7 +228,7 @@ impl russh::server::Handler for Handler {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Error> {
-        let kind = SessionKind::Exec(command.to_vec());
+        let kind = RequestKind::Exec(command.to_vec());
         answer(session, id, self.channels()?.start(id, kind))
     }
 
@@ -238,7 +238,7 @@ impl russh::server::Handler for Handler {
         name: &str,
         session: &mut Session,
     ) -> Result<(), Error> {
-        let granted = name == "sftp" && self.channels()?.start(id, SessionKind::Sftp);
+        let granted = name == "sftp" && self.channels()?.start(id, RequestKind::Sftp);
         answer(session, id, granted)
     }
 

@@ -22,4 +22,4 @@ mod socket;
 mod tunnel;
 
 pub use listener::{accept_loop, bind};
-pub use server::{Server, Services};
+pub use server::{Server, ServerServices};

@@ -16,7 +16,7 @@ use crate::session::Sessions;
 use crate::store::state_dir::StateDir;
 
 /// The parts of the gateway that logins and channels are handed to.
-pub struct Services {
+pub struct ServerServices {
     pub keys: Arc<KeyStore>,
     pub sessions: Arc<Sessions>,
     pub control: Control,
@@ -30,7 +30,7 @@ pub struct Server {
     pub(super) protocol: Arc<russh::server::Config>,
     pub(super) admission: Arc<Admission>,
     pub(super) input_budgets: InputBudgets,
-    pub(super) services: Services,
+    pub(super) services: ServerServices,
     pub(super) tasks: Tasks,
 }
 
@@ -39,7 +39,7 @@ impl Server {
         config: LiveConfig,
         state: &StateDir,
         host_key: PrivateKey,
-        services: Services,
+        services: ServerServices,
         tasks: Tasks,
     ) -> Arc<Self> {
         let limits = config.get().limits.clone();

@@ -12,7 +12,7 @@ use crate::auth::{Action, Resource, Route};
 use crate::model::error::{EXIT_STATUS, Error};
 use crate::model::names::VariableName;
 use crate::session::{
-    AgentForward, ChannelIo, ConnectionContext, Exit, Forwards, Output, SessionKind,
+    AgentForward, ChannelIo, ConnectionContext, Exit, Forwards, Output, RequestKind,
     SessionRequest, Stream, Terminal, WindowSize,
 };
 
@@ -88,7 +88,7 @@ impl SessionChannel {
     }
 
     /// Owns the channel from here to its close.
-    pub async fn serve(self, server: Arc<Server>, kind: SessionKind) {
+    pub async fn serve(self, server: Arc<Server>, kind: RequestKind) {
         let Self {
             connection,
             forwards,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::auth::Identity;
-use crate::control::{Control, Services};
+use crate::control::{Control, ControlServices};
 use crate::engine::fake::FakeEngine;
 use crate::model::names::SandboxId;
 use crate::session::fake::{self, Finished, Parts, Running};
-use crate::session::{ConnectionContext, Exit, SessionKind, SessionRequest, Terminal};
+use crate::session::{ConnectionContext, Exit, RequestKind, SessionRequest, Terminal};
 
 const CONFIG: &str = "
 host_alias = 'gw'
@@ -62,7 +62,7 @@ pub struct Client {
 impl Gateway {
     pub fn start() -> Self {
         let parts = Parts::start(CONFIG);
-        let control = Control::new(Services {
+        let control = Control::new(ControlServices {
             sandboxes: parts.sandboxes.clone(),
             egress: parts.egress.clone(),
             secrets: parts.secrets.clone(),
@@ -124,7 +124,7 @@ impl Client {
 
     pub fn spawn(&self, line: &str) -> Running {
         let request = SessionRequest {
-            kind: SessionKind::Exec(line.into()),
+            kind: RequestKind::Exec(line.into()),
             terminal: self.terminal.clone(),
             env: Default::default(),
         };

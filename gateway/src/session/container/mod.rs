@@ -8,14 +8,14 @@ use self::direct::Direct;
 use super::client::{ChannelIo, Exit};
 use super::launch::ProcessSpec;
 use crate::auth::Permit;
-use crate::config::{Profile, Transport as Setting};
+use crate::config::{Profile, Transport};
 use crate::engine::Container;
 use crate::guest::{GuestConnection, GuestHost, Installer, Link, Links};
 use crate::model::error::Error;
 use crate::model::names::ResourceName;
 
 /// How a session gets into its sandbox or container. A sandbox always has its guest.
-pub enum Transport {
+pub enum ChosenTransport {
     Guest(Arc<Link>),
     Direct {
         container: Container,
@@ -24,7 +24,7 @@ pub enum Transport {
     },
 }
 
-impl Transport {
+impl ChosenTransport {
     pub fn host(&self) -> GuestHost {
         match self {
             Self::Guest(link) => link.host().clone(),
@@ -51,18 +51,24 @@ impl Containers {
         }
     }
 
-    pub async fn reach(&self, name: &ResourceName, profile: &Profile) -> Result<Transport, Error> {
-        if profile.transport == Setting::Direct {
-            return Ok(Transport::Direct {
+    pub async fn reach(
+        &self,
+        name: &ResourceName,
+        profile: &Profile,
+    ) -> Result<ChosenTransport, Error> {
+        if profile.transport == Transport::Direct {
+            return Ok(ChosenTransport::Direct {
                 container: self.direct.engine.running(name).await?,
                 reason: "the profile's transport is \"direct\"".into(),
             });
         }
         match self.links.reach(name, profile.run_as.as_ref()).await? {
-            GuestConnection::Guest(link) => Ok(Transport::Guest(link)),
+            GuestConnection::Guest(link) => Ok(ChosenTransport::Guest(link)),
             GuestConnection::NoGuest {
                 container, reason, ..
-            } if profile.transport == Setting::Auto => Ok(Transport::Direct { container, reason }),
+            } if profile.transport == Transport::Auto => {
+                Ok(ChosenTransport::Direct { container, reason })
+            }
             GuestConnection::NoGuest { reason, .. } => Err(Error::unavailable(reason)
                 .with_hint("mend that, or set the profile's `transport` to \"auto\"")),
         }
@@ -100,8 +106,8 @@ impl Containers {
         profile: &Profile,
     ) -> Result<Option<String>, Error> {
         let (container, reason) = match self.reach(name, profile).await? {
-            Transport::Guest(_) => (self.direct.engine.running(name).await?, None),
-            Transport::Direct { container, reason } => (container, Some(reason)),
+            ChosenTransport::Guest(_) => (self.direct.engine.running(name).await?, None),
+            ChosenTransport::Direct { container, reason } => (container, Some(reason)),
         };
         self.direct
             .preflight(&container, ProcessSpec::of_profile(profile))

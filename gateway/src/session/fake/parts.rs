@@ -10,7 +10,7 @@ use crate::egress::Egress;
 use crate::engine::fake::FakeEngine;
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, Sandboxes};
-use crate::session::sessions::{Services, Sessions};
+use crate::session::sessions::{SessionServices, Sessions};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
 
@@ -53,7 +53,7 @@ impl Parts {
         let sandboxes = sandboxes.unwrap();
         tasks.spawn(sandboxes.clone().run());
         let egress = egress.unwrap();
-        let services = Services {
+        let services = SessionServices {
             installer: None,
             sandboxes: sandboxes.clone(),
             egress: egress.clone(),

@@ -11,7 +11,7 @@ use crate::auth::{Action, Permit};
 use crate::guest::Link;
 use crate::model::error::Error;
 use crate::session::connection::ConnectionContext;
-use crate::session::container::Transport;
+use crate::session::container::ChosenTransport;
 use crate::session::targets::{Entered, Targets};
 
 /// What all the forwards of one connection share.
@@ -64,8 +64,8 @@ impl ForwardContext {
             .while_valid(self.targets.enter(&self.connection, permit))
             .await?;
         let link = match &entered.transport {
-            Transport::Guest(link) => link.clone(),
-            Transport::Direct { reason, .. } => {
+            ChosenTransport::Guest(link) => link.clone(),
+            ChosenTransport::Direct { reason, .. } => {
                 return Err(Error::invalid(format!(
                     "forwarding needs the guest, and {reason}"
                 )));

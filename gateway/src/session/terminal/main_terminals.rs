@@ -13,8 +13,8 @@ use crate::model::error::Error;
 use crate::model::text;
 use crate::session::client::{ChannelIo, Exit, Terminal, WindowSize, outcome_of};
 use crate::session::connection::ConnectionContext;
-use crate::session::container::Transport;
-use crate::session::launch::{ProcessSpec, SessionKind, SessionRequest};
+use crate::session::container::ChosenTransport;
+use crate::session::launch::{ProcessSpec, RequestKind, SessionRequest};
 use crate::session::notices::{notice, with_progress};
 use crate::session::process;
 use crate::session::targets::{Entered, Targets};
@@ -139,7 +139,7 @@ impl MainTerminals {
             .with_hint("use `send`"));
         }
         let request = SessionRequest {
-            kind: SessionKind::Shell,
+            kind: RequestKind::Shell,
             terminal: Some(request.terminal.unwrap_or_else(default_terminal)),
             env: request.env,
         };
@@ -266,7 +266,7 @@ impl Prepared<'_> {
             options,
         } = self;
         let subject = &entered.subject;
-        let Transport::Guest(link) = &entered.transport else {
+        let ChosenTransport::Guest(link) = &entered.transport else {
             return Err(Error::invalid("only a sandbox has a main terminal"));
         };
         terminals.check_recording(&permit, subject).await?;

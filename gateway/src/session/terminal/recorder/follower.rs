@@ -27,7 +27,7 @@ const REFUSED: &str = "the guest refused to show the main terminal";
 const CUT_OFF: &str = "the guest stopped showing the main terminal";
 const GARBLED: &str = "the guest broke the protocol while it showed the main terminal";
 
-pub struct Follower {
+pub struct TerminalFollower {
     pub sandbox: SandboxRef,
     pub link: Arc<Link>,
     pub config: LiveConfig,
@@ -35,7 +35,7 @@ pub struct Follower {
     pub on_output: Box<dyn Fn() + Send + Sync>,
 }
 
-impl Follower {
+impl TerminalFollower {
     /// Follows for as long as the link is open. Fails if the link must not be used.
     pub async fn start(self, tasks: &Tasks) -> Result<(), Error> {
         let stream = match self.link.request(&Request::Follow).await {

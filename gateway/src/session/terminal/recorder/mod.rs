@@ -18,7 +18,7 @@ use crate::guest::Link;
 use crate::model::error::Error;
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, SandboxHandle};
-use follower::Follower;
+use follower::TerminalFollower;
 
 pub struct Recorder {
     config: LiveConfig,
@@ -46,7 +46,7 @@ impl LifecycleHook for Recorder {
         let Some(owner) = handle.owner().filter(|_| !handle.sandbox.ephemeral) else {
             return Ok(());
         };
-        let follower = Follower {
+        let follower = TerminalFollower {
             sandbox: SandboxRef::new(&handle.sandbox, owner),
             link,
             config: self.config.clone(),

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::io::ReaderStream;
 
-use super::follower::Follower;
+use super::follower::TerminalFollower;
 use crate::audit::testing::{Rig, sandbox_of};
 use crate::engine::{self, EngineError, Exec, SandboxMeta};
 use crate::guest::{GuestHost, Link, LinkTimeouts, Liveness, Opened};
@@ -31,7 +31,7 @@ impl Liveness for Running {
     }
 }
 
-/// The far end of a link that a [`Follower`] has been started on.
+/// The far end of a link that a [`TerminalFollower`] has been started on.
 struct Guest {
     link: Arc<Link>,
     streams: mpsc::UnboundedReceiver<Stream>,
@@ -54,7 +54,7 @@ impl Guest {
             }
         });
         let link = link_over(near).await;
-        let follower = Follower {
+        let follower = TerminalFollower {
             sandbox: sandbox_of("alice"),
             link: link.clone(),
             config: rig.config.clone(),
