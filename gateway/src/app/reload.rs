@@ -14,8 +14,9 @@ use crate::runtime::DiskQueue;
 /// An editor that saves in place leaves the file empty or half written for a moment. So a config
 /// is believed only once it has stayed the same for this long.
 const SETTLE_TIME: Duration = Duration::from_millis(100);
-/// One that takes something away is given longer, since that cannot be undone for those it cuts off.
-const SETTLE_TIME_BEFORE_REVOKING: Duration = Duration::from_secs(1);
+/// One that does more than add users and profiles is given longer. It may be a file that is cut
+/// short, and the sessions that it ends or the history that it prunes cannot be brought back.
+const SETTLE_TIME_FOR_CHANGES: Duration = Duration::from_secs(1);
 /// How often a file that keeps changing is read before the reload is given up.
 const MAX_READS: usize = 20;
 
@@ -55,19 +56,14 @@ impl Reloader {
     async fn read_settled(&self) -> anyhow::Result<Config> {
         let mut source = self.read().await;
         for _ in 0..MAX_READS {
-            let parsed = Config::from_file(&self.path, &source);
-            let revokes = parsed
-                .as_ref()
-                .is_ok_and(|new| takes_away(&self.live.get(), new));
-            sleep(if revokes {
-                SETTLE_TIME_BEFORE_REVOKING
-            } else {
-                SETTLE_TIME
-            })
-            .await;
+            let settle_time = match Config::from_file(&self.path, &source) {
+                Ok(new) => settle_time(&self.live.get(), new),
+                Err(_) => SETTLE_TIME,
+            };
+            sleep(settle_time).await;
             let again = self.read().await;
             if again.as_ref().ok() == source.as_ref().ok() {
-                return Ok(parsed?);
+                return Ok(Config::from_file(&self.path, &source)?);
             }
             source = again;
         }
@@ -95,20 +91,16 @@ impl Reloader {
     }
 }
 
-/// Whether `new` lacks or changes any user or profile of `old`, as a file that is cut short would.
-fn takes_away(old: &Config, new: &Config) -> bool {
-    old.trusted_user_cas != new.trusted_user_cas
-        || old.egress != new.egress
-        || old
-            .users
-            .iter()
-            .any(|(name, user)| new.users.get(name) != Some(user))
-        || old.profiles.iter().any(|(name, old)| {
-            new.profiles.get(name).is_none_or(|new| {
-                (&old.egress, &old.credentials, &old.doors)
-                    != (&new.egress, &new.credentials, &new.doors)
-            })
-        })
+/// Compares the configs whole, so that no key can be overlooked.
+fn settle_time(old: &Config, mut new: Config) -> Duration {
+    new.users.retain(|name, _| old.users.contains_key(name));
+    new.profiles
+        .retain(|name, _| old.profiles.contains_key(name));
+    if new == *old {
+        SETTLE_TIME
+    } else {
+        SETTLE_TIME_FOR_CHANGES
+    }
 }
 
 fn keys_that_need_a_restart(started: &Config, new: &Config) -> Vec<&'static str> {
@@ -135,43 +127,54 @@ fn keys_that_need_a_restart(started: &Config, new: &Config) -> Vec<&'static str>
 mod tests {
     use super::*;
 
-    const WHOLE: &str = "[users.alice]\nauthorized_keys = 'a'\n[users.bob]\nauthorized_keys = 'b'\n\
-                         [profiles.dev]\nimage = 'i'\n";
+    const WHOLE: &str = "revoked_keys = 'r'\n\
+                         [users.alice]\nauthorized_keys = 'a'\n[users.bob]\nauthorized_keys = 'b'\n\
+                         [profiles.dev]\nimage = 'i'\nagent_forwarding = true\nrecord = true\n\
+                         [audit]\nkeep = '900d'\non_failure = 'refuse'\n";
 
-    /// Reloads while the file holds `during`, which becomes `after` half a second later. Returns the
-    /// fewest users that any config in force had, and the number of profiles at the end.
-    async fn reload_while_saving(during: &str, after: &str) -> (usize, usize) {
+    /// Reloads while the file holds `during`, which becomes `after` half a second later. Returns
+    /// whether the config in force was another than `WHOLE` at that moment, and at the end.
+    async fn reload_while_saving(during: &str, after: &str) -> (bool, bool) {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("gateway.toml");
         std::fs::write(&path, WHOLE).unwrap();
         let live = LiveConfig::new(Config::load(&path).unwrap());
+        let whole = live.get();
         let reloader = Reloader::new(&path, live.clone());
         std::fs::write(&path, during).unwrap();
         let saving = async {
             sleep(Duration::from_millis(500)).await;
             std::fs::write(&path, after).unwrap();
-            live.get().users.len()
+            live.get() != whole
         };
         let ((), meanwhile) = tokio::join!(reloader.reload(), saving);
-        let config = live.get();
-        (meanwhile.min(config.users.len()), config.profiles.len())
+        (meanwhile, live.get() != whole)
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_save_that_is_cut_short_anywhere_removes_nobody() {
+    async fn a_save_that_is_cut_short_anywhere_changes_nothing() {
         for length in 0..WHOLE.len() {
             let outcome = reload_while_saving(&WHOLE[..length], WHOLE).await;
-            assert_eq!(outcome, (2, 1), "{:?}", &WHOLE[..length]);
+            assert_eq!(outcome, (false, false), "{:?}", &WHOLE[..length]);
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_file_that_stays_empty_is_refused_and_a_real_removal_is_not() {
-        assert_eq!(reload_while_saving("", "").await, (2, 1));
-        let without_bob = WHOLE.replace("[users.bob]\nauthorized_keys = 'b'\n", "");
-        assert_eq!(
-            reload_while_saving(&without_bob, &without_bob).await,
-            (1, 1)
-        );
+    async fn a_file_that_stays_empty_is_refused_and_a_real_removal_only_waits() {
+        assert_eq!(reload_while_saving("", "").await, (false, false));
+        for line in [
+            "[users.bob]\nauthorized_keys = 'b'\n",
+            "revoked_keys = 'r'\n",
+        ] {
+            let without = WHOLE.replace(line, "");
+            assert_eq!(reload_while_saving(&without, &without).await, (false, true));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_user_and_a_new_profile_have_only_the_short_wait() {
+        let more =
+            format!("{WHOLE}[users.carol]\nauthorized_keys = 'c'\n[profiles.new]\nimage = 'i'");
+        assert_eq!(reload_while_saving(&more, &more).await, (true, true));
     }
 }

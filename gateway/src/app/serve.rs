@@ -154,3 +154,17 @@ fn forbid_core_dumps() {
         tracing::warn!(%error, "cannot turn core dumps off");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn core_dumps_are_turned_off_where_they_were_allowed() {
+        let mut limit = getrlimit(Resource::Core);
+        limit.current = limit.maximum;
+        setrlimit(Resource::Core, limit).unwrap();
+        forbid_core_dumps();
+        assert_eq!(getrlimit(Resource::Core).current, Some(0));
+    }
+}

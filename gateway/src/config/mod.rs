@@ -33,7 +33,7 @@ use crate::model::text;
 
 use tokio::sync::watch;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Config {
     pub listen: Address,
