@@ -1,12 +1,13 @@
 //! The bytes of the key files that a config names.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
 use crate::model::names::UserName;
 use crate::model::text;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct KeyFile {
     pub path: PathBuf,
     pub content: Result<Vec<u8>, String>,
@@ -26,10 +27,15 @@ impl KeyFile {
             is_unreadable,
         }
     }
+
+    fn mark_unsettled(&mut self) {
+        self.content = Err("it is being saved".into());
+        self.is_unreadable = true;
+    }
 }
 
 /// Every key file, as it stood at one moment.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Contents {
     pub users: Vec<(UserName, Option<KeyFile>)>,
     pub authorities: Option<KeyFile>,
@@ -48,5 +54,30 @@ impl Contents {
             authorities: read(&config.trusted_user_cas),
             revoked: read(&config.revoked_keys),
         }
+    }
+
+    /// These contents, as far as they have lasted until `later`. A file that has changed counts as
+    /// unreadable, so its keys are unknown and not withdrawn. `revoked_keys` is kept in any case,
+    /// since a half-saved one only revokes less.
+    pub fn settled_by(&self, later: &Self) -> Self {
+        let mut settled = self.clone();
+        let later_users: HashMap<_, _> = later
+            .users
+            .iter()
+            .map(|(user, file)| (user, file))
+            .collect();
+        for (user, file) in &mut settled.users {
+            if later_users.get(user) != Some(&&*file)
+                && let Some(file) = file
+            {
+                file.mark_unsettled();
+            }
+        }
+        if settled.authorities != later.authorities
+            && let Some(file) = &mut settled.authorities
+        {
+            file.mark_unsettled();
+        }
+        settled
     }
 }

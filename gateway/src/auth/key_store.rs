@@ -22,25 +22,35 @@ const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// Turns the key files into a keyring. It parses, and warns, again only when one has changed.
 #[derive(Debug, Default)]
 pub struct KeyFiles {
-    latest: Mutex<Option<(Contents, Arc<Keyring>)>>,
+    latest: Mutex<Option<Snapshot>>,
+}
+
+/// The files at one moment, as bytes and parsed.
+#[derive(Debug, Clone)]
+struct Snapshot {
+    contents: Arc<Contents>,
+    keyring: Arc<Keyring>,
 }
 
 impl KeyFiles {
     /// Blocks on the disk.
     pub fn read(&self, config: &Config) -> Arc<Keyring> {
-        let contents = Contents::read(config);
+        self.snapshot(config).keyring
+    }
+
+    fn snapshot(&self, config: &Config) -> Snapshot {
+        let contents = Arc::new(Contents::read(config));
         let mut latest = self.latest.lock();
         let version = match &*latest {
-            Some((known, keyring)) if *known == contents => return keyring.clone(),
-            Some((_, keyring)) => keyring.version() + 1,
+            Some(known) if known.contents == contents => return known.clone(),
+            Some(known) => known.keyring.version() + 1,
             None => 0,
         };
         let keyring = Arc::new(Keyring::new(&contents, version));
         for warning in keyring.warnings() {
             tracing::warn!("{warning}");
         }
-        *latest = Some((contents, keyring.clone()));
-        keyring
+        latest.insert(Snapshot { contents, keyring }).clone()
     }
 }
 
@@ -51,7 +61,7 @@ pub struct KeyStore {
     disk: DiskQueue,
     reads_begun: AtomicU64,
     /// The number of the last read that has ended, and its result. Locked during a read.
-    last_read: tokio::sync::Mutex<(u64, Arc<Keyring>)>,
+    last_read: tokio::sync::Mutex<(u64, Snapshot)>,
     settled: watch::Sender<Arc<Keyring>>,
 }
 
@@ -59,28 +69,32 @@ impl KeyStore {
     /// Blocks on the disk, so that bad key files are warned of now and not at the first login.
     pub fn new(config: LiveConfig) -> Self {
         let files = Arc::new(KeyFiles::default());
-        let keyring = files.read(&config.get());
+        let snapshot = files.snapshot(&config.get());
         Self {
             config,
             files,
             disk: DiskQueue::new(1),
             reads_begun: AtomicU64::new(0),
-            last_read: tokio::sync::Mutex::new((0, keyring.clone())),
-            settled: watch::Sender::new(keyring),
+            last_read: tokio::sync::Mutex::new((0, snapshot.clone())),
+            settled: watch::Sender::new(snapshot.keyring),
         }
     }
 
     /// The key files as they are now. All who ask during one read share the next, so however many
     /// there are, none waits for more than two reads, and none gets a result older than its call.
     pub async fn read(&self) -> io::Result<Arc<Keyring>> {
+        Ok(self.snapshot().await?.keyring)
+    }
+
+    async fn snapshot(&self) -> io::Result<Snapshot> {
         let begun_before = self.reads_begun.load(SeqCst);
         let mut last_read = self.last_read.lock().await;
         if last_read.0 <= begun_before {
             let number = self.reads_begun.fetch_add(1, SeqCst) + 1;
             let files = self.files.clone();
             let config = self.config.get();
-            let keyring = self.disk.run(move || Ok(files.read(&config))).await?;
-            *last_read = (number, keyring);
+            let snapshot = self.disk.run(move || Ok(files.snapshot(&config))).await?;
+            *last_read = (number, snapshot);
         }
         Ok(last_read.1.clone())
     }
@@ -95,35 +109,55 @@ impl KeyStore {
         let mut reloads = self.config.subscribe();
         loop {
             let _ = timeout(POLL_INTERVAL, reloads.changed()).await;
-            let Ok(seen) = self.read().await else {
-                continue;
-            };
-            if seen.version() == self.settled.borrow().version() {
-                continue;
-            }
-            sleep(SETTLE_TIME).await;
-            if self
-                .read()
-                .await
-                .is_ok_and(|again| again.version() == seen.version())
-            {
-                self.settled.send_replace(seen);
+            if let Ok(Some(keyring)) = self.settled_change().await {
+                self.settled.send_replace(keyring);
             }
         }
+    }
+
+    /// Each file settles by itself, so one that keeps changing shields no key in another.
+    async fn settled_change(&self) -> io::Result<Option<Arc<Keyring>>> {
+        let seen = self.snapshot().await?;
+        let version = seen.keyring.version();
+        if version == self.settled.borrow().version() {
+            return Ok(None);
+        }
+        sleep(SETTLE_TIME).await;
+        let again = self.snapshot().await?;
+        if again.keyring.version() == version {
+            return Ok(Some(seen.keyring));
+        }
+        // It gets the earlier version, so that the next poll still finds a change.
+        let parse = move || {
+            Ok(Keyring::new(
+                &seen.contents.settled_by(&again.contents),
+                version,
+            ))
+        };
+        Ok(Some(Arc::new(self.disk.run(parse).await?)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::SocketAddr;
+
     use futures_util::future::join_all;
+    use jiff::Timestamp;
+    use tokio::task::JoinHandle;
 
     use super::*;
+    use crate::auth::Identity;
     use crate::auth::key_line::tests::sample;
+    use crate::model::error::Error;
 
     fn store(dir: &tempfile::TempDir) -> KeyStore {
         let path = dir.path().join("keys");
         std::fs::write(&path, sample(1).1).unwrap();
-        let text = format!("[users.alice]\nauthorized_keys = {path:?}");
+        let bobs = dir.path().join("bob");
+        std::fs::write(&bobs, sample(3).1).unwrap();
+        let text =
+            format!("users.alice.authorized_keys = {path:?}\nusers.bob.authorized_keys = {bobs:?}");
         KeyStore::new(LiveConfig::new(Config::from_text(&text).unwrap()))
     }
 
@@ -143,28 +177,60 @@ mod tests {
         assert_eq!(store.read().await.unwrap().version(), 1);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn only_a_change_that_lasts_is_published() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = store(&dir);
-        let mut settled = store.subscribe();
-        let save = |text: &str| std::fs::write(dir.path().join("keys"), text).unwrap();
-        let editing = async {
-            sleep(10 * POLL_INTERVAL + SETTLE_TIME / 2).await;
-            assert!(!settled.has_changed().unwrap());
-            save("");
-            sleep(POLL_INTERVAL).await;
-            save(&sample(2).1);
-            settled.changed().await.unwrap();
-            let alice = "alice".parse().unwrap();
-            assert_eq!(
-                settled.borrow().usable_keys(&alice, jiff::Timestamp::now()),
-                1
-            );
-        };
+    /// Logs in with the sample key `number`. The task ends when that login is withdrawn.
+    async fn log_in(store: &KeyStore, number: u8) -> JoinHandle<Error> {
+        let peer = SocketAddr::from(([127, 0, 0, 1], 50000));
+        let keyring = store.read().await.unwrap();
+        let principal = keyring.authenticate_key(&sample(number).0, peer.ip(), Timestamp::now());
+        let identity = Identity::new(principal.unwrap(), peer, store.config.clone());
+        let keyrings = store.subscribe();
+        tokio::spawn(async move { identity.follow(keyrings).await })
+    }
+
+    async fn while_polling(store: &KeyStore, test: impl Future<Output = ()>) {
         tokio::select! {
             () = store.poll() => unreachable!(),
-            () = editing => {}
+            () = test => {}
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_change_that_lasts_withdraws_a_key() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = store(&dir);
+        let alice = log_in(&store, 1).await;
+        let save = |text: &str| std::fs::write(dir.path().join("keys"), text).unwrap();
+        while_polling(&store, async {
+            sleep(10 * POLL_INTERVAL + SETTLE_TIME / 2).await;
+            save("");
+            sleep(POLL_INTERVAL).await;
+            save(&sample(1).1);
+            sleep(10 * POLL_INTERVAL).await;
+            assert!(!alice.is_finished());
+            save(&sample(2).1);
+            sleep(2 * POLL_INTERVAL).await;
+            assert!(alice.is_finished());
+        })
+        .await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_that_keeps_changing_holds_up_only_its_own_withdrawals() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = store(&dir);
+        let alice = log_in(&store, 1).await;
+        let bob = log_in(&store, 3).await;
+        let save = |name: &str, text: &str| std::fs::write(dir.path().join(name), text).unwrap();
+        while_polling(&store, async {
+            save("keys", "");
+            for edit in 0..40 {
+                save("bob", &format!("# {edit}"));
+                sleep(SETTLE_TIME / 3).await;
+            }
+            assert!(alice.is_finished() && !bob.is_finished());
+            sleep(4 * POLL_INTERVAL).await;
+            assert!(bob.is_finished());
+        })
+        .await;
     }
 }

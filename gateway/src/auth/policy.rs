@@ -48,21 +48,41 @@ pub fn authorize(
     action: &Action,
     resource: &Resource,
 ) -> Result<Decision, Error> {
-    let caller = Requester {
+    let requester = Requester {
         config,
         name: &principal.user,
         is_admin: user_of(config, &principal.user)?.admin,
         key: &principal.restrictions,
     };
     let target = match action {
-        Action::AllocatePty => caller.needs_pty().map(|()| None)?,
+        Action::AllocatePty => requester.needs_pty().map(|()| None)?,
         Action::Session { .. }
         | Action::Sftp
         | Action::Signal
         | Action::ForwardAgent
         | Action::ForwardLocal(_)
-        | Action::ForwardRemote(_) => Some(caller.open_channel(action, resource)?),
-        _ => caller.give_command(action, resource)?,
+        | Action::ForwardRemote(_) => Some(requester.open_channel(action, resource)?),
+        Action::Control
+        | Action::ReachPreviews(_)
+        | Action::List
+        | Action::ListProfiles
+        | Action::ManageSecrets
+        | Action::Inspect
+        | Action::ReadLog
+        | Action::ReadRecordings
+        | Action::Create
+        | Action::Fork
+        | Action::Stop
+        | Action::Remove
+        | Action::StartTerminal
+        | Action::Watch
+        | Action::Peek
+        | Action::Send
+        | Action::ReadEgress
+        | Action::Allow
+        | Action::Revoke
+        | Action::Preview { .. }
+        | Action::ClosePreview => requester.give_command(action, resource)?,
     };
     Ok(Decision {
         config: config.clone(),
@@ -120,7 +140,8 @@ impl Requester<'_> {
                 needs_forwarding(name, Some(profile))?;
                 needs_guest(name, profile, "forwarding")?;
             }
-            _ => {}
+            Action::Session { terminal: false } | Action::Sftp => {}
+            _ => return Err(mismatch()),
         }
         target(owner, name, profile)
     }
@@ -216,7 +237,21 @@ impl Requester<'_> {
                 )?;
                 needs_forwarding(name, profile)
             }
-            _ => Err(mismatch()),
+            // Spelled out, so that a new action does not compile until it is given a rule.
+            Action::AllocatePty
+            | Action::Session { .. }
+            | Action::Sftp
+            | Action::Signal
+            | Action::ForwardAgent
+            | Action::ForwardLocal(_)
+            | Action::ForwardRemote(_)
+            | Action::Control
+            | Action::ReachPreviews(_)
+            | Action::List
+            | Action::ListProfiles
+            | Action::ManageSecrets
+            | Action::Create
+            | Action::StartTerminal => Err(mismatch()),
         }
     }
 
