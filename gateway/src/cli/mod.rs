@@ -83,7 +83,7 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             log_format,
             log_level,
         } => {
-            logging::start(log_format, log_level);
+            let _flush = logging::start(log_format, log_level).context("cannot start the log")?;
             block_on(app::serve(&file.config))
         }
         Command::Check(file) => block_on(check::run(&file.config)),

@@ -39,10 +39,17 @@ impl ConnectionContext {
         identity.authorize(action, sandbox)
     }
 
-    /// Whether a client may send this variable. A control command filters later, by its profile.
+    /// Whether a client may send this variable. A control command filters again, by its profile.
     pub fn accepts_variable(&self, name: &str) -> bool {
+        if self.route == Route::Control {
+            let config = self.identity.config();
+            return config
+                .profiles
+                .values()
+                .any(|profile| profile.accepts(name));
+        }
         let accepts = |permit: Permit| permit.target().is_ok_and(|to| to.profile.accepts(name));
-        self.route == Route::Control || self.authorize(PLAIN_SESSION).is_ok_and(accepts)
+        self.authorize(PLAIN_SESSION).is_ok_and(accepts)
     }
 
     /// Whether to grant the request for SFTP. A refusal carries no reason, so a login that can have

@@ -71,8 +71,18 @@ impl Channels {
         let (io, writer) = self
             .register(id)
             .attach(channel, self.handle.clone(), share);
-        let session =
-            SessionChannel::new(self.connection.clone(), self.forwards.clone(), io, writer);
+        let user = self.connection.identity.user();
+        let charge = self
+            .server
+            .request_budgets
+            .channel(user, &self.connection.route);
+        let session = SessionChannel::new(
+            self.connection.clone(),
+            self.forwards.clone(),
+            io,
+            writer,
+            charge,
+        );
         self.unstarted.insert(id, session);
         reply.accept().await;
     }
@@ -194,10 +204,10 @@ impl Channels {
             self.check_leaked().and_then(|()| self.take_share())
         };
         admitted.inspect_err(|why| {
-            tracing::warn!(
-                cause = why.to_string(),
-                "channel refused: a limit is reached"
-            )
+            self.server.refused_channels.log(|skipped| {
+                let cause = why.to_string();
+                tracing::warn!(cause, skipped, "channel refused: a limit is reached");
+            });
         })
     }
 

@@ -181,7 +181,9 @@ impl Login {
         let login = shortened(login);
         let key = fingerprint(key);
         let reason = why.to_string();
-        tracing::info!(login, key, reason, "key refused");
+        self.server
+            .refused_keys
+            .log(|skipped| tracing::info!(login, key, reason, skipped, "key refused"));
         let event = Event::LoginRefused {
             login,
             key,

@@ -13,6 +13,7 @@ mod decode;
 mod flow;
 mod handler;
 mod listener;
+mod log_limit;
 mod login;
 mod peer;
 mod protocol;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use russh::keys::PrivateKey;
 
 use super::admission::Admission;
-use super::flow::InputBudgets;
+use super::flow::{InputBudgets, RequestBudgets};
+use super::log_limit::LogLimit;
 use super::protocol;
 use crate::audit::Audit;
 use crate::auth::KeyStore;
@@ -30,6 +31,9 @@ pub struct Server {
     pub(super) protocol: Arc<russh::server::Config>,
     pub(super) admission: Arc<Admission>,
     pub(super) input_budgets: InputBudgets,
+    pub(super) request_budgets: RequestBudgets,
+    pub(super) refused_keys: LogLimit,
+    pub(super) refused_channels: LogLimit,
     pub(super) services: ServerServices,
     pub(super) tasks: Tasks,
 }
@@ -47,6 +51,9 @@ impl Server {
             protocol: Arc::new(protocol::settings(host_key, &limits)),
             admission: Arc::new(Admission::new(limits.clone())),
             input_budgets: InputBudgets::new(state.path(), limits.max_spooled_input.0),
+            request_budgets: RequestBudgets::default(),
+            refused_keys: LogLimit::default(),
+            refused_channels: LogLimit::default(),
             config,
             limits,
             services,

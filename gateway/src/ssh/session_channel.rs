@@ -7,6 +7,7 @@ use std::error::Error as _;
 use std::sync::Arc;
 
 use super::channel::Writer;
+use super::flow::RequestCharge;
 use super::server::Server;
 use crate::auth::{Action, Resource, Route};
 use crate::model::error::{EXIT_STATUS, Error};
@@ -29,6 +30,8 @@ pub struct SessionChannel {
     terminal: Option<Terminal>,
     env: BTreeMap<String, String>,
     agent: Option<AgentForward>,
+    /// For the variables and the command, until the channel ends.
+    charge: RequestCharge,
 }
 
 impl SessionChannel {
@@ -37,6 +40,7 @@ impl SessionChannel {
         forwards: Arc<Forwards>,
         client: ChannelIo,
         writer: Arc<Writer>,
+        charge: RequestCharge,
     ) -> Self {
         Self {
             connection,
@@ -46,6 +50,7 @@ impl SessionChannel {
             terminal: None,
             env: BTreeMap::new(),
             agent: None,
+            charge,
         }
     }
 
@@ -75,7 +80,8 @@ impl SessionChannel {
             && !value.contains('\0')
             && self.env.len() < MAX_VARIABLES
             && bytes + value.len() <= MAX_VARIABLE_BYTES
-            && self.connection.accepts_variable(name);
+            && self.connection.accepts_variable(name)
+            && self.charge.add(name.len() + value.len()).is_ok();
         if granted {
             self.env.insert(name.to_owned(), value.to_owned());
         }
@@ -97,6 +103,7 @@ impl SessionChannel {
             terminal,
             env,
             agent,
+            mut charge,
         } = self;
         // Never the command, which may hold a secret.
         tracing::info!(
@@ -104,6 +111,10 @@ impl SessionChannel {
             terminal = terminal.is_some(),
             "session started"
         );
+        let command_length = match &kind {
+            RequestKind::Exec(command) => command.len(),
+            RequestKind::Shell | RequestKind::Sftp => 0,
+        };
         let request = SessionRequest {
             kind,
             terminal,
@@ -112,6 +123,7 @@ impl SessionChannel {
         let line_end = request.line_end();
         let services = &server.services;
         let running = async {
+            charge.add(command_length)?;
             match connection.route {
                 Route::Control => Ok(services.control.run(&connection, request, client).await),
                 _ => {
