@@ -191,6 +191,15 @@ impl SandboxName {
             suffix: Some(Suffix(id.to_string())),
         }
     }
+
+    /// What `user` must type for this sandbox of `owner`: the owner too, if that is someone else.
+    pub fn as_typed_by(&self, user: &UserName, owner: &UserName) -> String {
+        if owner == user {
+            self.to_string()
+        } else {
+            format!("{owner}/{self}")
+        }
+    }
 }
 
 impl FromStr for SandboxName {

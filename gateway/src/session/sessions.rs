@@ -1,6 +1,7 @@
 //! The story of one session, in order: enter its target, record it, run it, record its end.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arq_wire::Program;
 
@@ -10,19 +11,24 @@ use super::container::{ChosenTransport, Containers};
 use super::forward::{AgentForward, ForwardContext, Forwards, Peer};
 use super::launch::{ProcessSpec, RequestKind, SessionRequest};
 use super::notices::{self, with_progress};
+use super::relay::client_gone;
 use super::targets::{Entered, Targets};
 use super::terminal::MainTerminals;
 use super::{process, recording};
-use crate::audit::{self, Audit, Command, Event};
+use crate::audit::{self, Audit, Command, Event, Outcome};
 use crate::auth::{Action, Permit};
 use crate::config::{Limits, Profile};
 use crate::egress::Egress;
 use crate::guest::{GuestHost, Installer};
 use crate::model::error::Error;
 use crate::model::names::{ResourceName, UserName};
-use crate::runtime::{self, Share, Tasks};
+use crate::runtime::{Share, ShareGuard, Tasks};
 use crate::sandbox::Sandboxes;
 use crate::store::secrets::Secrets;
+
+/// How long a session still waits for its audit line once its client has left. As under sshd, a
+/// command runs although its client closes the channel at once.
+const RECORD_GRACE: Duration = Duration::from_secs(2);
 
 /// The parts of the gateway that sessions and forwards act through.
 pub struct SessionServices {
@@ -53,7 +59,7 @@ struct Session {
     is_interactive: bool,
     /// Whether it attaches to the sandbox's main terminal.
     is_main: bool,
-    _terminal_share: Option<runtime::ShareGuard>,
+    _terminal_share: Option<ShareGuard>,
 }
 
 impl Sessions {
@@ -136,22 +142,35 @@ impl Sessions {
         // Pairs an exit with its start, among sessions that overlap.
         let id = format!("{:08x}", rand::random::<u32>());
         let subject = session.entered.subject.clone();
-        let start = session.event(connection, &id);
-        let recorded = self.audit.try_record(Some(&subject), start).await;
-
         let permit = session.permit.clone();
+        let exit = |outcome| Event::Exit {
+            session: Some(id.clone()),
+            user: Some(permit.user().clone()),
+            outcome,
+        };
+        let recording = self
+            .audit
+            .try_record(Some(&subject), session.event(connection, &id));
+        let recorded = tokio::select! {
+            recorded = recording => Some(recorded),
+            () = client_gone(&client.closed, RECORD_GRACE) => None,
+        };
+        let Some(recorded) = recorded else {
+            // The log keeps the line that was waiting, so it needs its end.
+            self.audit
+                .record_detached(Some(&subject), exit(Outcome::Disconnected));
+            return Ok(Exit::Abandoned);
+        };
+
         let is_interactive = session.is_interactive;
         let output = client.output.clone();
         let outcome = match recorded {
             Ok(()) => self.start(session, agent, client).await,
             Err(why) => Err(why),
         };
-        let exit = Event::Exit {
-            session: Some(id),
-            user: Some(permit.user().clone()),
-            outcome: outcome_of(&outcome),
-        };
-        self.audit.record(Some(&subject), exit).await;
+        self.audit
+            .record(Some(&subject), exit(outcome_of(&outcome)))
+            .await;
 
         let to = permit.target()?;
         if outcome.is_ok() && is_interactive && to.profile.is_persistent() {
@@ -187,10 +206,13 @@ impl Sessions {
             None
         };
 
-        let entering = permit.while_valid(self.targets.enter(connection, &permit));
-        let entered = if to.profile.container.is_some() {
-            // All its users share the way in, so it is made even if this client leaves.
-            let entered = entering.await?;
+        let entered = if let Some(container) = &to.profile.container {
+            let entering = self
+                .targets
+                .enter_container(&permit, container, &client.closed);
+            let Some(entered) = permit.while_valid(entering).await? else {
+                return Ok(None);
+            };
             if let GuestHost::Container(container) = entered.transport.host() {
                 spec.inherit(&container.variables);
                 spec.check_required(to, &container.variables)?;
@@ -204,6 +226,7 @@ impl Sessions {
                 self.targets.check_command(&permit, &spec).await?;
             }
             let terminal = has_terminal.then_some(&*client.output);
+            let entering = permit.while_valid(self.targets.enter(connection, &permit));
             let entering = with_progress(sandboxes.watch_image(&to.profile), terminal, entering);
             match client.closed.run_until_cancelled(entering).await {
                 Some(entered) => entered?,
@@ -220,7 +243,7 @@ impl Sessions {
         }))
     }
 
-    fn take_terminal(&self, permit: &Permit) -> Result<runtime::ShareGuard, Error> {
+    fn take_terminal(&self, permit: &Permit) -> Result<ShareGuard, Error> {
         self.terminal_share
             .try_acquire(permit.user())
             .ok_or_else(|| {

@@ -3,28 +3,29 @@
 use std::sync::Arc;
 
 use arq_wire::Program;
+use tokio_util::sync::CancellationToken;
 
 use super::connection::ConnectionContext;
 use super::container::{ChosenTransport, Containers};
 use super::launch::ProcessSpec;
 use crate::audit::SandboxRef;
-use crate::auth::Permit;
+use crate::auth::{Permit, Target};
 use crate::guest::GuestHost;
 use crate::model::error::Error;
-use crate::model::names::UserName;
-use crate::runtime::{self, Share};
+use crate::model::names::{ResourceName, UserName};
+use crate::runtime::{Share, ShareGuard};
 use crate::sandbox::{Sandboxes, SessionGuard};
 use crate::store::secrets::Secrets;
 
-/// One user's open channels in existing containers. All users of a container share its link, and
-/// this is half of what a link can carry.
-const MAX_CONTAINER_CHANNELS: usize = 2000;
+/// One user's sessions, tunnels, listeners and their callers in one existing container. All its
+/// users share a link of 4000 streams. Eight fit, and leave room for signals and resizes.
+pub const MAX_CONTAINER_CHANNELS: usize = 480;
 
 pub struct Targets {
     pub sandboxes: Arc<Sandboxes>,
     /// `None` on an engine that runs only sandboxes.
     containers: Option<Containers>,
-    container_channels: Share<UserName>,
+    container_channels: Share<(UserName, ResourceName)>,
     secrets: Secrets,
 }
 
@@ -34,7 +35,7 @@ pub struct Entered {
     /// What the audit log calls the target.
     pub subject: SandboxRef,
     _session: Option<SessionGuard>,
-    _share: Option<runtime::ShareGuard>,
+    _share: Option<ShareGuard>,
 }
 
 impl Targets {
@@ -65,39 +66,62 @@ impl Targets {
         permit: &Permit,
     ) -> Result<Entered, Error> {
         let to = permit.target()?;
-        let mut session = None;
-        let mut share = None;
-        let transport = if let Some(container) = &to.profile.container {
-            share = Some(
-                self.container_channels
-                    .try_acquire(&to.owner)
-                    .ok_or_else(|| {
-                        Error::limit(format!(
-                            "you have {MAX_CONTAINER_CHANNELS} open channels in shared containers"
-                        ))
-                        .with_hint("close some")
-                    })?,
-            );
-            self.containers()?.reach(container, &to.profile).await?
-        } else {
-            let lease = &connection.ephemeral;
-            let (link, guard) = self
-                .sandboxes
-                .acquire(lease, &to.owner, &to.name, &to.profile)
-                .await?;
-            session = Some(guard);
-            ChosenTransport::Guest(link)
-        };
-        let subject = match transport.host() {
-            GuestHost::Sandbox(sandbox) => SandboxRef::new(&sandbox, &to.owner),
-            GuestHost::Container(_) => SandboxRef::shared(&to.owner, &to.name),
-        };
+        if let Some(container) = &to.profile.container {
+            let never = CancellationToken::new();
+            let entered = self.enter_container(permit, container, &never).await?;
+            return entered.ok_or_else(|| Error::internal("the wait for the engine was cancelled"));
+        }
+        let (link, guard) = self
+            .sandboxes
+            .acquire(&connection.ephemeral, &to.owner, &to.name, &to.profile)
+            .await?;
+        let transport = ChosenTransport::Guest(link);
         Ok(Entered {
+            subject: subject_of(&transport, to),
             transport,
-            subject,
-            _session: session,
-            _share: share,
+            _session: Some(guard),
+            _share: None,
         })
+    }
+
+    /// The same for an existing container. `None` if the client leaves before its turn at the engine.
+    pub async fn enter_container(
+        &self,
+        permit: &Permit,
+        container: &ResourceName,
+        closed: &CancellationToken,
+    ) -> Result<Option<Entered>, Error> {
+        let to = permit.target()?;
+        let share = self.take_channel(permit)?;
+        let reaching = self
+            .containers()?
+            .reach(&to.owner, container, &to.profile, closed);
+        Ok(reaching.await?.map(|transport| Entered {
+            subject: subject_of(&transport, to),
+            transport,
+            _session: None,
+            _share: share,
+        }))
+    }
+
+    /// Takes one of the user's channels in the permit's container. A sandbox needs none, since its
+    /// link is its owner's alone.
+    pub fn take_channel(&self, permit: &Permit) -> Result<Option<ShareGuard>, Error> {
+        let Some(key) = share_key(permit) else {
+            return Ok(None);
+        };
+        let share = self.container_channels.try_acquire(&key).ok_or_else(|| {
+            Error::limit(format!(
+                "you have {MAX_CONTAINER_CHANNELS} open channels in this shared container"
+            ))
+            .with_hint("close some")
+        })?;
+        Ok(Some(share))
+    }
+
+    /// The same for a listener's caller, who can be kept waiting.
+    pub async fn wait_for_channel(&self, permit: &Permit) -> Option<ShareGuard> {
+        Some(self.container_channels.acquire(&share_key(permit)?).await)
     }
 
     /// Fails if `spec` is a sandbox's `command`, and lacks a variable or a secret that it needs.
@@ -109,5 +133,17 @@ impl Targets {
             self.secrets.require(&to.owner, &to.profile, host).await?;
         }
         Ok(())
+    }
+}
+
+fn share_key(permit: &Permit) -> Option<(UserName, ResourceName)> {
+    let to = permit.target().ok()?;
+    Some((to.owner.clone(), to.profile.container.clone()?))
+}
+
+fn subject_of(transport: &ChosenTransport, to: &Target) -> SandboxRef {
+    match transport.host() {
+        GuestHost::Sandbox(sandbox) => SandboxRef::new(&sandbox, &to.owner),
+        GuestHost::Container(_) => SandboxRef::shared(&to.owner, &to.name),
     }
 }

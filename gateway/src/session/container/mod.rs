@@ -1,9 +1,15 @@
 //! Existing containers, which a profile names with `container` and all its users share.
 
+mod calls;
 mod direct;
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
+use self::calls::CallShares;
+#[cfg(test)]
+pub use self::calls::MAX_CALLS;
 use self::direct::Direct;
 use super::client::{ChannelIo, Exit};
 use super::launch::ProcessSpec;
@@ -12,7 +18,7 @@ use crate::config::{Profile, Transport};
 use crate::engine::Container;
 use crate::guest::{GuestConnection, GuestHost, Installer, Link, Links};
 use crate::model::error::Error;
-use crate::model::names::ResourceName;
+use crate::model::names::{ResourceName, UserName};
 
 /// How a session gets into its sandbox or container. A sandbox always has its guest.
 pub enum ChosenTransport {
@@ -37,6 +43,7 @@ impl ChosenTransport {
 pub struct Containers {
     links: Links,
     direct: Direct,
+    calls: CallShares,
 }
 
 impl Containers {
@@ -48,10 +55,26 @@ impl Containers {
                 tasks: installer.tasks.clone(),
             },
             links: Links::new(installer),
+            calls: CallShares::default(),
         }
     }
 
+    /// Waits for the user's turn at the engine, and finds the way in. `None` if the client leaves
+    /// during that wait.
     pub async fn reach(
+        &self,
+        user: &UserName,
+        name: &ResourceName,
+        profile: &Profile,
+        closed: &CancellationToken,
+    ) -> Result<Option<ChosenTransport>, Error> {
+        let Some(_turn) = self.calls.of(Some(user), name).turn_unless(closed).await else {
+            return Ok(None);
+        };
+        self.choose_transport(name, profile).await.map(Some)
+    }
+
+    async fn choose_transport(
         &self,
         name: &ResourceName,
         profile: &Profile,
@@ -87,7 +110,8 @@ impl Containers {
         let hang_up = client.closed.child_token();
         client.closed = hang_up.clone();
         permit.check()?;
-        let mut running = Box::pin(self.direct.run(container, spec, client));
+        let calls = self.calls.of(Some(permit.user()), &container.name);
+        let mut running = Box::pin(self.direct.run(container, spec, calls, client));
         tokio::select! {
             exit = &mut running => exit,
             why = permit.revoked() => {
@@ -105,12 +129,16 @@ impl Containers {
         name: &ResourceName,
         profile: &Profile,
     ) -> Result<Option<String>, Error> {
-        let (container, reason) = match self.reach(name, profile).await? {
+        let (container, reason) = match self.choose_transport(name, profile).await? {
             ChosenTransport::Guest(_) => (self.direct.engine.running(name).await?, None),
             ChosenTransport::Direct { container, reason } => (container, Some(reason)),
         };
         self.direct
-            .preflight(&container, ProcessSpec::of_profile(profile))
+            .preflight(
+                &container,
+                ProcessSpec::of_profile(profile),
+                self.calls.of(None, name),
+            )
             .await?;
         Ok(reason)
     }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use tempfile::TempDir;
+use tokio::task::JoinSet;
 
-use crate::audit::Audit;
+use super::container::FakeContainer;
+use crate::audit::{Actor, Audit, Command, Event, SessionKind};
 use crate::config::{Config, LiveConfig};
 use crate::egress::Egress;
 use crate::engine::fake::FakeEngine;
+use crate::guest::{Installer, LinkTimeouts};
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, Sandboxes};
 use crate::session::sessions::{SessionServices, Sessions};
@@ -16,6 +19,7 @@ use crate::store::state_dir::StateDir;
 
 pub struct Parts {
     pub engine: FakeEngine,
+    pub container: Arc<FakeContainer>,
     pub config: LiveConfig,
     pub sandboxes: Arc<Sandboxes>,
     pub sessions: Arc<Sessions>,
@@ -53,8 +57,15 @@ impl Parts {
         let sandboxes = sandboxes.unwrap();
         tasks.spawn(sandboxes.clone().run());
         let egress = egress.unwrap();
+        let container = Arc::new(FakeContainer::default());
+        let installer = Installer {
+            host: container.clone(),
+            instance: state.instance().unwrap(),
+            timeouts: LinkTimeouts::from(&config.get().limits),
+            tasks: tasks.clone(),
+        };
         let services = SessionServices {
-            installer: None,
+            installer: Some(installer),
             sandboxes: sandboxes.clone(),
             egress: egress.clone(),
             secrets: secrets.clone(),
@@ -63,6 +74,7 @@ impl Parts {
         let sessions = Sessions::new(services, &config.get().limits, tasks);
         Self {
             engine,
+            container,
             config,
             sandboxes,
             sessions: Arc::new(sessions),
@@ -79,6 +91,24 @@ impl Parts {
         assert!(self.config_text.contains(from));
         let text = self.config_text.replace(from, to);
         self.config.replace(Config::from_text(&text).unwrap());
+    }
+
+    /// Queues enough lines of `user` that their next one waits for about six seconds.
+    pub fn flood_audit_log(&self, user: &str) -> JoinSet<()> {
+        let event = Event::Session {
+            actor: Actor {
+                user: user.parse().unwrap(),
+                key: String::new(),
+                address: ([127, 0, 0, 1], 50000).into(),
+            },
+            session: String::new(),
+            kind: SessionKind::Exec,
+            command: Some(Command::line(&vec![b'x'; 128 << 10])),
+        };
+        let lines = std::iter::repeat_n((self.audit.clone(), event), 128);
+        lines
+            .map(|(audit, event)| async move { audit.record(None, event).await })
+            .collect()
     }
 
     pub fn audit_text(&self) -> String {

@@ -60,6 +60,8 @@ impl AgentForward {
         {
             return Ok(path.clone());
         }
+        // The listener outlives the session, so it is a channel of its own.
+        let share = agent.context.targets.take_channel(&permit)?;
         let listening = link.listen(arq_wire::Listener::Agent).await?;
         let Address::Unix { path } = listening.address.clone() else {
             return Err(link.map_error(&unexpected_message()).await);
@@ -70,7 +72,7 @@ impl AgentForward {
             address: None,
         };
         let stop = agent.context.peer.closed().clone();
-        *socket = Some((path.clone(), agent.inbound.spawn(listener, stop, ())));
+        *socket = Some((path.clone(), agent.inbound.spawn(listener, stop, share)));
         Ok(path)
     }
 }

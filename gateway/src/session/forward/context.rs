@@ -18,7 +18,7 @@ use crate::session::targets::{Entered, Targets};
 pub struct ForwardContext {
     pub(super) connection: Arc<ConnectionContext>,
     pub(super) peer: Arc<dyn Peer>,
-    targets: Arc<Targets>,
+    pub(super) targets: Arc<Targets>,
     audit: Arc<Audit>,
     /// Counts the listeners and forwarded connections that are open.
     open: TaskTracker,

@@ -88,11 +88,17 @@ impl Inbound {
         while let Some(incoming) = listener.listening.next().await
             && let Ok(channel) = self.channels.clone().acquire_owned().await
         {
+            // Before the caller is accepted, which takes a stream of the link.
+            let share = self
+                .context
+                .targets
+                .wait_for_channel(&listener.permit)
+                .await;
             let forwarding =
                 self.clone()
                     .forward(listener.permit.clone(), incoming, listener.address.clone());
             self.tasks.spawn(async move {
-                let _channel = channel;
+                let _held = (channel, share);
                 forwarding.await;
             });
         }

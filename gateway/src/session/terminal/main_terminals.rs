@@ -122,9 +122,12 @@ impl MainTerminals {
         permit.require(&Action::StartTerminal)?;
         let to = permit.target()?;
         let profile = &to.name.profile;
+        let name = name_of(&permit);
+        let host = &permit.config().host_alias;
         let terminal = request.terminal.is_some().then_some(&*client.output);
         if options.attach && terminal.is_none() {
-            return Err(Error::invalid("--attach needs a terminal").with_hint("use `ssh -t`"));
+            return Err(Error::invalid("--attach needs a terminal")
+                .with_hint(format!("use `ssh -t arq@{host} start {name} --attach`")));
         }
         if !to.profile.detachable {
             return Err(
@@ -136,7 +139,9 @@ impl MainTerminals {
             return Err(Error::invalid(format!(
                 "the profile {profile} has no `command` to give arguments to"
             ))
-            .with_hint("use `send`"));
+            .with_hint(format!(
+                "start it without them, and then use `ssh arq@{host} send {name} TEXT`"
+            )));
         }
         let request = SessionRequest {
             kind: RequestKind::Shell,
@@ -339,8 +344,7 @@ fn owners_view(spec: &ProcessSpec, agent: Option<String>) -> View {
 /// The permit's sandbox, as its user would write it in a command.
 fn name_of(permit: &Permit) -> String {
     match permit.resource() {
-        Resource::Sandbox { owner, name } if owner == permit.user() => name.to_string(),
-        Resource::Sandbox { owner, name } => format!("{owner}/{name}"),
+        Resource::Sandbox { owner, name } => name.as_typed_by(permit.user(), owner),
         _ => String::new(),
     }
 }
@@ -364,6 +368,7 @@ fn already_running(permit: &Permit) -> Error {
         Ok(to) if to.owner == *permit.user() => format!("ssh {name}@{host}"),
         _ => format!("ssh -t arq@{host} start {name} --attach"),
     };
-    Error::conflict(format!("a program is running in {name} already"))
-        .with_hint(format!("steer it with `send`, or attach with `{attach}`"))
+    Error::conflict(format!("a program is running in {name} already")).with_hint(format!(
+        "steer it with `ssh arq@{host} send {name} TEXT`, or attach with `{attach}`"
+    ))
 }

@@ -57,6 +57,7 @@ pub fn wrapped(spec: &ProcessSpec, mark: &str) -> Result<ExecSpec, Error> {
     })
 }
 
+/// Quotes every word. `shell_words::join` leaves `{a,b}` bare, which bash expands even as `sh`.
 fn quoted(words: &[String]) -> String {
     words
         .iter()

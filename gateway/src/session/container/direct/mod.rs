@@ -19,6 +19,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use self::command::wrapped;
 use self::process::Process;
 use self::reader::{Opening, Reader};
+use super::calls::CallShare;
 use crate::engine::{Container, ContainerHost, Stream};
 use crate::model::error::Error;
 use crate::runtime::Tasks;
@@ -41,6 +42,7 @@ impl Direct {
         &self,
         container: &Container,
         spec: ProcessSpec,
+        calls: CallShare,
         client: ChannelIo,
     ) -> Result<Exit, Error> {
         let ChannelIo {
@@ -50,8 +52,12 @@ impl Direct {
             closed,
         } = client;
         let size = spec.terminal.as_ref().map(|terminal| terminal.size);
+        let Some(turn) = calls.turn_unless(&closed).await else {
+            return Ok(Exit::Abandoned);
+        };
         // Not raced with `closed`: a program that has started can be hung up only by its process id.
-        let (process, mut stdin, mut reader) = self.start(container, spec).await?;
+        let (process, mut stdin, mut reader) = self.start(container, spec, calls.clone()).await?;
+        drop(turn);
         let streams = if size.is_some() {
             vec![Stream::Stdout]
         } else {
@@ -91,6 +97,7 @@ impl Direct {
             Some(exit) => Ok(exit),
             None if killed.load(Ordering::Relaxed) => Ok(Exit::Status(KILLED)),
             None => {
+                let _turn = calls.turn().await;
                 self.engine.running(&container.name).await?;
                 Err(Error::unavailable(format!(
                     "the session in {container} was cut off, by a kill or a stop of the container or the engine"
@@ -103,9 +110,10 @@ impl Direct {
         &self,
         container: &Container,
         mut spec: ProcessSpec,
+        calls: CallShare,
     ) -> Result<(), Error> {
         spec.env.insert("ARQ_REHEARSAL".into(), "1".into());
-        let (process, _stdin, mut reader) = self.start(container, spec).await?;
+        let (process, _stdin, mut reader) = self.start(container, spec, calls).await?;
         let ending = reader.relay(vec![Stream::Stdout, Stream::Stderr], &Discard);
         let _ = tokio::time::timeout(self.timeout, ending).await;
         process
@@ -118,6 +126,7 @@ impl Direct {
         &self,
         container: &Container,
         spec: ProcessSpec,
+        calls: CallShare,
     ) -> Result<(Process, Stdin, Reader), Error> {
         let mark = format!("{:032X}", rand::random::<u128>());
         let exec = self
@@ -145,6 +154,7 @@ impl Direct {
         };
         let process = Process {
             engine: self.engine.clone(),
+            calls,
             timeout: self.timeout,
             container: container.id.clone(),
             user: spec.run_as,

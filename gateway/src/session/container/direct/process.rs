@@ -9,11 +9,13 @@ use futures_util::StreamExt;
 use crate::engine::{ContainerHost, ExecSpec};
 use crate::model::names::{ResourceName, RunAs};
 use crate::session::client::{Request, Requests, WindowSize};
+use crate::session::container::calls::CallShare;
 
 /// The means to steer a wrapped program.
 #[derive(Clone)]
 pub struct Process {
     pub engine: Arc<dyn ContainerHost>,
+    pub calls: CallShare,
     pub timeout: Duration,
     pub container: ResourceName,
     pub user: Option<RunAs>,
@@ -52,6 +54,7 @@ impl Process {
     }
 
     async fn resize(&self, size: WindowSize) {
+        let _turn = self.calls.turn().await;
         // The engine refuses until it has noted that the exec started.
         for pause in [10, 50, 250, 1000] {
             if self
@@ -74,6 +77,7 @@ impl Process {
             user: self.user.clone(),
             ..ExecSpec::default()
         };
+        let _turn = self.calls.turn().await;
         match self.engine.exec(&self.container, spec).await {
             Ok(exec) => {
                 let _ = tokio::time::timeout(self.timeout, exec.output.count()).await;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::fake::{self, Parts, Running};
-use super::{ConnectionContext, Exit, RequestKind, SessionRequest, Terminal};
 use crate::auth::Identity;
 use crate::engine::fake::CallKind;
 use crate::model::error::ErrorKind;
+use crate::session::fake::{self, Parts, Running};
+use crate::session::{ConnectionContext, Exit, RequestKind, SessionRequest, Terminal};
 
 const CONFIG: &str = "
 limits.max_terminals_per_user = 2
@@ -127,4 +127,17 @@ async fn a_user_at_their_share_of_terminals_is_refused_only_terminals() {
         assert_eq!(session.finish().await.exit, SUCCESS);
     }
     assert_eq!(terminal("alice").finish().await.exit, SUCCESS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_leaves_while_its_line_waits_for_room_runs_nothing() {
+    let parts = Parts::start(CONFIG);
+    let _flood = parts.flood_audit_log("alice");
+    let session = exec(&parts, "alice", None);
+    sleep(Duration::from_secs(1)).await;
+    let left_at = Instant::now();
+    assert_eq!(session.leave().await, Ok(Exit::Abandoned));
+    assert!(left_at.elapsed() < A_WHILE);
+    assert_nothing_runs_later(&parts).await;
+    assert!(parts.audit_text().contains(r#""disconnected":true"#));
 }
