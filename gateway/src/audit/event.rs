@@ -64,14 +64,14 @@ pub enum Event {
         command: Command<Vec<String>>,
         error: Option<String>,
     },
-    /// A command is about to make a sandbox. Its `Control` follows, once the sandbox has an id.
+    /// A command is about to begin its work. Its `Control` follows, unless the gateway dies first.
     ControlPending {
         #[serde(flatten)]
         actor: Actor,
         #[serde(flatten)]
         command: Command<Vec<String>>,
     },
-    /// A command failed after its `Control` was written ahead of it.
+    /// A command failed after its `Control` was written, as that of `watch` is while it goes on.
     ControlFailed {
         #[serde(flatten)]
         actor: Actor,

@@ -181,7 +181,7 @@ impl Query {
         // These can be about a sandbox that is long gone, and must not make it the latest.
         if matches!(
             header.event,
-            "control" | "control_failed" | "recordings_dropped"
+            "control" | "control_pending" | "control_failed" | "recordings_dropped"
         ) {
             return None;
         }
@@ -237,10 +237,10 @@ impl Timeline {
                 self.unread = found.into();
                 self.past = (!scan.is_done()).then_some((scan, permit));
             } else if let Some(follower) = &mut self.future {
-                let line = follower.next().await.ok_or_else(|| {
-                    Error::limit("events came faster than they were read")
-                        .with_hint("run `log` again")
-                })?;
+                let line = follower
+                    .next()
+                    .await
+                    .ok_or_else(|| Error::limit("events came faster than they were read"))?;
                 self.unread.extend(Entry::about(&self.id, &line));
             } else {
                 return Ok(None);

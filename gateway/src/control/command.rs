@@ -27,10 +27,13 @@ pub trait Command: Send + Sync + Sized + 'static {
 
     /// What a terminal shows while the user waits, such as "removing the sandbox".
     const PROGRESS: &'static str;
-    /// Whether `on_failure = "refuse"` stops it when its audit line cannot be written.
+    /// Whether it goes without a `control_pending` line. That is for a command that changes nothing
+    /// before its `control` line is written.
+    const SKIPS_PENDING_LINE: bool = false;
+    /// Whether `on_failure = "refuse"` stops it when its `control_pending` line cannot be written.
     const NEEDS_RECORD: bool = false;
 
-    /// Adds its arguments to its audit line. Whatever it does not add is logged nowhere.
+    /// Says which of its words go into its audit lines. Any other is logged nowhere.
     fn audit_words(&self, words: &mut Words);
 
     fn span(&self, _console: &Console) -> Span {

@@ -1,6 +1,13 @@
-//! Writes a control command into the audit log, ahead of its work, and its failure into both logs.
+//! Writes a control command into the audit log, and its failure into both logs.
+//!
+//! Each command has exactly one `control` line. It is written when the command ends, and has its
+//! `error`. A command that goes on to a terminal or a stream writes it then instead, and a later
+//! failure is `control_failed`. A `control_pending` line may come first, so that work which a crash
+//! cuts short still leaves a trace.
 
 use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
 
 use super::words::Words;
 use crate::audit::{Actor, Audit, Command, Event, SandboxRef};
@@ -12,20 +19,21 @@ pub struct AuditEntry {
     actor: Actor,
     words: Words,
     sandbox: Option<SandboxRef>,
-    /// Whether the command may make the sandbox that it is about.
-    may_create: bool,
-    /// Whether the `control` line is in the log.
+    /// The channel's, until the command's work begins. Up to then a line does not wait for room in
+    /// the log once the client has left. From then on it does, so that leaving hides nothing.
+    closed: Option<CancellationToken>,
+    /// Whether the `control` line has been handed to the log.
     is_written: bool,
 }
 
 impl AuditEntry {
-    pub fn new(audit: Arc<Audit>, actor: Actor, words: Words) -> Self {
+    pub fn new(audit: Arc<Audit>, actor: Actor, words: Words, closed: CancellationToken) -> Self {
         Self {
             audit,
             actor,
             words,
             sandbox: None,
-            may_create: false,
+            closed: Some(closed),
             is_written: false,
         }
     }
@@ -35,45 +43,35 @@ impl AuditEntry {
         self.sandbox.get_or_insert(sandbox);
     }
 
-    /// Notes that the command makes its sandbox, unless one is found.
-    pub fn expect_new_sandbox(&mut self) {
-        self.may_create = true;
+    /// Writes `control_pending`. Fails only under `on_failure = "refuse"`.
+    pub async fn write_pending(&mut self) -> Result<(), Error> {
+        let event = Event::ControlPending {
+            actor: self.actor.clone(),
+            command: self.command(),
+        };
+        self.record(event).await
     }
 
-    /// Records the command before it begins. Fails only under `on_failure = "refuse"`.
-    ///
-    /// A sandbox has no id, and so no timeline, until it is made. The line of a command that makes
-    /// one is therefore `control_pending`, and `control` follows at [`Self::created`].
-    pub async fn write_ahead(&mut self) -> Result<(), Error> {
-        if self.may_create && self.sandbox.is_none() {
-            let pending = Event::ControlPending {
-                actor: self.actor.clone(),
-                command: self.command(),
-            };
-            return self.audit.try_record(None, pending).await;
-        }
-        self.write(None).await
+    pub fn work_begins(&mut self) {
+        self.closed = None;
     }
 
-    /// Records the command in the timeline of the sandbox that it has made.
-    pub async fn created(&mut self, sandbox: SandboxRef) -> Result<(), Error> {
-        self.concerns(sandbox);
+    /// Writes the `control` line now, for a command that has passed its checks and goes on to a
+    /// terminal or a stream. Fails only under `on_failure = "refuse"`.
+    pub async fn write_early(&mut self) -> Result<(), Error> {
         self.write(None).await
     }
 
     /// Completes the record of a command that has done its work.
     ///
     /// Its success shows that each of its words named something, such as the home of a profile that
-    /// is no longer in the config. If the first line had to leave one out, a second has them all.
-    pub async fn succeeded(mut self) {
-        if !self.words.are_understood(self.sandbox.as_ref()) {
-            self.words.accept_all();
-            self.is_written = false;
-        }
+    /// is no longer in the config.
+    pub async fn succeeded(&mut self) {
+        self.words.accept_all();
         self.write_last(None).await;
     }
 
-    pub async fn failed(self, error: &Error) {
+    pub async fn failed(&mut self, error: &Error) {
         let kind = error.kind();
         let error = self.words.redacted_error(error, self.sandbox.as_ref());
         // The gateway's own log holds no command, so it gets a message only where the fault is not the user's.
@@ -84,25 +82,26 @@ impl AuditEntry {
         }
         let event = Event::ControlFailed {
             command: self.command(),
-            actor: self.actor,
+            actor: self.actor.clone(),
             error,
         };
         self.audit.record(self.sandbox.as_ref(), event).await;
     }
 
     /// Completes the record of a command whose client has left.
-    pub async fn abandoned(self) {
+    pub async fn abandoned(&mut self) {
         self.write_last(None).await;
     }
 
-    async fn write_last(mut self, error: Option<String>) {
+    async fn write_last(&mut self, error: Option<String>) {
         // Nothing is left to refuse, and the audit log reports its own failure.
         let _ = self.write(error).await;
     }
 
     /// Writes the `control` line, unless that has been done.
     async fn write(&mut self, error: Option<String>) -> Result<(), Error> {
-        if self.is_written {
+        // Noted first, since the log keeps the line even if this call is cancelled.
+        if std::mem::replace(&mut self.is_written, true) {
             return Ok(());
         }
         let event = Event::Control {
@@ -110,9 +109,19 @@ impl AuditEntry {
             command: self.command(),
             error,
         };
-        self.audit.try_record(self.sandbox.as_ref(), event).await?;
-        self.is_written = true;
-        Ok(())
+        self.record(event).await
+    }
+
+    async fn record(&self, event: Event) -> Result<(), Error> {
+        let recording = self.audit.try_record(self.sandbox.as_ref(), event);
+        let Some(closed) = &self.closed else {
+            return recording.await;
+        };
+        tokio::select! {
+            biased;
+            recorded = recording => recorded,
+            () = closed.cancelled() => Ok(()),
+        }
     }
 
     fn command(&self) -> Command<Vec<String>> {

@@ -117,41 +117,32 @@ impl<'a> Gate<'a> {
         arg: &NameArg,
     ) -> Result<Authorized<Sandbox>, Error> {
         let sandbox = self.find(arg).await?.ok_or_else(|| self.missing(arg))?;
-        let authorized = self.on_record(action, sandbox.reference())?;
+        let authorized = self.found_sandbox(action, sandbox.reference())?;
         Ok(authorized.map(|_| sandbox))
     }
 
     /// For reading the record of a sandbox that exists, of a shared container, or else of the
     /// latest sandbox that had the name. The record can be read while the engine is down.
-    pub async fn record(
+    pub async fn past_or_present_sandbox(
         &mut self,
         action: Action,
         arg: &NameArg,
     ) -> Result<Authorized<SandboxRef>, Error> {
         let failure = match self.find(arg).await {
-            Ok(Some(sandbox)) => return self.on_record(action, sandbox.reference()),
+            Ok(Some(sandbox)) => return self.found_sandbox(action, sandbox.reference()),
             Ok(None) => self.missing(arg),
             Err(outage) => outage,
         };
-        let sandbox = self.find_on_record(arg).await?.ok_or(failure)?;
-        self.on_record(action, sandbox)
+        let sandbox = self.find_in_history(arg).await?.ok_or(failure)?;
+        self.found_sandbox(action, sandbox)
     }
 
     /// For an action that makes the sandbox.
-    pub fn new_sandbox(
-        &mut self,
-        action: Action,
-        arg: &NameArg,
-    ) -> Result<Authorized<Target>, Error> {
+    pub fn new_sandbox(&self, action: Action, arg: &NameArg) -> Result<Authorized<Target>, Error> {
         let owner = self.owner(arg)?;
         // Before the name, whose errors tell of the owner's profiles.
-        if !self.may_see(&owner) {
-            return Err(Error::denied(
-                "only an admin may name another user's sandbox",
-            ));
-        }
+        self.resource(Action::List, Resource::User(owner.clone()))?;
         let name = auth::sandbox_name(&self.config, &owner, arg.name())?;
-        self.entry.expect_new_sandbox();
         self.target(action, &owner, &name)
     }
 
@@ -182,7 +173,7 @@ impl<'a> Gate<'a> {
         Ok(self.resource(action, home)?.map(|()| (owner, profile)))
     }
 
-    fn on_record(
+    fn found_sandbox(
         &mut self,
         action: Action,
         sandbox: SandboxRef,
@@ -226,7 +217,7 @@ impl<'a> Gate<'a> {
         Ok(found.filter(|it| it.owner == owner || self.id_may_be_anyones(arg)))
     }
 
-    async fn find_on_record(&self, arg: &NameArg) -> Result<Option<SandboxRef>, Error> {
+    async fn find_in_history(&self, arg: &NameArg) -> Result<Option<SandboxRef>, Error> {
         let Some(owner) = self.visible_owner(arg) else {
             return Ok(None);
         };

@@ -83,10 +83,16 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
     let (_admission, authorized) = admitted?;
     let (subject, permits) = authorized.into_parts();
 
-    let recorded = entry.write_ahead().await;
-    if C::NEEDS_RECORD {
-        recorded?;
+    if !C::SKIPS_PENDING_LINE {
+        let recorded = entry.write_pending().await;
+        if C::NEEDS_RECORD {
+            recorded?;
+        }
     }
+    if closed.is_cancelled() {
+        return Ok(Exit::Abandoned);
+    }
+    entry.work_begins();
 
     let caller = console.caller().clone();
     let running = async {
@@ -100,7 +106,11 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
             entry,
         };
         match command.run(subject, context).await? {
-            Reply::Show(view) => console.show(&view).await.map(|()| Exit::Status(0)),
+            Reply::Show(view) => {
+                // Before it is shown, which takes as long as the client likes.
+                entry.succeeded().await;
+                console.show(&view).await.map(|()| Exit::Status(0))
+            }
             Reply::Exit(exit) => Ok(exit),
         }
     };

@@ -6,7 +6,6 @@ use super::output::{Caller, Console};
 use super::parse::Line;
 use super::pipeline::Invocation;
 use super::shares::CommandShares;
-use super::words::Words;
 use crate::audit::Event;
 use crate::auth::{Action, Permit, Resource};
 use crate::model::error::Error;
@@ -51,13 +50,15 @@ impl Control {
     async fn dispatch(
         &self,
         connection: &ConnectionContext,
-        line: Line,
+        mut line: Line,
         request: SessionRequest,
         console: &mut Console,
     ) -> Result<Exit, Error> {
         let login = self.authorize_login(connection).await?;
-        let words = line.audit_words(Words::new(login.config().clone(), &line.path));
-        let mut entry = AuditEntry::new(self.services.audit.clone(), connection.actor(), words);
+        let words = line.audit_words(login.config().clone());
+        let audit = self.services.audit.clone();
+        let closed = console.channel().closed.clone();
+        let mut entry = AuditEntry::new(audit, connection.actor(), words, closed);
         let command = match line.command {
             Ok(command) => command,
             Err(usage) => {

@@ -1,6 +1,5 @@
-//! A command's words as the audit log may hold them, rebuilt from what was parsed.
+//! A command's words as the audit log may hold them: as typed, but for those that may be secret.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use super::name_arg::NameArg;
@@ -12,51 +11,62 @@ use crate::model::names::{CredentialName, SandboxName};
 /// Stands in the log for a word that names nothing which the gateway knows.
 const UNKNOWN: &str = "?";
 
-enum Word {
-    Understood(String),
-    /// It may be a secret that was typed in the wrong place.
-    Unknown(String),
+struct Word {
+    typed: String,
+    claim: Claim,
 }
 
-/// The line that the user typed never gets here: each command adds its own parsed arguments.
+enum Claim {
+    /// The command has not said what the word is, so it is left out.
+    Unclaimed,
+    Understood,
+    /// From this byte on, which is past the `=` of `--option=VALUE`, it may be a secret that was
+    /// typed in the wrong place.
+    UnknownFrom(usize),
+}
+
+/// The words that a user typed. Each is logged only if the command claims it.
 pub struct Words {
     config: Arc<Config>,
     words: Vec<Word>,
 }
 
 impl Words {
-    /// `path` is the command's own name, such as `secret set`.
-    pub fn new(config: Arc<Config>, path: &[String]) -> Self {
-        let words = path.iter().cloned().map(Word::Understood).collect();
-        Self { config, words }
-    }
-
-    /// Adds a value that was parsed, or that the command is going to act on as it stands.
-    pub fn value(&mut self, value: impl Display) -> &mut Self {
-        self.words.push(Word::Understood(value.to_string()));
-        self
-    }
-
-    /// Adds `--flag` if it was given.
-    pub fn flag(&mut self, flag: &'static str, is_given: bool) -> &mut Self {
-        if is_given { self.value(flag) } else { self }
-    }
-
-    /// Adds `--option VALUE` if it was given.
-    pub fn option(&mut self, option: &'static str, value: Option<impl Display>) -> &mut Self {
-        match value {
-            Some(value) => self.value(option).value(value),
-            None => self,
+    /// The first `path_length` words are the command's own name, such as `secret set`.
+    pub fn new(config: Arc<Config>, typed: Vec<String>, path_length: usize) -> Self {
+        let words = typed.into_iter().enumerate().map(|(index, typed)| {
+            let claim = if index < path_length {
+                Claim::Understood
+            } else {
+                Claim::Unclaimed
+            };
+            Word { typed, claim }
+        });
+        Self {
+            config,
+            words: words.collect(),
         }
     }
 
-    /// Adds a word that is logged only if it turns out to name a sandbox.
-    pub fn unknown(&mut self, word: &str) -> &mut Self {
-        self.words.push(Word::Unknown(word.to_owned()));
-        self
+    /// Claims a word that may be logged as it stands, if it was typed.
+    pub fn understood(&mut self, word: &str) -> &mut Self {
+        self.checked(word, true)
     }
 
-    /// Adds the name of a sandbox or a home, which is known if its profile and its owner are.
+    /// Claims all other words. It comes last, in a command whose other words can only be flags,
+    /// and values that were parsed or that it is going to act on as they stand.
+    pub fn rest(&mut self) {
+        for word in self.unclaimed() {
+            word.claim = Claim::Understood;
+        }
+    }
+
+    /// Claims a word that is logged only if it turns out to name a sandbox.
+    pub fn unknown(&mut self, word: &str) -> &mut Self {
+        self.checked(word, false)
+    }
+
+    /// Claims the name of a sandbox or a home, which is known if its profile and its owner are.
     pub fn name(&mut self, arg: &NameArg) -> &mut Self {
         let config = &self.config;
         let name = arg.name().parse::<SandboxName>();
@@ -65,10 +75,10 @@ impl Words {
         self.checked(arg.as_typed(), is_known)
     }
 
-    /// Adds `--profile NAME`.
+    /// Claims the name of a profile.
     pub fn profile(&mut self, name: &str) -> &mut Self {
         let is_known = self.config.profiles.contains_key(name);
-        self.value("--profile").checked(name, is_known)
+        self.checked(name, is_known)
     }
 
     pub fn credential(&mut self, name: &CredentialName) -> &mut Self {
@@ -77,18 +87,39 @@ impl Words {
         self.checked(name, is_known)
     }
 
-    fn checked(&mut self, word: &str, is_known: bool) -> &mut Self {
-        if is_known {
-            self.value(word)
-        } else {
-            self.unknown(word)
+    /// Claims the first word that stands for `value`.
+    fn checked(&mut self, value: &str, is_known: bool) -> &mut Self {
+        let found = self
+            .unclaimed()
+            .find_map(|word| Some((word.start_of(value)?, word)));
+        if let Some((start, word)) = found {
+            word.claim = if is_known {
+                Claim::Understood
+            } else {
+                Claim::UnknownFrom(start)
+            };
         }
+        self
+    }
+
+    fn unclaimed(&mut self) -> impl Iterator<Item = &mut Word> {
+        let words = self.words.iter_mut();
+        words.filter(|word| matches!(word.claim, Claim::Unclaimed))
+    }
+
+    pub fn forget_unclaimed(&mut self) {
+        self.words
+            .retain(|word| !matches!(word.claim, Claim::Unclaimed));
+        self.words.shrink_to_fit();
     }
 
     /// The words for the log. `found` is the sandbox that the command is about, if there is one.
     pub fn redacted(&self, found: Option<&SandboxRef>) -> Vec<String> {
-        let shown = self.words.iter().map(|word| word.shown(found));
-        shown.map(|it| it.unwrap_or(UNKNOWN).to_owned()).collect()
+        let shown = self.words.iter().map(|word| match word.hidden_from(found) {
+            Some(start) => format!("{}{UNKNOWN}", &word.typed[..start]),
+            None => word.typed.clone(),
+        });
+        shown.collect()
     }
 
     /// The command's error for the log. Any error may repeat the command's words, so its text is
@@ -109,25 +140,41 @@ impl Words {
         format!("{what}; the message is left out, as it may repeat a word that was not understood")
     }
 
-    pub fn are_understood(&self, found: Option<&SandboxRef>) -> bool {
-        self.words.iter().all(|word| word.shown(found).is_some())
+    fn are_understood(&self, found: Option<&SandboxRef>) -> bool {
+        self.words
+            .iter()
+            .all(|word| word.hidden_from(found).is_none())
     }
 
-    /// Takes every word as understood from now on.
+    /// Takes every claimed word as understood from now on.
     pub fn accept_all(&mut self) {
         for word in &mut self.words {
-            if let Word::Unknown(text) = word {
-                *word = Word::Understood(std::mem::take(text));
+            if let Claim::UnknownFrom(_) = word.claim {
+                word.claim = Claim::Understood;
             }
         }
     }
 }
 
 impl Word {
-    fn shown(&self, found: Option<&SandboxRef>) -> Option<&str> {
-        match self {
-            Self::Understood(word) => Some(word),
-            Self::Unknown(word) => found.is_some_and(|it| names(word, it)).then_some(word),
+    /// Where `value` starts, if this word is that or `--option=value`. Names are read in any case.
+    fn start_of(&self, value: &str) -> Option<usize> {
+        if self.typed.eq_ignore_ascii_case(value) {
+            return Some(0);
+        }
+        let (option, given) = self.typed.split_once('=')?;
+        (option.starts_with("--") && given.eq_ignore_ascii_case(value)).then_some(option.len() + 1)
+    }
+
+    /// The byte from which no log may hold it, if there is one.
+    fn hidden_from(&self, found: Option<&SandboxRef>) -> Option<usize> {
+        match self.claim {
+            Claim::Unclaimed => Some(0),
+            Claim::Understood => None,
+            Claim::UnknownFrom(start) => {
+                let value = self.typed[start..].to_ascii_lowercase();
+                (!found.is_some_and(|it| names(&value, it))).then_some(start)
+            }
         }
     }
 }

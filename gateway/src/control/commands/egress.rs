@@ -62,9 +62,11 @@ impl Command for Report {
     type Subject = Scope;
     type View = Traffic;
     const PROGRESS: &'static str = "counting requests";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
         self.0.audit_words(words);
+        words.rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Scope>, Error> {

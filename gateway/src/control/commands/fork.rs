@@ -24,7 +24,7 @@ impl Command for Fork {
     const PROGRESS: &'static str = "copying the sandbox";
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox).name(&self.new);
+        words.name(&self.sandbox).name(&self.new).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Self::Subject>, Error> {

@@ -48,7 +48,7 @@ impl TryFrom<Args> for Grant {
 impl Grant {
     fn audit_words(&self, words: &mut Words) {
         self.scope.audit_words(words);
-        words.value(&self.host);
+        words.rest();
     }
 }
 

@@ -24,9 +24,13 @@ impl Command for Help {
     type Subject = ();
     type View = HelpView;
     const PROGRESS: &'static str = "waiting for the gateway";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.value("--help");
+        words
+            .understood("help")
+            .understood("--help")
+            .understood("-h");
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<()>, Error> {
@@ -60,6 +64,7 @@ impl Command for Greeting {
     type Subject = ();
     type View = GreetingView;
     const PROGRESS: &'static str = List::PROGRESS;
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, _: &mut Words) {}
 

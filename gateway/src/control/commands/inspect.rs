@@ -49,9 +49,10 @@ impl Command for Inspect {
     type Subject = Sandbox;
     type View = Details;
     const PROGRESS: &'static str = "inspecting the sandbox";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox);
+        words.name(&self.sandbox).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Sandbox>, Error> {

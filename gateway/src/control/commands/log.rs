@@ -11,7 +11,7 @@ use crate::control::name_arg::NameArg;
 use crate::control::output::{Console, Format, NoView, age, hanging};
 use crate::control::shares::Span;
 use crate::control::words::Words;
-use crate::model::error::Error;
+use crate::model::error::{Error, ErrorKind};
 use crate::session::Stream;
 
 /// The fields that say who did it. They follow those that say what was done.
@@ -30,9 +30,10 @@ impl Command for Log {
     type Subject = SandboxRef;
     type View = NoView;
     const PROGRESS: &'static str = "searching the audit log";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox).flag("--follow", self.follow);
+        words.name(&self.sandbox).rest();
     }
 
     fn span(&self, _: &Console) -> Span {
@@ -44,20 +45,31 @@ impl Command for Log {
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<SandboxRef>, Error> {
-        gate.record(Action::ReadLog, &self.sandbox).await
+        gate.past_or_present_sandbox(Action::ReadLog, &self.sandbox)
+            .await
     }
 
     /// A timeline can be of any length, so it is printed as it is read.
     async fn run(self, sandbox: SandboxRef, context: Context<'_>) -> Result<Reply<NoView>, Error> {
         let history = context.services.audit.history(&context.caller.user);
         let mut timeline = if self.follow {
+            // Only looking is not refused for want of a record.
+            let _ = context.entry.write_early().await;
             history.follow(&sandbox.id).await?
         } else {
             history.timeline(&sandbox.id).await?
         };
+        let with_remedy = |error: Error| match error.kind() {
+            ErrorKind::Limit => {
+                let name = context.caller.name(&sandbox.owner, &sandbox.name);
+                let again = context.caller.command(format!("log {name} --follow"));
+                error.with_hint(format!("run `{again}` again"))
+            }
+            _ => error,
+        };
         loop {
             let next = tokio::select! {
-                next = timeline.next() => next?,
+                next = timeline.next() => next.map_err(with_remedy)?,
                 () = context.console.interrupted() => None,
             };
             let Some(entry) = next else {

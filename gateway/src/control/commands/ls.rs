@@ -50,9 +50,10 @@ impl Command for List {
     type Subject = ();
     type View = Listing;
     const PROGRESS: &'static str = "listing sandboxes";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.flag("--all", self.all);
+        words.rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<()>, Error> {

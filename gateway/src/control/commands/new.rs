@@ -44,12 +44,7 @@ impl Command for New {
     const PROGRESS: &'static str = "creating the sandbox";
 
     fn audit_words(&self, words: &mut Words) {
-        // In bytes, as a size is rounded for display.
-        let memory = self.memory.map(|size| size.0);
-        words
-            .name(&self.sandbox)
-            .option("--cpus", self.cpus)
-            .option("--memory", memory);
+        words.name(&self.sandbox).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Target>, Error> {
@@ -97,8 +92,7 @@ pub async fn create(
     )
     .await?;
     let sandbox = made.reference();
-    // The sandbox is made, so a full disk is no reason to fail now.
-    let _ = context.entry.created(sandbox.clone()).await;
+    context.entry.concerns(sandbox.clone());
     let summary = match context.console.format() {
         Format::Json => Some(Summary::from(&context.describe(made).await?)),
         Format::Text => None,

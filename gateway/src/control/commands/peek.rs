@@ -30,9 +30,10 @@ impl Command for Peek {
     type Subject = Sandbox;
     type View = Screen;
     const PROGRESS: &'static str = "reading the screen";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox);
+        words.name(&self.sandbox).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Sandbox>, Error> {

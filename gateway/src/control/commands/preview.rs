@@ -23,14 +23,12 @@ pub struct Preview {
     sandbox: NameArg,
     port: NonZeroU16,
     /// How long to wait for the port to listen
-    #[arg(long, default_value = DEFAULT_WAIT, value_name = "DURATION")]
+    #[arg(long, default_value = "30s", value_name = "DURATION")]
     wait: Period,
     /// End the preview
     #[arg(long)]
     close: bool,
 }
-
-const DEFAULT_WAIT: &str = "30s";
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -46,12 +44,7 @@ impl Command for Preview {
     const PROGRESS: &'static str = "waiting for the port";
 
     fn audit_words(&self, words: &mut Words) {
-        let wait = Some(self.wait.to_string()).filter(|wait| wait != DEFAULT_WAIT);
-        words
-            .name(&self.sandbox)
-            .value(self.port)
-            .option("--wait", wait)
-            .flag("--close", self.close);
+        words.name(&self.sandbox).rest();
     }
 
     fn span(&self, _: &Console) -> Span {

@@ -47,6 +47,7 @@ impl Command for Profiles {
     type Subject = ();
     type View = ProfileList;
     const PROGRESS: &'static str = "listing profiles";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, _: &mut Words) {}
 

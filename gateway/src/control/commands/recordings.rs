@@ -36,13 +36,15 @@ impl Command for List {
     type Subject = SandboxRef;
     type View = RecordingList;
     const PROGRESS: &'static str = "listing recordings";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox);
+        words.name(&self.sandbox).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<SandboxRef>, Error> {
-        gate.record(Action::ReadRecordings, &self.sandbox).await
+        gate.past_or_present_sandbox(Action::ReadRecordings, &self.sandbox)
+            .await
     }
 
     async fn run(
@@ -88,15 +90,15 @@ impl Command for Print {
 
     fn audit_words(&self, words: &mut Words) {
         words.name(&self.sandbox);
-        match &self.id {
-            Some(id) if has_form_of_id(id) => words.value(id),
-            Some(word) => words.unknown(word),
-            None => words,
-        };
+        if let Some(word) = self.id.as_ref().filter(|id| !has_form_of_id(id)) {
+            words.unknown(word);
+        }
+        words.rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<SandboxRef>, Error> {
-        gate.record(Action::ReadRecordings, &self.sandbox).await
+        gate.past_or_present_sandbox(Action::ReadRecordings, &self.sandbox)
+            .await
     }
 
     /// The file is printed as it is, with `--json` too: asciicast is lines of JSON.

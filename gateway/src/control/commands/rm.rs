@@ -53,11 +53,10 @@ impl Command for Remove {
     const PROGRESS: &'static str = "removing";
 
     fn audit_words(&self, words: &mut Words) {
-        words.flag("--home", self.home.is_some());
         if let Some(name) = self.home.as_ref().or(self.sandbox.as_ref()) {
             words.name(name);
         }
-        words.flag("--force", self.force);
+        words.rest();
     }
 
     fn span(&self, console: &Console) -> Span {

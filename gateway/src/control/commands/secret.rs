@@ -130,6 +130,7 @@ impl Command for List {
     type Subject = ();
     type View = SecretList;
     const PROGRESS: &'static str = "listing secrets";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, _: &mut Words) {}
 

@@ -25,7 +25,7 @@ impl Command for SendText {
     type Subject = Sandbox;
     type View = NoView;
     const PROGRESS: &'static str = "waiting for the program to take the text";
-    const NEEDS_RECORD: bool = true;
+    const SKIPS_PENDING_LINE: bool = true;
 
     /// What is typed is never recorded. With the arguments swapped, that is in the place of the name.
     fn audit_words(&self, words: &mut Words) {
@@ -49,7 +49,10 @@ impl Command for SendText {
 
     async fn run(self, sandbox: Sandbox, context: Context<'_>) -> Result<Reply<NoView>, Error> {
         let link = link_to(&sandbox, &context).await?;
-        let text = context.console.text_of(self.text).await?;
+        let name = context.caller.name(&sandbox.owner, &sandbox.meta.name);
+        let usage = format!("send {name} -");
+        let text = context.console.text_of(self.text, &usage).await?;
+        context.entry.write_early().await?;
         context.permit.check()?;
         let terminals = context.services.sessions.terminals();
         terminals.send(context.permit, &link, text).await?;

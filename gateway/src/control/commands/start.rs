@@ -50,16 +50,8 @@ impl Command for Start {
     const NEEDS_RECORD: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words
-            .name(&self.sandbox)
-            .flag("--attach", self.attach)
-            .flag("--no-bypass", self.no_bypass)
-            .flag("--fresh", self.fresh)
-            .flag("--", !self.args.is_empty());
-        // They are part of a command line, which is logged. What `-` reads is not.
-        for arg in &self.args {
-            words.value(arg);
-        }
+        // The program's arguments are part of a command line, which is logged. What `-` reads is not.
+        words.name(&self.sandbox).rest();
     }
 
     fn span(&self, _: &Console) -> Span {
@@ -77,10 +69,11 @@ impl Command for Start {
             .await
     }
 
-    async fn run(self, _: Target, context: Context<'_>) -> Result<Reply<Started>, Error> {
+    async fn run(self, to: Target, context: Context<'_>) -> Result<Reply<Started>, Error> {
+        let usage = format!("start {} -- -", context.caller.name(&to.owner, &to.name));
         let mut args = Vec::new();
         for word in self.args {
-            args.push(context.console.text_of(word).await?);
+            args.push(context.console.text_of(word, &usage).await?);
         }
         context.permit.check()?;
         let options = StartOptions {
@@ -98,7 +91,8 @@ impl Command for Start {
         );
         let ready = preparing.await?;
         let sandbox = ready.sandbox().clone();
-        context.entry.created(sandbox.clone()).await?;
+        context.entry.concerns(sandbox.clone());
+        context.entry.write_early().await?;
         let exit = ready.start(context.console.hand_over().await).await?;
         if self.attach {
             return Ok(Reply::Exit(exit));

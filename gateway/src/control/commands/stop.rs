@@ -36,7 +36,7 @@ impl Command for Stop {
     const PROGRESS: &'static str = "stopping the sandbox";
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox).flag("--force", self.force);
+        words.name(&self.sandbox).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Sandbox>, Error> {

@@ -23,9 +23,10 @@ impl Command for Watch {
     type Subject = Sandbox;
     type View = NoView;
     const PROGRESS: &'static str = "reaching the sandbox";
+    const SKIPS_PENDING_LINE: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox);
+        words.name(&self.sandbox).rest();
     }
 
     fn span(&self, _: &Console) -> Span {
@@ -47,6 +48,8 @@ impl Command for Watch {
                 caller.command(format!("peek {name}"))
             )));
         }
+        // Only looking is not refused for want of a record.
+        let _ = context.entry.write_early().await;
         let terminals = context.services.sessions.terminals();
         let channel = context.console.hand_over().await;
         terminals

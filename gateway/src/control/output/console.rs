@@ -181,13 +181,14 @@ impl Console {
     }
 
     /// The text that an argument stands for: itself, or for `-` stdin without its last line ends.
-    pub async fn text_of(&mut self, word: String) -> Result<String, Error> {
+    /// `usage` is the command with that `-`, for a hint.
+    pub async fn text_of(&mut self, word: String, usage: &str) -> Result<String, Error> {
         let text = match &*word {
             "-" if self.has_terminal => {
                 return Err(Error::invalid(
                     "`-` reads stdin, which needs a session without a terminal",
                 )
-                .with_hint("use `ssh -T`"));
+                .with_hint(format!("use `{}`", self.caller.command_with("-T", usage))));
             }
             "-" => text::decode(&self.read_all(MAX_TEXT).await?)
                 .trim_end_matches('\n')

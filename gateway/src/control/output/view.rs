@@ -38,11 +38,7 @@ pub struct Caller {
 impl Caller {
     /// A sandbox's name as this user must type it: with its owner, if that is someone else.
     pub fn name(&self, owner: &UserName, name: &SandboxName) -> String {
-        if *owner == self.user {
-            name.to_string()
-        } else {
-            format!("{owner}/{name}")
-        }
+        name.as_typed_by(&self.user, owner)
     }
 
     /// A control command that is ready to paste.

@@ -1,9 +1,12 @@
 //! Splits a command line into words, and reads them by the grammar.
 
+use std::sync::Arc;
+
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
 
 use super::grammar::{self, Verb};
+use crate::config::Config;
 use crate::control::commands::help::{Greeting, Help};
 use crate::control::output::{Caller, Format};
 use crate::control::pipeline::AnyCommand;
@@ -13,11 +16,13 @@ use crate::model::error::Error;
 /// Bounds the time and memory that parsing takes.
 const MAX_WORDS: usize = 4096;
 
-/// What a command line came to. Its format and path are known even if its command is not.
+/// What a command line came to. Its format and name are known even if its command is not.
 pub struct Line {
     pub format: Format,
-    /// The command's name as the grammar spells it, as far as it was recognised.
-    pub path: Vec<String>,
+    /// As they were typed, without `--json`.
+    words: Vec<String>,
+    /// How many of them are the command's name, as far as that was recognised.
+    path_length: usize,
     pub command: Result<Box<dyn AnyCommand>, UsageError>,
 }
 
@@ -45,7 +50,8 @@ impl Line {
         };
         Self {
             format,
-            path,
+            words,
+            path_length: path.len(),
             command,
         }
     }
@@ -56,16 +62,19 @@ impl Line {
             UsageError::plain("the login arq has no files").with_hint("use a sandbox's login name");
         Self {
             format: Format::Text,
-            path: Vec::new(),
+            words: Vec::new(),
+            path_length: 0,
             command: Err(refusal),
         }
     }
 
-    /// Adds the command's arguments to `words`. A line that was not understood has none.
-    pub fn audit_words(&self, mut words: Words) -> Words {
+    /// Takes out its words for the audit log. A line that was not understood has only its name.
+    pub fn audit_words(&mut self, config: Arc<Config>) -> Words {
+        let mut words = Words::new(config, std::mem::take(&mut self.words), self.path_length);
         if let Ok(command) = &self.command {
             command.add_audit_words(&mut words);
         }
+        words.forget_unclaimed();
         words
     }
 }

@@ -24,13 +24,12 @@ fn parse(text: &str) -> Line {
     Line::parse(text.as_bytes(), &Caller::for_test())
 }
 
-fn words_of(line: &Line) -> Words {
-    let config = Arc::new(Config::from_text(CONFIG).unwrap());
-    line.audit_words(Words::new(config, &line.path))
+fn words_of(line: &mut Line) -> Words {
+    line.audit_words(Arc::new(Config::from_text(CONFIG).unwrap()))
 }
 
 fn logged(text: &str, found: Option<&SandboxRef>) -> String {
-    words_of(&parse(text)).redacted(found).join(" ")
+    words_of(&mut parse(text)).redacted(found).join(" ")
 }
 
 fn usage_error(text: &str) -> Error {
@@ -72,8 +71,19 @@ fn every_command_is_logged_with_all_its_arguments() {
 }
 
 #[test]
-fn the_logged_words_do_not_depend_on_how_they_were_typed() {
-    assert_eq!(logged("--json rm -f DEV.A", None), "rm dev.a --force");
+fn understood_words_are_logged_as_they_were_typed() {
+    for text in [
+        "rm -f DEV.A",
+        "new --memory 2g dev.a --cpus=1.50",
+        "preview dev 8000 --wait 30s",
+        "allow example.com:443 --profile=dev",
+        "start dev a",
+        "help",
+    ] {
+        assert_eq!(logged(&format!("--json {text}"), None), text);
+    }
+    assert_eq!(logged("rm hunter2 --help", None), "rm --help");
+    assert_eq!(logged("rm --home=HUNTER2 -f", None), "rm --home=? -f");
     assert_eq!(logged("secret --json set api -", None), "secret set api");
 }
 
@@ -88,6 +98,11 @@ fn a_word_that_was_not_understood_is_in_neither_the_logged_command_nor_its_error
         "inspect W",
         "inspect W/dev",
         "rm --home W",
+        "rm --home=W",
+        "rm -- --W=x",
+        "fork W W",
+        "egress --profile=W",
+        "allow --profile=W example.com",
         "fork dev W",
         "new dev --cpus W",
         "recording dev W",
@@ -111,8 +126,8 @@ fn a_word_that_was_not_understood_is_in_neither_the_logged_command_nor_its_error
         "send dev my W",
         "--json send dev W",
     ] {
-        let line = parse(&shape.replace('W', "hunter2"));
-        let words = words_of(&line);
+        let mut line = parse(&shape.replace('W', "hunter2"));
+        let words = words_of(&mut line);
         let command = words.redacted(None).join(" ");
         let error = match &line.command {
             Ok(_) => words.redacted_error(&Error::not_found("there is no hunter2"), None),

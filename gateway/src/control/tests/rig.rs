@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::task::JoinSet;
 
 use crate::auth::Identity;
 use crate::control::{Control, ControlServices};
@@ -95,11 +96,15 @@ impl Gateway {
         self.parts.reload(from, to);
     }
 
+    pub fn flood_audit_log(&self, user: &str) -> JoinSet<()> {
+        self.parts.flood_audit_log(user)
+    }
+
     pub fn audit_text(&self) -> String {
         self.parts.audit_text()
     }
 
-    /// The audit log's lines about commands, each as `EVENT: WORDS`.
+    /// The audit log's lines about commands, each as `EVENT: WORDS`, and `(error)` if it has one.
     pub fn recorded_commands(&self) -> Vec<String> {
         let text = self.audit_text();
         let lines = text
@@ -107,7 +112,16 @@ impl Gateway {
             .map(|line| serde_json::from_str::<Value>(line).unwrap());
         let commands = lines.filter_map(|line| {
             let words: Vec<String> = serde_json::from_value(line["command"].clone()).ok()?;
-            Some(format!("{}: {}", line["event"].as_str()?, words.join(" ")))
+            let error = if line["error"].is_null() {
+                ""
+            } else {
+                " (error)"
+            };
+            Some(format!(
+                "{}: {}{error}",
+                line["event"].as_str()?,
+                words.join(" ")
+            ))
         });
         commands.collect()
     }
