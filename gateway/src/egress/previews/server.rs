@@ -8,6 +8,7 @@ use arq_wire::Address;
 use futures_util::FutureExt;
 use hyper::header::HOST;
 use hyper::{Method, StatusCode};
+use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -22,11 +23,11 @@ use crate::egress::policy_source::PolicySource;
 use crate::egress::traffic::{Running, Traffic, TrafficTable};
 use crate::model::error::Error;
 use crate::model::names::UserName;
-use crate::runtime::{Share, Tasks};
+use crate::runtime::{Share, ShareGuard, Tasks};
 
 /// The listener's connections, which anyone who can reach it may open.
 const MAX_CONNECTIONS: usize = 1024;
-/// The open requests to one user's previews, and apart from those the user's `ssh -L` connections.
+/// The connections to one user's previews, and apart from those the user's `ssh -L` connections.
 const MAX_PER_USER: usize = 256;
 /// A sandbox that runs has no link for a moment after the gateway starts.
 const RELINK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,7 +46,7 @@ pub struct PreviewServer {
     idle_timeout: Duration,
     address: OnceLock<SocketAddr>,
     /// By owner. Requests to sandboxes with no link, whose owners are unknown, share `None`.
-    requests: Share<Option<UserName>>,
+    connections: Share<Option<UserName>>,
     forwards: Share<UserName>,
 }
 
@@ -66,7 +67,7 @@ impl PreviewServer {
             header_timeout: limits.egress_header_timeout.0,
             idle_timeout: limits.egress_idle_timeout.0,
             address: OnceLock::new(),
-            requests: Share::new(share),
+            connections: Share::new(share),
             forwards: Share::new(share),
         }
     }
@@ -123,16 +124,23 @@ impl PreviewServer {
 
     async fn serve(self: Arc<Self>, socket: impl Socket, slot: Slot) {
         let scope = Scope::under(self.tasks.stopping());
+        // Held past the request, since a client that never reads its answer keeps the connection.
+        let owners_share = Mutex::new(None);
         // A refused request counts against no share, so its connection must not stay.
         let answer = |request| {
-            self.answer(&scope, request)
+            self.answer(&scope, &owners_share, request)
                 .map(|answer| Ok(answer.unwrap_or_else(ProxyError::into_last_response)))
         };
         let serving = http::serve(scope.watch(socket), self.header_timeout, &slot, answer);
         scope.run(self.idle_timeout, serving).await;
     }
 
-    async fn answer(&self, scope: &Scope, mut request: Request) -> Result<Response, ProxyError> {
+    async fn answer(
+        &self,
+        scope: &Scope,
+        owners_share: &Mutex<Option<ShareGuard>>,
+        mut request: Request,
+    ) -> Result<Response, ProxyError> {
         let unavailable = |why| ProxyError::new(StatusCode::SERVICE_UNAVAILABLE, why);
         let host = request
             .headers()
@@ -155,12 +163,14 @@ impl PreviewServer {
         let owner = policy.preview_owner().ok_or_else(|| {
             ProxyError::forbidden("the sandbox's owner may no longer use it, or forward its ports")
         })?;
-        let permit = self
-            .requests
+        owners_share.lock().take();
+        let share = self
+            .connections
             .try_acquire(&Some(owner.clone()))
             .ok_or_else(|| {
-                unavailable("the previews of the sandbox's owner have too many open requests")
+                unavailable("the previews of the sandbox's owner have too many connections")
             })?;
+        *owners_share.lock() = Some(share);
         let slot = timeout(self.header_timeout, traffic.inward.acquire())
             .await
             .map_err(|_| unavailable("the sandbox has too many open requests"))?;
@@ -172,7 +182,7 @@ impl PreviewServer {
         };
         let flow = connection.open_flow(Basis::Preview { port, token });
         let revoked = async move {
-            let _held = (permit, slot);
+            let _held = slot;
             flow.revoked().await;
         };
 
@@ -190,7 +200,7 @@ impl PreviewServer {
         if let Some(running) = traffic.running() {
             return Some(running);
         }
-        let _waiting = self.requests.try_acquire(&None)?;
+        let _waiting = self.connections.try_acquire(&None)?;
         timeout(RELINK_TIMEOUT, traffic.wait_until_running())
             .await
             .ok()

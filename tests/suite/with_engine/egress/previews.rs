@@ -102,6 +102,29 @@ fn connection_without_a_token_gets_one_answer() {
     assert_eq!(answers.matches("no such preview").count(), 1, "{answers}");
 }
 
+#[test(docker)]
+fn connection_counts_against_the_previews_owner_until_it_closes() {
+    let gateway = setup()
+        .set("limits", "max_egress_connections = 256")
+        .set("limits", "egress_header_timeout = '10m'")
+        .start();
+    let (_, url) = preview(&gateway.client);
+    let address = listener(&gateway);
+    let request = format!("GET / HTTP/1.1\r\nHost: {}.localhost\r\n\r\n", token(&url));
+    let open = |_| {
+        let mut socket = TcpStream::connect(&address).unwrap();
+        socket.write_all(request.as_bytes()).unwrap();
+        let mut status_line = [0; 12];
+        socket.read_exact(&mut status_line).unwrap();
+        assert_eq!(&status_line, b"HTTP/1.1 200");
+        socket
+    };
+    let mut unread: Vec<_> = (0..256).map(open).collect();
+    assert_eq!(status(&gateway, &url), "503");
+    unread.pop();
+    arq_tests::eventually("the share is free", || status(&gateway, &url) == "200");
+}
+
 #[test(any_engine)]
 fn preview_waits_for_a_listener_inside_the_sandbox() {
     let (ssh, on_host) = (&SHARED.client, Web::start());
