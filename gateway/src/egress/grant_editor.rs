@@ -56,9 +56,9 @@ impl GrantEditor {
             if record.revoke(&pattern) {
                 return Ok(());
             }
-            let hint =
-                "`egress` lists them, and only the operator can change the profile's own list";
-            Err(Error::not_found(format!("there is no such grant of {pattern}")).with_hint(hint))
+            Err(Error::not_found(format!(
+                "there is no such grant of {pattern}"
+            )))
         };
         self.change(by, scope, remove).await
     }

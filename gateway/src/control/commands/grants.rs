@@ -10,7 +10,7 @@ use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
 use crate::control::output::{Caller, View};
 use crate::control::words::Words;
-use crate::model::error::Error;
+use crate::model::error::{Error, ErrorKind};
 use crate::model::hosts::Pattern;
 use crate::model::names::ProfileName;
 
@@ -111,7 +111,16 @@ impl Command for Revoke {
         let egress = &context.services.egress;
         egress
             .revoke(&context.caller.user, &scope.grants(), &host)
-            .await?;
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::NotFound => error.with_hint(format!(
+                    "`{}` lists them, and only the operator can change the profile's own list",
+                    context
+                        .caller
+                        .command(format!("egress {}", scope.words(context.caller)))
+                )),
+                _ => error,
+            })?;
         Ok(changed(
             &scope,
             Changed {

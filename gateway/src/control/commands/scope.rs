@@ -3,6 +3,7 @@
 use crate::auth::{Action, Resource};
 use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
+use crate::control::output::Caller;
 use crate::control::words::Words;
 use crate::egress::GrantScope;
 use crate::model::error::Error;
@@ -59,6 +60,14 @@ impl Scope {
         match self {
             Self::Sandbox(sandbox) => GrantScope::Sandbox(sandbox.meta.id.clone()),
             Self::Profile(name) => GrantScope::Profile(name.clone()),
+        }
+    }
+
+    /// How `caller` would name it in a command.
+    pub fn words(&self, caller: &Caller) -> String {
+        match self {
+            Self::Sandbox(sandbox) => caller.name(&sandbox.owner, &sandbox.meta.name),
+            Self::Profile(name) => format!("--profile {name}"),
         }
     }
 

@@ -51,6 +51,8 @@ async fn json_has_the_fields_that_programs_rely_on() {
         alice.json("revoke dev example.com:80").await,
         json!({"host": host, "granted": false})
     );
+    let hint = alice.error("revoke dev example.com:80").await["hint"].to_string();
+    assert!(hint.contains("`ssh arq@gw egress dev`"), "{hint}");
     assert_eq!(
         alice.json("secret ls").await,
         json!([{"name": "api", "set": false}])
