@@ -58,7 +58,7 @@ impl Reloader {
         for _ in 0..MAX_READS {
             let settle_time = match Config::from_file(&self.path, &source) {
                 Ok(new) => settle_time(&self.live.get(), new),
-                Err(_) => SETTLE_TIME,
+                Err(_) => SETTLE_TIME_FOR_CHANGES,
             };
             sleep(settle_time).await;
             let again = self.read().await;
@@ -157,6 +157,12 @@ mod tests {
             let outcome = reload_while_saving(&WHOLE[..length], WHOLE).await;
             assert_eq!(outcome, (false, false), "{:?}", &WHOLE[..length]);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_save_that_does_not_parse_yet_applies_once_it_is_whole() {
+        let changed = WHOLE.replace("900d", "901d");
+        assert_eq!(reload_while_saving("[users", &changed).await, (false, true));
     }
 
     #[tokio::test(start_paused = true)]

@@ -174,6 +174,10 @@ impl Permit {
             }
             Ok(_) => return Ok(()),
             Err(why) if why.kind() == ErrorKind::Invalid => return Ok(()),
+            // To a new request it reads as missing, but this user has seen that it is there.
+            Err(why) if why.kind() == ErrorKind::NotFound => {
+                Error::denied("you may no longer use that sandbox")
+            }
             Err(why) => why,
         };
         Err(Error::denied(format!(

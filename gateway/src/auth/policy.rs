@@ -93,8 +93,12 @@ pub fn authorize(
 
 /// The error for a sandbox that does not exist, and so also for one that is someone else's.
 pub fn no_such_sandbox(word: &str, host: &HostAlias) -> Error {
-    Error::not_found(format!("there is no sandbox {word:.140}"))
-        .with_hint(format!("`ssh arq@{host} ls` lists yours"))
+    let hint = if word.contains('/') {
+        format!("`ssh arq@{host} ls` lists yours, and an admin's `ls --all` everyone's")
+    } else {
+        format!("`ssh arq@{host} ls` lists yours")
+    };
+    Error::not_found(format!("there is no sandbox {word:.140}")).with_hint(hint)
 }
 
 struct Requester<'a> {

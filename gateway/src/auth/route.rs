@@ -83,7 +83,10 @@ pub(super) fn profile_of<'a>(
             "the name {word:.64} does not start with one of your profiles ({})",
             names.join(", ")
         ))
-        .with_hint(format!("try `ssh {first}@{}`", config.host_alias)),
+        .with_hint(format!(
+            "a name is PROFILE or PROFILE.NAME, as in `ssh {first}@{}`",
+            config.host_alias
+        )),
         None => Error::denied(format!("the user {owner} has no profiles"))
             .with_hint("ask the gateway's operator for one"),
     })

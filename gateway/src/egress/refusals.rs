@@ -29,19 +29,15 @@ pub fn of_host(denial: &Denial, target: &Target, policy: &Policy) -> ProxyError 
 }
 
 fn how_to_allow(target: &Target, policy: &Policy) -> String {
-    let has_approvals = policy
-        .access()
-        .is_some_and(|(_, profile)| profile.egress.approvals);
-    let who = if has_approvals {
-        "its owner"
-    } else {
-        "an admin, who writes USER/ before the sandbox's name,"
-    };
-    let host = &policy.config.host_alias;
-    format!(
-        "{who} can run: ssh arq@{host} allow {} {target}",
-        policy.sandbox
-    )
+    let sandbox = &policy.sandbox;
+    let allow = format!("ssh arq@{} allow", policy.config.host_alias);
+    match policy.access() {
+        Some((owner, profile)) if !profile.egress.approvals => format!(
+            "its profile has `approvals` off, which bars the owner's `{allow} {sandbox} {target}`; \
+             an admin can run: {allow} {owner}/{sandbox} {target}"
+        ),
+        _ => format!("its owner can run: {allow} {sandbox} {target}"),
+    }
 }
 
 pub fn of_unknown_credential(name: &str) -> ProxyError {

@@ -78,7 +78,7 @@ impl Missing {
             _ => Error::conflict(message),
         };
         error.with_hint(format!(
-            "give yours with `ssh arq@{host_alias} secret set {name}`"
+            "the sandbox's owner can give theirs with `ssh arq@{host_alias} secret set {name}`"
         ))
     }
 }
@@ -294,7 +294,7 @@ mod tests {
         let missing = secrets.get(&alice, &name, &credential, "host").await;
         assert_eq!(
             missing.err().unwrap().to_string(),
-            "the credential api has no secret; give yours with `ssh arq@host secret set api`"
+            "the credential api has no secret; the sandbox's owner can give theirs with `ssh arq@host secret set api`"
         );
     }
 }

@@ -114,7 +114,7 @@ impl Command for Revoke {
             .await
             .map_err(|error| match error.kind() {
                 ErrorKind::NotFound => error.with_hint(format!(
-                    "`{}` lists them, and only the operator can change the profile's own list",
+                    "`{}` lists them; a profile's grants take `--profile`, and its own list is the operator's",
                     context
                         .caller
                         .command(format!("egress {}", scope.words(context.caller)))

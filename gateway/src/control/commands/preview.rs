@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 
 use async_trait::async_trait;
+use clap::builder::TypedValueParser;
 use serde::Serialize;
 
 use super::main_terminal::require_running;
@@ -21,6 +22,7 @@ use crate::session::Stream;
 #[derive(clap::Args)]
 pub struct Preview {
     sandbox: NameArg,
+    #[arg(value_parser = clap::value_parser!(u16).range(1..).try_map(NonZeroU16::try_from))]
     port: NonZeroU16,
     /// How long to wait for the port to listen
     #[arg(long, default_value = "30s", value_name = "DURATION")]

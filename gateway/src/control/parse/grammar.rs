@@ -104,6 +104,8 @@ pub fn parser(caller: &Caller) -> clap::Command {
             "Manage your sandboxes. `ssh PROFILE.NAME@{host}` opens one, and makes it if need be."
         ))
         .bin_name(format!("ssh arq@{host}"))
+        // `ssh` would take an option before the command for one of its own.
+        .override_usage(format!("ssh arq@{host} COMMAND [OPTIONS]"))
         .no_binary_name(true)
         .color(ColorChoice::Never)
         .arg(json)

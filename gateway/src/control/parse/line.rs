@@ -191,7 +191,9 @@ fn one_line(error: &clap::Error) -> String {
         .lines()
         .map(str::trim)
         .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"))
-        .filter(|line| !line.is_empty())
+        // The advice to put an unknown option after `--` suits hardly any of these commands.
+        .filter(|line| !line.is_empty() && !line.starts_with("tip: to pass"))
         .collect();
-    format!("{:.300}", lines.join(" ").trim_start_matches("error: "))
+    let line = lines.join(" ").replace(" tip: ", "; ");
+    format!("{:.300}", line.trim_start_matches("error: "))
 }

@@ -69,6 +69,24 @@ async fn json_has_the_fields_that_programs_rely_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mistake_gets_advice_that_fits_it() {
+    let gateway = Gateway::start();
+    let alice = gateway.client("alice");
+    for (line, advice) in [
+        ("lss", "'lss'; a similar subcommand exists: 'ls'"),
+        ("log dev --since", "found; see `ssh arq@gw help log`"),
+        ("preview dev 0", "0 is not in 1..=65535"),
+        ("new dve.a", "a name is PROFILE or PROFILE.NAME"),
+        ("inspect bob/dev", "`ls --all`"),
+    ] {
+        let said = alice.run(line).await.stderr;
+        assert!(said.contains(advice), "{line}: {said}");
+    }
+    let help = alice.run("help").await.stdout;
+    assert!(help.contains("Usage: ssh arq@gw COMMAND"), "{help}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failure_is_an_arq_line_and_under_json_also_an_object() {
     let gateway = Gateway::start();
     let alice = gateway.client("alice");

@@ -355,10 +355,18 @@ fn not_running(permit: &Permit, error: CallError) -> Error {
     };
     let name = name_of(permit);
     let host = &permit.config().host_alias;
+    let profile = match permit.resource() {
+        Resource::Sandbox { name, .. } => permit.config().profiles.get(&name.profile),
+        _ => None,
+    };
+    let hint = match profile {
+        Some(profile) if !profile.detachable => "its profile needs `detachable = true`".into(),
+        _ => format!("start one with `ssh arq@{host} start {name}`"),
+    };
     Error::conflict(format!(
         "no program is running on the main terminal of {name}"
     ))
-    .with_hint(format!("start one with `ssh arq@{host} start {name}`"))
+    .with_hint(hint)
 }
 
 fn already_running(permit: &Permit) -> Error {

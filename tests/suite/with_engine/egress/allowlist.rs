@@ -53,6 +53,10 @@ fn refusal_names_the_host_and_how_to_allow_it() {
         let (status, body) = ask(shared(), &request);
         assert_eq!(status, 403);
         assert_holds(&body, "ssh arq@arq-runner allow dev denied.test");
+        assert_holds(
+            &body,
+            "can run: ssh arq@arq-runner allow alice/dev denied.test",
+        );
     }
 }
 
