@@ -125,7 +125,8 @@ impl Sessions {
         agent: Option<AgentForward>,
         client: ChannelIo,
     ) -> Result<Exit, Error> {
-        let session = match self.open(connection, request, &client).await {
+        // Boxed, so that an idle session does not keep the memory that opening it took.
+        let session = match Box::pin(self.open(connection, request, &client)).await {
             Ok(Some(session)) => session,
             Ok(None) => return Ok(Exit::Abandoned),
             Err(why) => {

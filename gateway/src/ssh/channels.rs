@@ -116,7 +116,7 @@ impl Channels {
     /// `ssh -R`. Returns `address` with the port that was bound.
     pub async fn listen(&mut self, address: Address) -> Option<Address> {
         let listening = match self.take_share() {
-            Ok(share) => self.forwards.remote.listen(address, share).await,
+            Ok(share) => Box::pin(self.forwards.remote.listen(address, share)).await,
             Err(why) => Err(why),
         };
         listening

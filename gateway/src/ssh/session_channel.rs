@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::channel::Writer;
@@ -122,7 +123,8 @@ impl SessionChannel {
         };
         let line_end = request.line_end();
         let services = &server.services;
-        let running = async {
+        // Pinned here: a future that is passed by value takes its size twice.
+        let running = pin!(async {
             charge.add(command_length)?;
             match connection.route {
                 Route::Control => Ok(services.control.run(&connection, request, client).await),
@@ -133,7 +135,7 @@ impl SessionChannel {
                         .await
                 }
             }
-        };
+        });
         let exit = match forwards.with_notices(&*writer, line_end, running).await {
             Ok(exit) => exit,
             Err(why) => {
