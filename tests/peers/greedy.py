@@ -102,10 +102,11 @@ async def hold(connection, command, **options):
 async def stall_input():
     connection = await connect()
     held.append(connection)
-    for _ in range(3):
-        process = await connection.create_process("sleep 600", encoding=None)
+    # All start first, since the connection waits once the user's share of input is full.
+    processes = [await connection.create_process("sleep 600", encoding=None) for _ in range(3)]
+    for process in processes:
         process.stdin.write(UNREAD_INPUT)
-        held.append(process)
+    held.extend(processes)
     return True
 
 
