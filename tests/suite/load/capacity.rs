@@ -27,7 +27,8 @@ fn assert_steady(first: Duration, later: Duration) {
 fn open_terminals_all_answer_and_cost_in_proportion() {
     let all: u64 = size(50, 1000);
     let tenth = all / 10;
-    let gateway = setup().set("profiles.dev", "pids = 2048").start();
+    // A sandbox gets one pseudo-terminal for every 16 of its `pids`.
+    let gateway = setup().set("profiles.dev", "pids = 16384").start();
     let ssh = &gateway.client;
     let mut crowd = Crowd::new(&gateway);
     crowd.repeat("visit", 8);
