@@ -190,10 +190,19 @@ impl Machine {
         }
     }
 
+    /// Reading its files is no use of it, or a script that polls `inspect` would keep it running.
+    fn is_in_use(&self) -> bool {
+        let only_reads = matches!(
+            self.job,
+            Job::None | Job::Abandoned | Job::Inspecting(Goal::Serve(_, Command::ReadFiles(_)))
+        );
+        let login_waits = self.queue.iter().any(|(_, it)| *it == Request::Login);
+        !only_reads || login_waits || !self.sessions.is_empty()
+    }
+
     fn on_limit(&mut self, limit: Limit) {
-        let is_in_use = self.is_busy() || !self.sessions.is_empty();
         match limit {
-            Limit::IdleStop(_) if is_in_use => {}
+            Limit::IdleStop(_) if self.is_in_use() => {}
             _ if self.phase == Phase::Down => {}
             _ => self.overdue = Some(limit),
         }

@@ -1,5 +1,7 @@
 //! `idle_stop`, `max_runtime`, and keeping a sandbox linked.
 
+use std::time::Duration;
+
 use super::rig::{Host, wait};
 use crate::engine::State;
 use crate::engine::fake::{CallKind, Fault};
@@ -23,6 +25,20 @@ async fn idle_stop_counts_from_the_last_channel_or_work() {
         matches!(&host.steps()[1], Transition::Stopped(why) if why.contains("idle_stop of 1h"))
     );
     assert!(host.engine.file(&id, "work").is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn measuring_a_sandbox_again_and_again_does_not_put_off_its_idle_stop() {
+    let host = Host::with("idle_stop = '10m'", "");
+    let gateway = host.start();
+    let sandbox = gateway.with_work("dev").await;
+    host.engine
+        .set_delay(CallKind::Measure, Duration::from_secs(7));
+    for _ in 0..100 {
+        let measuring = gateway.sandboxes.disk_use(&sandbox.owner, &sandbox);
+        assert!(measuring.await.is_some());
+    }
+    assert_eq!(host.states(), [State::Stopped]);
 }
 
 #[tokio::test(start_paused = true)]
