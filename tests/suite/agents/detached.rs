@@ -114,8 +114,15 @@ fn works_unattended(Agent { profile, ready, .. }: Agent) {
     let ssh = gateway.client.login(profile);
     let control = |verb: &str, rest: &str| ssh.control(&format!("{verb} {profile} {rest}")).ok();
     let expect_file = |name: &str| {
-        eventually(&format!("{name} exists"), || {
-            ssh.run(&format!("test -e {name}")).code == Some(0)
+        eventually_same(|| {
+            let found = match ssh.run(&format!("test -e {name}")).code {
+                Some(0) => name.into(),
+                _ => format!(
+                    "no such file, and the screen shows:\n{}",
+                    control("peek", "")
+                ),
+            };
+            (found, name.into())
         });
     };
 

@@ -50,10 +50,12 @@ fn send_keeps_enter_apart_from_text_that_a_busy_program_takes_late() {
         format!("{arrived}; for _ in 1 2 3 4 5; do printf .; sleep 0.2; done; {read}"),
         // It has read, and does not print.
         format!("{read}; sleep 1; if read -t 0; then {read}; fi"),
+        // It is a line editor that has read, and prints something else before it handles the keys.
+        format!("{read}; printf .; sleep 1; if read -t 0; then {read}; fi"),
     ];
-    for (round, busy) in busy_programs.iter().enumerate() {
+    for (round, (busy, pastes)) in busy_programs.iter().zip(['l', 'l', 'h']).enumerate() {
         let program = format!(
-            "stty raw -echo; : >/tmp/got; printf 'raw-{round}\\r\\n'; {busy}
+            "stty raw -echo; : >/tmp/got; printf '\\e[?2004{pastes}raw-{round}\\r\\n'; {busy}
              printf '|' >>/tmp/got; printf .; {read}; stty sane
              echo; echo \"got-{round}:$(cat -v /tmp/got).\""
         );

@@ -17,6 +17,10 @@ const BEFORE_ENTER: Duration = Duration::from_millis(200);
 const SETTLED: Duration = Duration::from_millis(500);
 /// How long to look for a sign that a healthy program need not give.
 const SIGN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to look for the text on the screen of a program that may show it otherwise, or not at all.
+const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many of the text's last characters are looked for there.
+const ECHO_LENGTH: usize = 16;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel announces neither that a terminal's input has been read nor that its mode changed.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -32,9 +36,13 @@ impl MainTerminal {
                 .await
                 .map_err(|_| failed("earlier lines are still being typed, so this one was not"))?;
             if !text.is_empty() {
+                let echoes = self.echoes_of(text);
                 press(&pty, &self.keys_for(text)).await?;
                 pressed.set(true);
                 self.taken(&pty).await?;
+                if let Some(before) = echoes {
+                    self.echoed(text, before).await;
+                }
                 sleep(BEFORE_ENTER).await;
             }
             press(&pty, "\r").await
@@ -106,6 +114,29 @@ impl MainTerminal {
             }
         }
         Ok(())
+    }
+
+    /// Waits for the screen to show `text` once more than `before`. What a busy agent prints first
+    /// may be a spinner or a redraw, with the keys still in its queue.
+    async fn echoed(&self, text: &str, before: usize) {
+        let deadline = Instant::now() + ECHO_TIMEOUT;
+        while self.echoes_of(text) == Some(before) && Instant::now() < deadline {
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// How often the screen shows the end of `text`, however it is wrapped. `None` unless it is one
+    /// line for a line editor, which is known by its taking pastes.
+    fn echoes_of(&self, text: &str) -> Option<usize> {
+        let mut run = self.run.borrow_mut();
+        let screen = &mut run.as_mut()?.screen;
+        if !screen.takes_pastes() || text.contains('\n') {
+            return None;
+        }
+        let visible = |text: &str| text.split_whitespace().collect::<String>();
+        let text = visible(text);
+        let (start, _) = text.char_indices().rev().take(ECHO_LENGTH).last()?;
+        Some(visible(&screen.text()).matches(&text[start..]).count())
     }
 }
 
