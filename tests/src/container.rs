@@ -27,13 +27,14 @@ pub(crate) fn engine_host() -> &'static str {
 
 type Image = LazyLock<Result<String, String>>;
 
-static DEBIAN: Image = LazyLock::new(|| build("debian"));
-static BUSYBOX: Image = LazyLock::new(|| build("busybox"));
+static DEBIAN: Image = LazyLock::new(|| build("image/build.sh", "debian"));
+static BUSYBOX: Image = LazyLock::new(|| build("image/build.sh", "busybox"));
+static CLIENTS: Image = LazyLock::new(|| build("clients/build.sh", ""));
 
 /// The option that gives a container `::1`. Docker turns IPv6 off in one that has no such address.
 pub(crate) const IPV6_LOOPBACK: &str = "--sysctl=net.ipv6.conf.lo.disable_ipv6=0";
 
-fn build(image: &str) -> Result<String, String> {
+fn build(script: &str, image: &str) -> Result<String, String> {
     let engine = Cmd::new("sh").args(["-c", "docker version"]).run();
     if engine.code != Some(0) {
         return Err(format!(
@@ -42,7 +43,7 @@ fn build(image: &str) -> Result<String, String> {
             engine.stderr
         ));
     }
-    let build = Cmd::new(source("image/build.sh"))
+    let build = Cmd::new(source(script))
         .arg(image)
         .deadline(Duration::from_secs(1200))
         .run();
@@ -80,6 +81,11 @@ pub fn busybox_image() -> &'static str {
     name_of(&BUSYBOX)
 }
 
+/// The name of the Debian image with further programs: Squid, tmux, vim and OpenSSH's own tests.
+pub fn clients_image() -> &'static str {
+    name_of(&CLIENTS)
+}
+
 /// A container whose user is `dev`, removed with the value.
 pub struct Container {
     pub name: String,
@@ -108,8 +114,13 @@ impl Container {
 
     /// Starts a container with no network, of an image that holds nothing but busybox.
     pub fn busybox() -> Self {
+        Self::running(busybox_image(), &["--network", "none"], &[])
+    }
+
+    /// Starts `command` in a container of `image`, with these options of `docker run`.
+    pub fn running(image: &str, options: &[&str], command: &[&str]) -> Self {
         let container = Self::absent();
-        container.create_from(&BUSYBOX, &["--network", "none"]);
+        container.create_from(image, options, command);
         container
     }
 
@@ -122,10 +133,10 @@ impl Container {
     }
 
     pub fn create(&self, options: &[&str]) {
-        self.create_from(&DEBIAN, options);
+        self.create_from(test_image(), options, &[]);
     }
 
-    fn create_from(&self, image: &'static Image, options: &[&str]) {
+    fn create_from(&self, image: &str, options: &[&str], command: &[&str]) {
         docker([
             "run",
             "--detach",
@@ -136,7 +147,8 @@ impl Container {
             &self.name,
         ])
         .args(options)
-        .arg(name_of(image))
+        .arg(image)
+        .args(command)
         .run()
         .ok();
     }

@@ -55,6 +55,13 @@ impl Gateway {
         Self::serve_by(gateway_command(binary.as_ref()), setup)
     }
 
+    /// As [`Self::serve`], with one more variable in its environment.
+    #[track_caller]
+    pub fn serve_with_variable(setup: Setup, name: &str, value: &str) -> Self {
+        setup.save();
+        Self::serve_by(arq_gateway([]).env(name, value), setup)
+    }
+
     /// Serves from a container that, like the compose stack's, has the engine's socket and the
     /// gateway's folder but no other path of the host. The gateway ends with that container.
     #[track_caller]

@@ -24,7 +24,9 @@ mod wait;
 mod web;
 
 pub use client::{Client, Login, SharedConnection};
-pub use container::{Container, busybox_image, docker, extend_test_image, test_image};
+pub use container::{
+    Container, busybox_image, clients_image, docker, extend_test_image, test_image,
+};
 pub use deployed::Deployed;
 pub use engine_proxy::{Delay, DelayedCall, EngineProxy};
 pub use forward::{Agent, LocalServer, remote_port};

@@ -53,6 +53,7 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
                 .map(|(key, _)| fingerprint(key.public_key().key_data())),
         );
         check_users(&config, &mut report);
+        check_upstream_proxy(&config, &mut report);
         for (name, profile) in &config.profiles {
             check_egress(name, profile, &mut report);
             warn_of_shared_paths(name, profile, &report);
@@ -100,6 +101,20 @@ fn check_users(config: &Config, report: &mut Report) {
         };
         report.add(format!("{role} {name}"), outcome);
     }
+}
+
+fn check_upstream_proxy(config: &Config, report: &mut Report) {
+    let Some(proxy) = &config.egress.upstream_proxy else {
+        return;
+    };
+    let outcome = match proxy.for_host("https", "example.com") {
+        Some(found) if found.uri().scheme_str() == Some("http") => {
+            Ok(format!("requests go through {}", found.uri()))
+        }
+        Some(_) => Err("HTTPS_PROXY must be an http:// URL"),
+        None => Err("HTTPS_PROXY is not set for the gateway, or NO_PROXY covers every host"),
+    };
+    report.add("upstream proxy", outcome);
 }
 
 fn check_egress(name: &ProfileName, profile: &Profile, report: &mut Report) {

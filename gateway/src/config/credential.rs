@@ -1,6 +1,6 @@
 //! A `[profiles.NAME.credentials.NAME]` table: where a secret is sent, and with which requests.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use hyper::header::{HeaderName, HeaderValue};
@@ -154,6 +154,16 @@ pub struct Upstream {
     pub authority: String,
     /// With no final slash.
     pub base: String,
+}
+
+impl Upstream {
+    /// Its authority, with the port even if that is the scheme's.
+    pub fn host_and_port(&self) -> String {
+        match self.host.parse::<IpAddr>() {
+            Ok(address) => SocketAddr::new(address, self.port).to_string(),
+            Err(_) => format!("{}:{}", self.host, self.port),
+        }
+    }
 }
 
 impl TryFrom<String> for Upstream {

@@ -10,6 +10,7 @@ mod network;
 mod profile;
 mod template;
 mod units;
+mod upstream_proxy;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

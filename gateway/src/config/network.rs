@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::template::Template;
+use super::upstream_proxy::UpstreamProxy;
 use crate::model::hosts::{HTTPS, HostName, Pattern};
 
 /// The `[egress]` table, which holds for every profile.
@@ -16,6 +17,7 @@ use crate::model::hosts::{HTTPS, HostName, Pattern};
 pub struct GatewayEgress {
     /// Further ranges that count as private.
     pub deny: Vec<AddressRange>,
+    pub upstream_proxy: Option<UpstreamProxy>,
 }
 
 /// A range in CIDR notation, or one address.

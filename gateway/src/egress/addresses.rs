@@ -46,6 +46,11 @@ pub fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// Whether it is in 198.18.0.0/15, from which some VPNs answer every name.
+pub fn is_placeholder(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if matches!(address.octets(), [198, 18 | 19, ..]))
+}
+
 /// Whether `address`, or the IPv4 address that it stands for, is in `range`.
 pub fn leads_into(address: IpAddr, range: &IpNet) -> bool {
     range.contains(&address) || range.contains(&destination(address))

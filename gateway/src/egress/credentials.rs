@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use hyper::header::HeaderName;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use super::http::{self, ProxyError, Request, Response};
+use super::http::{self, ProxyError, Request, Response, Socket};
 use super::policy::{self, Basis, CredentialUse, Decision, Policy};
 use super::record::CredentialAttempt;
 use super::refusals;
-use super::upstream::{self, Resolver, TlsConnector};
+use super::upstream::{self, ParentProxy, Resolver, TlsConnector};
 use crate::config::{Credential, Upstream};
 use crate::model::names::CredentialName;
 use crate::store::secrets::{Secret, Secrets, Source};
@@ -42,7 +41,7 @@ const DROPPED_HEADERS: [&str; 11] = [
 pub struct CredentialProxy {
     pub secrets: Secrets,
     pub resolver: Arc<Resolver>,
-    pub tls: TlsConnector,
+    pub tls: Arc<TlsConnector>,
 }
 
 /// A request that the policy allows to be sent with a secret.
@@ -146,9 +145,10 @@ impl CredentialProxy {
         if !upstream.tls {
             return http::forward(&connection.scope, request, server, revoked).await;
         }
+        let ca_file = credential.ca_file.as_deref();
         let server = self
             .tls
-            .connect(owner, credential, server)
+            .connect(owner, &upstream.host, ca_file, server)
             .await
             .map_err(unreachable)?;
         http::forward(&connection.scope, request, server, revoked).await
@@ -160,12 +160,17 @@ impl CredentialProxy {
         connection: &Connection,
         policy: &Policy,
         upstream: &Upstream,
-    ) -> io::Result<TcpStream> {
+    ) -> io::Result<Box<dyn Socket>> {
         let pinned = upstream
             .host
             .parse()
             .ok()
             .and_then(|host| policy.pin(&host));
+        let parent = ParentProxy::for_host(&policy.config, "https", &upstream.host);
+        if let Some(parent) = parent.filter(|_| pinned.is_none() && upstream.tls) {
+            let socket = parent.connect(&self.resolver, &connection.handle).await?;
+            return parent.tunnel(socket, &upstream.host_and_port()).await;
+        }
         let mut found = match pinned.or_else(|| upstream.host.parse().ok()) {
             Some(address) => vec![address],
             None => {
@@ -176,7 +181,7 @@ impl CredentialProxy {
         };
         found.retain(|address| upstream.tls || address.is_loopback());
         let (server, _) = upstream::connect(&found, upstream.port).await?;
-        Ok(server)
+        Ok(Box::new(server))
     }
 }
 

@@ -5,7 +5,7 @@
 //! 1. `listeners` takes its connection from the link, which says what sandbox is asking.
 //! 2. `proxy` parses it, and hands a credential's route to `credentials`.
 //! 3. `policy` decides, purely, and names the rule. `refusals` puts a denial into words.
-//! 4. `upstream` resolves and dials, and `http` carries the bytes.
+//! 4. `route` checks its addresses and picks the way, `upstream` dials, and `http` carries the bytes.
 //! 5. `record` tells the audit log, whichever way it ended.
 //!
 //! What stays open is a flow (`flows`), which `revocation` cuts when the policy no longer allows it.
@@ -31,6 +31,7 @@ mod proxy;
 mod record;
 mod refusals;
 mod revocation;
+mod route;
 mod service;
 mod traffic;
 mod upstream;

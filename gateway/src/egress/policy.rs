@@ -47,6 +47,8 @@ pub enum Denial {
     Private,
     /// The address is in this range of `[egress] deny`.
     Range(IpNet),
+    /// The name has no address on the gateway, and the operator did not list it.
+    Unresolved,
     /// The request names no valid host, or its `Host` names another.
     Malformed,
     /// The TLS server name is not the host that was allowed.
@@ -59,10 +61,20 @@ pub enum Denial {
 /// What an open stream rests on. It may stay open while the policy [upholds](Policy::upholds) this.
 #[derive(Clone)]
 pub enum Basis {
-    Host { target: Target, address: IpAddr },
+    /// `address` is `None` for a name that only the company's proxy could resolve.
+    Host {
+        target: Target,
+        address: Option<IpAddr>,
+    },
     Credential(Arc<CredentialUse>),
-    Door { path: String, to: String },
-    Preview { port: u16, token: String },
+    Door {
+        path: String,
+        to: String,
+    },
+    Preview {
+        port: u16,
+        token: String,
+    },
 }
 
 /// A request that was sent with a secret.
@@ -130,6 +142,18 @@ impl Policy {
         }
     }
 
+    /// Whether an allowed host may go to the company's proxy with no check of its address. It may
+    /// be on the intranet, so the operator must have named it.
+    pub fn check_unresolved(&self, target: &Target) -> Result<(), Denial> {
+        let (_, profile) = self.access().ok_or(Denial::NoAccess)?;
+        let in_file = self.allow_file.iter().flat_map(|file| &file.patterns);
+        let listed = (profile.egress.allow.iter().chain(in_file))
+            .chain(self.sandbox_grants.hosts_in_force(false))
+            .chain(self.profile_grants.hosts_in_force(false));
+        let named = first_match(listed.filter(|it| !it.is_any_host()), target);
+        named.map(drop).ok_or(Denial::Unresolved)
+    }
+
     pub fn credential(&self, name: &str) -> Result<(&CredentialName, &Credential), Denial> {
         let (_, profile) = self.access().ok_or(Denial::NoAccess)?;
         profile
@@ -155,8 +179,11 @@ impl Policy {
     pub fn upholds(&self, basis: &Basis) -> bool {
         match basis {
             Basis::Host { target, address } => {
-                matches!(self.decide_host(target), Decision::Allow(_))
-                    && self.check_address(&target.host, *address).is_ok()
+                let checked = match address {
+                    Some(address) => self.check_address(&target.host, *address),
+                    None => self.check_unresolved(target),
+                };
+                matches!(self.decide_host(target), Decision::Allow(_)) && checked.is_ok()
             }
             Basis::Credential(used) => self.upholds_credential(used),
             Basis::Door { path, to } => self.door(path).as_ref() == Some(to),
@@ -231,6 +258,7 @@ impl fmt::Display for Denial {
             Self::NotListed => "not_listed",
             Self::Private => "private",
             Self::Range(range) => return write!(f, "deny {range}"),
+            Self::Unresolved => "unresolved",
             Self::Malformed => "malformed",
             Self::ServerName => "server_name",
             Self::NoCredential => "no_credential",

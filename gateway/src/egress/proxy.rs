@@ -1,6 +1,5 @@
-//! Answers a sandbox's requests to its proxy port: CONNECT, plain HTTP, or a credential's route.
+//! Answers a sandbox's requests to its proxy port: CONNECT, a whole URL, or a credential's route.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,32 +8,32 @@ use http_body_util::Either;
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::credentials::CredentialProxy;
 use super::flows::Flow;
 use super::http::{self, ProxyError, Request, Response};
-use super::policy::{Basis, Decision, Denial, Policy};
+use super::policy::{Basis, Decision, Denial};
 use super::record::HostAttempt;
 use super::refusals;
-use super::upstream::{self, Resolver};
+use super::route::{Payload, Route, RouteError, Router};
+use super::upstream::{self, ParentProxy, Resolver, TlsConnector};
 use crate::model::hosts::{HTTPS, Target};
 
 const HTTP: u16 = 80;
 
 pub struct Proxy {
     pub resolver: Arc<Resolver>,
+    pub tls: Arc<TlsConnector>,
     pub credentials: CredentialProxy,
-    /// How long a tunnel to port 443 may take to send its TLS ClientHello.
+    /// How long a tunnel to port 443 may take to show what it carries.
     pub hello_timeout: Duration,
 }
 
 /// A connection to an allowed host, on which nothing has been sent yet.
 struct Dialled {
-    server: TcpStream,
+    route: Route,
     flow: Flow,
     attempt: HostAttempt,
 }
@@ -54,9 +53,10 @@ impl Proxy {
             _ if request.method() == Method::CONNECT => self.tunnel(connection, request).await,
             Some("http") if is_own => self.credentials.answer(connection, request).await,
             Some("http") => self.forward(connection, request).await,
+            Some("https") => self.forward_with_tls(connection, request).await,
             _ => Err(ProxyError::new(
                 StatusCode::BAD_REQUEST,
-                "only http:// can be proxied; use CONNECT for the rest",
+                "only http:// and https:// can be proxied; use CONNECT for the rest",
             )),
         }
     }
@@ -67,21 +67,56 @@ impl Proxy {
         mut request: Request,
     ) -> Result<Response, ProxyError> {
         let target = target_of(connection, &request, HTTP)?;
-        let dialled = self.dial(connection, &target).await?;
-        dialled.attempt.reached();
-        let authority = match target.port {
-            HTTP => target.host.to_string(),
-            port => format!("{}:{port}", &*target.host),
+        let Dialled {
+            route,
+            flow,
+            attempt,
+        } = self.dial(connection, &target, Payload::PlainHttp).await?;
+        attempt.reached();
+        let url = request.uri().clone();
+        address_to(&mut request, &target, HTTP)?;
+        if let Some(parent) = &route.parent {
+            *request.uri_mut() = url;
+            parent.authenticate(request.headers_mut());
+        }
+        let scope = &connection.scope;
+        let response = http::forward(scope, request, route.server, flow.revoked()).await?;
+        let status = response.status();
+        if route.parent.is_some() && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            let refusal = ParentProxy::refusal(status);
+            return Err(ProxyError::unreachable(&target, refusal));
+        }
+        Ok(response)
+    }
+
+    /// For clients that leave TLS to their proxy, as axios and BusyBox's `wget` do.
+    async fn forward_with_tls(
+        &self,
+        connection: &Connection,
+        mut request: Request,
+    ) -> Result<Response, ProxyError> {
+        let target = target_of(connection, &request, HTTPS)?;
+        let Dialled {
+            route,
+            flow,
+            attempt,
+        } = self.dial(connection, &target, Payload::Opaque).await?;
+        let securing = async {
+            let owner = connection.handle.owner();
+            let owner = owner.ok_or(std::io::ErrorKind::PermissionDenied)?;
+            let server = route.server;
+            self.tls.connect(owner, &target.host, None, server).await
         };
-        let path = request.uri().path().to_owned();
-        http::rewrite_target(&mut request, &authority, &path)?;
-        http::forward(
-            &connection.scope,
-            request,
-            dialled.server,
-            dialled.flow.revoked(),
-        )
-        .await
+        let server = match securing.await {
+            Ok(server) => server,
+            Err(error) => {
+                attempt.failed(&error);
+                return Err(ProxyError::unreachable(&target, error));
+            }
+        };
+        attempt.reached();
+        address_to(&mut request, &target, HTTPS)?;
+        http::forward(&connection.scope, request, server, flow.revoked()).await
     }
 
     async fn tunnel(
@@ -91,42 +126,39 @@ impl Proxy {
     ) -> Result<Response, ProxyError> {
         let target = target_of(connection, &request, HTTPS)?;
         let Dialled {
-            mut server,
+            route,
             flow,
             attempt,
-        } = self.dial(connection, &target).await?;
+        } = self.dial(connection, &target, Payload::Opaque).await?;
+        let mut server = route.server;
         let hello_timeout = self.hello_timeout;
         connection.scope.spawn_until(flow.revoked(), async move {
             let Ok(client) = hyper::upgrade::on(request).await else {
                 return;
             };
             let mut client = TokioIo::new(client);
-            let mut first_bytes = Vec::new();
-            // One address may serve many names, so TLS must ask for the one that was allowed.
             if target.port == HTTPS {
-                match timeout(hello_timeout, upstream::read_hello(&mut client)).await {
-                    Ok(Some(hello)) if hello.server_name == target.host => {
-                        first_bytes = hello.bytes
-                    }
-                    _ => {
-                        return attempt.refused(
-                            &Denial::ServerName,
-                            "the TLS server name is missing, or is another",
-                        );
-                    }
+                let passing = upstream::pass_hello(&mut client, &mut server, &target.host);
+                if timeout(hello_timeout, passing).await != Ok(Some(())) {
+                    return attempt.refused(
+                        &Denial::ServerName,
+                        "the TLS server name is missing, or is another",
+                    );
                 }
             }
             attempt.reached();
-            if server.write_all(&first_bytes).await.is_ok() {
-                drop(first_bytes);
-                http::relay(client, server).await;
-            }
+            http::relay(client, server).await;
         });
         Ok(Response::new(Either::Right("".into())))
     }
 
     /// Connects to `target` if it is allowed. A name that is not is never looked up.
-    async fn dial(&self, connection: &Connection, target: &Target) -> Result<Dialled, ProxyError> {
+    async fn dial(
+        &self,
+        connection: &Connection,
+        target: &Target,
+        payload: Payload,
+    ) -> Result<Dialled, ProxyError> {
         let _busy = connection.handle.busy();
         let log = &connection.traffic.log;
         let policy = connection.policies.refreshed(&connection.handle).await;
@@ -138,67 +170,44 @@ impl Proxy {
                 return Err(refusal);
             }
         };
-        match self.connect(connection, &policy, target).await {
-            Ok((server, address)) => {
-                let target = target.clone();
-                let flow = connection.open_flow(Basis::Host { target, address });
+        let router = Router {
+            resolver: &self.resolver,
+            asker: &connection.handle,
+            policy: &policy,
+        };
+        match router.connect(target, payload).await {
+            Ok(route) => {
+                let flow = connection.open_flow(Basis::Host {
+                    target: target.clone(),
+                    address: route.address,
+                });
                 Ok(Dialled {
-                    server,
+                    route,
                     flow,
                     attempt,
                 })
             }
-            Err(ConnectError::Denied(denial)) => {
+            Err(RouteError::Denied(denial)) => {
                 let refusal = refusals::of_host(&denial, target, &policy);
                 attempt.refused(&denial, &refusal.why);
                 Err(refusal)
             }
-            Err(ConnectError::Io(error)) => {
+            Err(RouteError::Io(error)) => {
                 attempt.failed(&error);
                 Err(ProxyError::unreachable(target, error))
             }
         }
     }
-
-    /// Resolves the name once, and connects to the very addresses that were checked.
-    async fn connect(
-        &self,
-        connection: &Connection,
-        policy: &Policy,
-        target: &Target,
-    ) -> Result<(TcpStream, IpAddr), ConnectError> {
-        let found = match policy.pin(&target.host) {
-            Some(pinned) => vec![pinned],
-            None => {
-                self.resolver
-                    .resolve(&connection.handle, &target.host)
-                    .await?
-            }
-        };
-        let mut allowed = Vec::new();
-        let mut last_denial = None;
-        for address in found {
-            match policy.check_address(&target.host, address) {
-                Ok(()) => allowed.push(address),
-                Err(denial) => last_denial = Some(denial),
-            }
-        }
-        match last_denial {
-            Some(denial) if allowed.is_empty() => Err(ConnectError::Denied(denial)),
-            _ => Ok(upstream::connect(&allowed, target.port).await?),
-        }
-    }
 }
 
-enum ConnectError {
-    Denied(Denial),
-    Io(std::io::Error),
-}
-
-impl From<std::io::Error> for ConnectError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Io(error)
+/// Turns a request to a proxy into one to `target` itself.
+fn address_to(request: &mut Request, target: &Target, default_port: u16) -> Result<(), ProxyError> {
+    let mut authority = target.host.to_string();
+    if target.port != default_port {
+        authority += &format!(":{}", target.port);
     }
+    let path = request.uri().path().to_owned();
+    http::rewrite_target(request, &authority, &path)
 }
 
 /// The target of `request`, which its `Host` must name too. A refusal is recorded.
@@ -223,7 +232,7 @@ fn target_of(
     // Some clients leave the port out of a CONNECT's `Host`.
     let implied_port = match *request.method() {
         Method::CONNECT => target.port,
-        _ => HTTP,
+        _ => default_port,
     };
     let agrees = |host: &HeaderValue| {
         host.to_str()

@@ -12,6 +12,9 @@ pub fn of_host(denial: &Denial, target: &Target, policy: &Policy) -> ProxyError 
         Denial::Private | Denial::Range(_) => format!(
             "{target} has only private or special addresses; the operator can pin one in the profile's egress.hosts"
         ),
+        Denial::Unresolved => format!(
+            "{target} has no address on the gateway; for the upstream proxy to get it, the operator must list it by name"
+        ),
         Denial::NoAccess => {
             format!("{target} is not allowed, as this sandbox has no owner who may use its profile")
         }
@@ -57,6 +60,7 @@ pub fn of_credential(denial: &Denial, name: &str, credential: &Credential) -> Pr
         | Denial::NotListed
         | Denial::Private
         | Denial::Range(_)
+        | Denial::Unresolved
         | Denial::Malformed
         | Denial::ServerName
         | Denial::NoCredential => format!("does not allow this request ({denial})"),

@@ -60,12 +60,14 @@ impl Egress {
             table: table.clone(),
         };
         let resolver = Arc::new(Resolver::default());
+        let tls = Arc::new(TlsConnector::default());
         let proxy = Proxy {
             resolver: resolver.clone(),
+            tls: tls.clone(),
             credentials: CredentialProxy {
                 secrets,
                 resolver,
-                tls: TlsConnector::default(),
+                tls,
             },
             hello_timeout: limits.egress_header_timeout.0,
         };

@@ -28,7 +28,7 @@ impl FromStr for HostName {
             (1..=63).contains(&label.len())
                 && label
                     .bytes()
-                    .all(|c| c.is_ascii_alphanumeric() || c == b'-')
+                    .all(|c| c.is_ascii_alphanumeric() || c == b'-' || c == b'_')
                 && label.trim_matches('-') == label
         };
         if (is_number && !last.is_empty())
@@ -97,11 +97,14 @@ impl Target {
 /// Displays as it would be written in an allowlist.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Pattern {
-            hosts: Hosts::One(self.host.clone()),
-            port: self.port,
-        }
-        .fmt(f)
+        Pattern::from(self.clone()).fmt(f)
+    }
+}
+
+impl From<Target> for Pattern {
+    fn from(Target { host, port }: Target) -> Self {
+        let hosts = Hosts::One(host);
+        Self { hosts, port }
     }
 }
 
@@ -121,6 +124,11 @@ enum Hosts {
 }
 
 impl Pattern {
+    /// Whether it is `*`, which names no host.
+    pub fn is_any_host(&self) -> bool {
+        self.hosts == Hosts::Any
+    }
+
     pub fn allows(&self, target: &Target) -> bool {
         self.port == target.port
             && match &self.hosts {
@@ -210,6 +218,7 @@ mod tests {
             ("*.example.com", "a.b.EXAMPLE.com", true),
             ("*.example.com", "example.com", false),
             ("*.example.com", "badexample.com", false),
+            ("*.example.com", "my_bucket.example.com", true),
             ("*:22", "example.org:22", true),
             ("*", "example.org:22", false),
         ] {
@@ -249,7 +258,6 @@ mod tests {
             ".",
             "a..b",
             "-a.b",
-            "a_b.c",
             "a b",
             "u@a.b",
             "é.b",

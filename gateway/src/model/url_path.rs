@@ -12,6 +12,16 @@ fn is_plain_segment(segment: &str) -> bool {
     let Ok(decoded) = percent_decode_str(segment).decode_utf8() else {
         return false;
     };
+    match decoded.split_once('/') {
+        // npm asks for `@scope%2fname`. As one segment or as two, that stays beneath its prefix.
+        Some((scope, name)) if scope.starts_with('@') && !name.is_empty() => {
+            is_plain_name(scope) && is_plain_name(name)
+        }
+        _ => is_plain_name(&decoded),
+    }
+}
+
+fn is_plain_name(decoded: &str) -> bool {
     let name = decoded.split([';', '?', '#']).next().unwrap_or_default();
     let is_only_dots = !name.is_empty() && name.trim_matches(['.', ' ']).is_empty();
     // The last two are the full-width dot and slash, which some servers normalize.
@@ -37,6 +47,8 @@ mod tests {
             ("/v1/messages/count_tokens", "/v1/messages"),
             ("/team/a%20b.git/info/refs", "/team/"),
             ("/team/.well-known", "/team/"),
+            ("/npm/@team%2flib", "/npm"),
+            ("/npm/-/package/%40team%2Flib/dist-tags", "/npm"),
         ] {
             assert!(is_plain(path) && is_beneath(path, prefix), "{path}");
         }
@@ -49,6 +61,11 @@ mod tests {
             "/..%20/files",
             "%2f..",
             "/a%2Fb",
+            "/@a%2f..",
+            "/@a%2f..%2f..",
+            "/@a%2fb%2fc",
+            "/@a%2f",
+            "/@a%252fb",
             "/a%5cb",
             "/a\\b",
             "/%252e%252e",

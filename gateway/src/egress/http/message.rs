@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::StatusCode;
 use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 
 use crate::model::text;
@@ -52,6 +53,12 @@ impl ProxyError {
     pub(super) fn into_response(self) -> Response {
         let mut response = Response::new(Either::Right(format!("arq: {}\n", self.why).into()));
         *response.status_mut() = self.status;
+        // Of a refused CONNECT, clients show at most the status line.
+        if self.status == StatusCode::FORBIDDEN
+            && let Ok(phrase) = ReasonPhrase::try_from(format!("Forbidden ({:.1000})", self.why))
+        {
+            response.extensions_mut().insert(phrase);
+        }
         response.headers_mut().insert(
             CONTENT_TYPE,
             HeaderValue::from_static("text/plain; charset=utf-8"),

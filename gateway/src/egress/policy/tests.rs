@@ -135,6 +135,29 @@ fn denied_ranges_count_as_private_in_any_spelling_and_only_a_pin_leads_there() {
 }
 
 #[test]
+fn only_a_name_that_the_operator_listed_may_go_unresolved_to_the_companys_proxy() {
+    let mut owners = Record::default();
+    owners.grant("wiki.corp.example".parse().unwrap(), Grantor::Owner);
+    let config = CONFIG.replace("allow = [", "approvals = true\negress.allow = ['*', ");
+    let policy = Policy {
+        sandbox_grants: Arc::new(owners),
+        ..policy(&config)
+    };
+    for (authority, passes) in [
+        ("example.com", true),
+        ("a.example.org:80", true),
+        ("file.example.net", true),
+        ("by-admin.example.net", true),
+        ("wiki.corp.example", false),
+        ("any.corp.example", false),
+    ] {
+        let target = target(authority);
+        assert!(matches!(policy.decide_host(&target), Decision::Allow(_)));
+        assert_eq!(policy.check_unresolved(&target).is_ok(), passes, "{target}");
+    }
+}
+
+#[test]
 fn a_credential_is_for_its_methods_and_paths_alone() {
     let decide = |config: &str, request: &str| {
         let policy = policy(config);
@@ -172,7 +195,7 @@ fn a_credential_is_for_its_methods_and_paths_alone() {
 fn streams() -> [(&'static str, Basis); 6] {
     let host = |authority, address: &str| Basis::Host {
         target: target(authority),
-        address: address.parse().unwrap(),
+        address: address.parse().ok(),
     };
     let own = || CredentialUse {
         name: "api".parse().unwrap(),

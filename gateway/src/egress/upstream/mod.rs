@@ -3,9 +3,11 @@
 mod dial;
 mod dns;
 mod hello;
+mod parent;
 mod tls;
 
 pub use dial::connect;
 pub use dns::Resolver;
-pub use hello::read_hello;
+pub use hello::pass_hello;
+pub use parent::ParentProxy;
 pub use tls::{TlsConnector, check_roots};

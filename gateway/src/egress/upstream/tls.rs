@@ -1,4 +1,4 @@
-//! TLS to a credential's upstream, which is trusted by its `ca_file` alone or else by the system's roots.
+//! TLS to a server, which is trusted by a credential's `ca_file` alone or else by the system's roots.
 
 use std::io;
 use std::path::Path;
@@ -7,13 +7,12 @@ use std::sync::{Arc, OnceLock};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
 
 use super::dial::CONNECT_TIMEOUT;
-use crate::config::Credential;
 use crate::egress::file_cache::{self, Content, FileCache};
+use crate::egress::http::Socket;
 use crate::model::names::UserName;
 use crate::runtime::FairQueue;
 
@@ -55,10 +54,11 @@ impl TlsConnector {
     pub async fn connect(
         &self,
         owner: &UserName,
-        credential: &Credential,
-        server: TcpStream,
-    ) -> io::Result<TlsStream<TcpStream>> {
-        let roots = match (credential.ca_file.clone(), SYSTEM_ROOTS.get()) {
+        host: &str,
+        ca_file: Option<&Path>,
+        server: Box<dyn Socket>,
+    ) -> io::Result<TlsStream<Box<dyn Socket>>> {
+        let roots = match (ca_file.map(Path::to_owned), SYSTEM_ROOTS.get()) {
             (Some(path), _) => {
                 let files = self.ca_files.clone();
                 self.reads
@@ -69,8 +69,7 @@ impl TlsConnector {
             (None, None) => self.reads.run(owner, || Ok(system_roots())).await?,
         };
         let connector = tokio_rustls::TlsConnector::from(roots.map_err(io::Error::other)?);
-        let name =
-            ServerName::try_from(credential.upstream.host.clone()).map_err(io::Error::other)?;
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         timeout(CONNECT_TIMEOUT, connector.connect(name, server)).await?
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use arq_tests::assert_holds;
+use arq_tests::{Gateway, assert_holds};
 use serde_json::json;
 
 use super::{
@@ -126,6 +126,28 @@ for name in sys.argv[1:]:
     );
     assert_eq!(greet("allowed.test ALLOWED.test"), "open\nopen");
     assert_eq!(outside.https.greetings(), 2);
+}
+
+#[test(any_engine)]
+fn https_without_connect_reaches_a_verified_server_under_the_same_rules() {
+    let outside = Outside::shared();
+    let misnamed = arq_tests::Web::options().at(outside.address, 0);
+    let misnamed = misnamed.tls(&outside.authority, &["two.test"]).start();
+    let other = format!("one.test:{}", misnamed.port());
+    let setup = outside.setup(&["under_score.test", &other]);
+    let gateway = Gateway::serve_with_variable(setup, "SSL_CERT_FILE", &outside.authority.path());
+    let request = |host: &str, named: &str| {
+        format!("GET https://{host}/unconnected HTTP/1.1\r\nHost: {named}\r\n\r\n")
+    };
+    let refused = [
+        (request("denied.test", "denied.test"), 403),
+        (request("under_score.test", "denied.test"), 403),
+        (request(&other, &other), 502),
+    ];
+    assert_statuses(&gateway.client, &refused);
+    assert!(!outside.saw("unconnected") && misnamed.requests().is_empty());
+    let allowed = request("under_score.test", "under_score.test");
+    assert_holds(&ask(&gateway.client, &allowed).1, "/unconnected");
 }
 
 #[test(any_engine)]

@@ -81,6 +81,12 @@ fn relayed(ssh: &Client, curl: &str) -> Value {
 }
 
 #[test(any_engine)]
+fn scoped_package_is_asked_for_as_npm_spells_it() {
+    let got = relayed(ssh(), "127.0.0.1:3128/api/v1/messages/@team%2flib");
+    assert_eq!(got["path"], "/v1/messages/@team%2flib");
+}
+
+#[test(any_engine)]
 fn real_secret_replaces_whatever_credentials_the_sandbox_sends() {
     let own = "Authorization Proxy-Authorization Cookie X-Api-Key api-key X-Token x-token";
     let own: Vec<_> = own

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Outside, ask, assert_statuses, connect, get, reaches, recorded};
 
-/// Gives `answer` as the one address of every name, and reports each name asked for in IPv4.
+/// Gives `answer` as the one address of every name outside `corp.test`, and reports each name asked for in IPv4.
 fn name_server(at: Ipv4Addr, answer: Ipv4Addr) -> Receiver<String> {
     let socket = UdpSocket::bind((at, 53)).expect("port 53 needs root");
     let (asked, names) = mpsc::channel();
@@ -21,7 +21,8 @@ fn name_server(at: Ipv4Addr, answer: Ipv4Addr) -> Receiver<String> {
                 labels.push(String::from_utf8_lossy(&query[end + 1..][..len]));
                 end += 1 + len;
             }
-            let ipv4 = query[end + 1..end + 3] == [0, 1];
+            let is_known = !labels.join(".").ends_with(".corp.test");
+            let ipv4 = is_known && query[end + 1..end + 3] == [0, 1];
             let mut reply = query[..end + 5].to_vec();
             reply[2..12].copy_from_slice(&[0x81, 0x80, 0, 1, 0, ipv4.into(), 0, 0, 0, 0]);
             if ipv4 {
@@ -36,7 +37,7 @@ fn name_server(at: Ipv4Addr, answer: Ipv4Addr) -> Receiver<String> {
 }
 
 /// Starts a gateway to which every name without a pin resolves to the shared mocks.
-fn start(setup: Setup) -> (Gateway, Container, Receiver<String>) {
+pub(super) fn start(setup: Setup) -> (Gateway, Container, Receiver<String>) {
     let server = own_loopback();
     let asked = name_server(server, Outside::shared().address);
     let resolver = setup

@@ -13,6 +13,7 @@ mod previews;
 mod record;
 mod revocation;
 mod tools;
+mod upstream_proxy;
 
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
@@ -23,7 +24,8 @@ use serde_json::{Value, json};
 const EGRESS: &str = "profiles.dev.egress";
 
 /// The names of the mocks.
-const NAMES: [&str; 9] = [
+const NAMES: [&str; 10] = [
+    "under_score.test",
     "allowed.test",
     "sub.allowed.test",
     "wild.test",

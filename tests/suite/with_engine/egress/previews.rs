@@ -76,14 +76,18 @@ fn url_has_a_token_of_its_own_that_is_kept_out_of_referrers() {
     assert_ne!(preview(&SHARED.client).1, url);
 
     let got = browse(&SHARED, &format!("{url}page?a=b"))
-        .args(["-d", "form"])
+        .args(["-d", "form", "--referer", &format!("{url}form")])
+        .args(["-H", &format!("Origin: {}", url.trim_end_matches('/'))])
         .run()
         .json();
     assert_eq!(got["path"], "/page?a=b");
     assert_eq!(got["body"], "form");
     assert_eq!(got["headers"]["host"], format!("localhost:{port}"));
+    let inside = format!("http://localhost:{port}");
+    assert_eq!(got["headers"]["origin"], inside);
+    assert_eq!(got["headers"]["referer"], format!("{inside}/form"));
     let page = browse(&SHARED, &url).arg("-i").run().ok();
-    assert_holds(&page.to_lowercase(), "referrer-policy: no-referrer");
+    assert_holds(&page.to_lowercase(), "referrer-policy: same-origin");
     assert!(!SHARED.log().contains(token));
 
     for wrong in [&"0".repeat(token.len()), &token[1..], "www"] {

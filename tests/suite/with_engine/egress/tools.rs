@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use arq_tests::{Container, Setup, assert_holds, unique};
 
-use super::{Outside, shared};
+use super::{EGRESS, Outside, shared};
 
 #[test(any_engine)]
 fn sessions_get_the_proxy_variables_in_both_cases() {
@@ -28,6 +28,9 @@ fn curl_reaches_allowed_hosts_and_shows_a_refusal() {
         assert_eq!(curl(url).json()["body"], "sent");
     }
     assert_holds(&curl("https://denied.test/").stderr, "403");
+    let python = "import urllib.request as r; r.urlopen(\"https://denied.test\")";
+    let refused = shared().run(&format!("python3 -c '{python}'")).exits(1);
+    assert_holds(&refused.stderr, "allow dev denied.test");
 }
 
 #[test(any_engine)]
@@ -75,4 +78,21 @@ fn git_clones_over_ssh_from_a_host_allowed_on_port_22() {
         &clone("one.test").exits(128).stderr,
         "allow dev one.test:22",
     );
+}
+
+#[test(any_engine)]
+fn ssh_reaches_a_host_that_serves_it_on_port_443() {
+    let address = arq_tests::own_loopback();
+    let listen = format!("listen = '{address}:443'");
+    let host = Setup::on(Container::shared()).set("", &listen).start();
+    let gateway = Outside::shared()
+        .setup(&["ssh.test"])
+        .set(EGRESS, &format!("hosts = {{ 'ssh.test' = '{address}' }}"))
+        .start();
+    let ssh = &gateway.client;
+    ssh.exec("umask 77; mkdir -p ~/.ssh; cat >~/.ssh/id_ed25519")
+        .feed(std::fs::read(host.setup.key.path()).unwrap())
+        .ok();
+    let login = "ssh -qp 443 -o StrictHostKeyChecking=accept-new dev@ssh.test echo there";
+    assert_eq!(ssh.run(login).ok(), "there");
 }
