@@ -50,7 +50,7 @@ pub enum Action {
     Send,
     /// Reading the hosts and grants of a sandbox or a profile.
     ReadEgress,
-    /// Granting a host to a sandbox or a profile.
+    /// Granting a host to a sandbox, a profile or all of a user's sandboxes.
     Allow,
     /// Taking such a grant back.
     Revoke,

@@ -175,6 +175,12 @@ impl Requester<'_> {
                     "profiles and secrets are their own user's alone",
                 )?;
             }
+            (Action::ReadEgress | Action::Allow | Action::Revoke, Resource::User(user)) => {
+                require(user == self.name, "--mine is for one's own sandboxes")?;
+                if *action == Action::Allow {
+                    self.needs_any_approvals()?;
+                }
+            }
             (Action::ReadEgress | Action::Allow | Action::Revoke, Resource::Profile(_)) => {
                 require(self.is_admin, "only an admin may use --profile")?;
             }
@@ -299,6 +305,18 @@ impl Requester<'_> {
             name.profile
         ))
         .with_hint("ask the gateway's operator"))
+    }
+
+    fn needs_any_approvals(&self) -> Result<(), Error> {
+        let user = user_of(self.config, self.name)?;
+        let mut profiles = self.config.profiles.iter();
+        if profiles.any(|(name, profile)| profile.egress.approvals && user.may_use(name)) {
+            return Ok(());
+        }
+        Err(
+            Error::denied("--mine holds only in profiles with `approvals`, and you have none")
+                .with_hint("ask the gateway's operator"),
+        )
     }
 
     fn hidden(&self, owner: &UserName, name: &SandboxName) -> Error {

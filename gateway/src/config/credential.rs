@@ -38,6 +38,9 @@ pub struct Credential {
     pub secret_file: Option<PathBuf>,
     pub secret_env: Option<VariableName>,
     pub ca_file: Option<PathBuf>,
+    /// Whether the profile's `command` starts without its secret.
+    #[serde(default)]
+    pub optional: bool,
 }
 
 fn bare_secret() -> String {

@@ -4,6 +4,7 @@ mod audit;
 mod credential;
 mod engine;
 mod error;
+mod extends;
 mod limits;
 mod mounts;
 mod network;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
 
 pub use audit::{AuditSettings, OnFailure};
 pub use credential::{Credential, Upstream};
@@ -123,10 +125,13 @@ impl Config {
     }
 
     fn parse(source: &str, dir: &Path) -> Result<Self, ValidationError> {
-        let document = toml::Deserializer::parse(source).map_err(ValidationError::syntax)?;
+        let mut document = DeTable::parse(source).map_err(ValidationError::syntax)?;
+        extends::resolve(document.get_mut())?;
         let mut config: Self =
-            serde_path_to_error::deserialize(document).map_err(ValidationError::shape)?;
-        config.validate(&source.parse().map_err(ValidationError::syntax)?)?;
+            serde_path_to_error::deserialize(Deserializer::from(document.clone()))
+                .map_err(ValidationError::shape)?;
+        let written = toml::Table::deserialize(Deserializer::from(document));
+        config.validate(&written.map_err(ValidationError::syntax)?)?;
         for profile in config.profiles.values_mut() {
             config.engine.adapt(profile);
         }

@@ -91,6 +91,13 @@ impl Serialize for Cpus {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Period(pub Duration);
 
+impl Period {
+    /// When it ends, if it begins now.
+    pub fn end(self) -> jiff::Timestamp {
+        jiff::Timestamp::now() + self.0
+    }
+}
+
 impl FromStr for Period {
     type Err = String;
 

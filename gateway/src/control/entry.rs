@@ -43,6 +43,11 @@ impl AuditEntry {
         self.sandbox.get_or_insert(sandbox);
     }
 
+    /// Adds to its `control` line what the command has found by itself to act on.
+    pub fn add_words(&mut self, found: Vec<String>) {
+        self.words.extend(found);
+    }
+
     /// Writes `control_pending`. Fails only under `on_failure = "refuse"`.
     pub async fn write_pending(&mut self) -> Result<(), Error> {
         let event = Event::ControlPending {

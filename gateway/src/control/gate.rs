@@ -100,6 +100,10 @@ impl<'a> Gate<'a> {
         &self.config
     }
 
+    pub fn user(&self) -> &UserName {
+        self.identity.user()
+    }
+
     pub fn resource(&self, action: Action, resource: Resource) -> Result<Authorized<()>, Error> {
         let permit = self.identity.authorize(action, resource)?;
         Ok(Authorized::new((), permit))

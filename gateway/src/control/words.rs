@@ -107,6 +107,15 @@ impl Words {
         words.filter(|word| matches!(word.claim, Claim::Unclaimed))
     }
 
+    /// Adds what the command has found by itself to act on, as if it had been typed.
+    pub fn extend(&mut self, found: Vec<String>) {
+        let claimed = found.into_iter().map(|typed| Word {
+            typed,
+            claim: Claim::Understood,
+        });
+        self.words.extend(claimed);
+    }
+
     pub fn forget_unclaimed(&mut self) {
         self.words
             .retain(|word| !matches!(word.claim, Claim::Unclaimed));

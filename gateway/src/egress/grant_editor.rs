@@ -1,6 +1,10 @@
 //! Changes grants and previews: first on disk, then in memory, then for the streams that are open.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
 
 use super::grants::{GrantScope, Grantor, Grants, Record};
 use super::revocation::Revoker;
@@ -11,6 +15,7 @@ use crate::runtime::FairQueue;
 use crate::store::state_dir::unwritable;
 
 const MAX_GRANTS: usize = 1000;
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct GrantEditor {
     grants: Arc<Grants>,
@@ -32,12 +37,18 @@ impl GrantEditor {
         &self,
         by: &UserName,
         scope: &GrantScope,
-        pattern: Pattern,
+        patterns: Vec<Pattern>,
         grantor: Grantor,
+        until: Option<Timestamp>,
     ) -> Result<(), Error> {
         let add = move |record: &mut Record| {
-            record.grant(pattern, grantor);
-            if record.hosts.len() > MAX_GRANTS {
+            for pattern in patterns {
+                match until {
+                    Some(until) => record.grant_until(pattern, grantor, until),
+                    None => record.grant(pattern, grantor),
+                }
+            }
+            if record.count() > MAX_GRANTS {
                 let message = format!("there are {MAX_GRANTS} grants already");
                 return Err(Error::limit(message).with_hint("revoke some"));
             }
@@ -63,10 +74,42 @@ impl GrantEditor {
         self.change(by, scope, remove).await
     }
 
-    /// The write and the review are one job, so a caller who leaves cannot part them.
+    /// Cuts the streams of each grant whose time is up, and then deletes it. Never returns.
+    pub async fn expire(&self) {
+        loop {
+            sleep(EXPIRY_INTERVAL).await;
+            let now = Timestamp::now();
+            let scopes = self.grants.with_expired(now);
+            for scope in &scopes {
+                self.revoker.review_scope(scope);
+            }
+            // The policy goes by the clock, so a write that fails or waits leaves nothing open.
+            let deleting = async {
+                for scope in &scopes {
+                    let drop_expired = move |record: &mut Record| {
+                        record.drop_expired(now);
+                        Ok(())
+                    };
+                    let _ = self.change_as(None, scope, drop_expired).await;
+                }
+            };
+            let _ = timeout(EXPIRY_INTERVAL, deleting).await;
+        }
+    }
+
     pub async fn change<T: Send + 'static>(
         &self,
         by: &UserName,
+        scope: &GrantScope,
+        edit: impl FnOnce(&mut Record) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.change_as(Some(by.clone()), scope, edit).await
+    }
+
+    /// The write and the review are one job, so a caller who leaves cannot part them.
+    async fn change_as<T: Send + 'static>(
+        &self,
+        by: Option<UserName>,
         scope: &GrantScope,
         edit: impl FnOnce(&mut Record) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
@@ -82,7 +125,6 @@ impl GrantEditor {
             }
             Ok(edited)
         };
-        let by = Some(by.clone());
         self.writes.run(&by, job).await.map_err(unwritable)?
     }
 

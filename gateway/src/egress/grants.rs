@@ -1,4 +1,4 @@
-//! Grants and preview tokens, in `state_dir/grants`: one file for each sandbox's id or profile.
+//! Grants and preview tokens, in `state_dir/grants`: one file for each sandbox's id, profile or user.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -7,11 +7,12 @@ use std::{fs, io};
 
 use anyhow::{Context, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::model::hosts::Pattern;
-use crate::model::names::{ProfileName, SandboxId};
+use crate::model::names::{ProfileName, SandboxId, UserName};
 use crate::store::state_dir::{self, StateDir};
 
 const FORMAT: u32 = 1;
@@ -21,6 +22,8 @@ const FORMAT: u32 = 1;
 pub enum GrantScope {
     Sandbox(SandboxId),
     Profile(ProfileName),
+    /// All of a user's sandboxes, in the profiles that have `approvals`.
+    User(UserName),
 }
 
 impl GrantScope {
@@ -28,6 +31,7 @@ impl GrantScope {
         match self {
             Self::Sandbox(id) => format!("sandbox-{id}.json"),
             Self::Profile(name) => format!("profile-{name}.json"),
+            Self::User(name) => format!("user-{name}.json"),
         }
     }
 
@@ -35,13 +39,15 @@ impl GrantScope {
         match name.strip_suffix(".json")?.split_once('-')? {
             ("sandbox", id) => id.parse().ok().map(Self::Sandbox),
             ("profile", name) => name.parse().ok().map(Self::Profile),
+            ("user", name) => name.parse().ok().map(Self::User),
             _ => None,
         }
     }
 }
 
 /// By what right a host is granted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Grantor {
     Admin,
     /// The sandbox's owner, whose grants count only while its profile has `approvals`.
@@ -53,17 +59,36 @@ pub enum Grantor {
 #[serde(default)]
 pub struct Record {
     format: u32,
-    pub hosts: BTreeSet<Pattern>,
+    /// The grants that last until they are revoked.
+    hosts: BTreeSet<Pattern>,
     /// Those of `hosts` that the owner granted and no admin did. Older records lack this field.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     need_approvals: BTreeSet<Pattern>,
+    /// The grants that end by themselves. They stand apart, so that an older gateway does not take
+    /// them for lasting ones.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    timed: BTreeMap<Pattern, TimedGrant>,
     /// Tokens by port.
     pub previews: BTreeMap<u16, String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct TimedGrant {
+    by: Grantor,
+    /// In milliseconds since 1970.
+    until_ms: i64,
+}
+
+impl TimedGrant {
+    fn holds_at(&self, now: Timestamp) -> bool {
+        now.as_millisecond() < self.until_ms
+    }
 }
 
 impl Record {
     /// A host that both an admin and the owner grant is the admin's grant, in either order.
     pub fn grant(&mut self, pattern: Pattern, grantor: Grantor) {
+        self.timed.remove(&pattern);
         let is_new = self.hosts.insert(pattern.clone());
         match grantor {
             Grantor::Admin => {
@@ -76,15 +101,43 @@ impl Record {
         }
     }
 
+    /// Takes the place of any earlier grant of `pattern`.
+    pub fn grant_until(&mut self, pattern: Pattern, by: Grantor, until: Timestamp) {
+        self.revoke(&pattern);
+        let until_ms = until.as_millisecond();
+        self.timed.insert(pattern, TimedGrant { by, until_ms });
+    }
+
     /// False if there was no such grant.
     pub fn revoke(&mut self, pattern: &Pattern) -> bool {
         self.need_approvals.remove(pattern);
-        self.hosts.remove(pattern)
+        self.hosts.remove(pattern) | self.timed.remove(pattern).is_some()
     }
 
-    pub fn hosts_in_force(&self, has_approvals: bool) -> impl Iterator<Item = &Pattern> {
-        let hosts = self.hosts.iter();
-        hosts.filter(move |host| has_approvals || !self.need_approvals.contains(*host))
+    pub fn count(&self) -> usize {
+        self.hosts.len() + self.timed.len()
+    }
+
+    /// Without `with_owners`, only those that an admin granted.
+    pub fn hosts_in_force(
+        &self,
+        with_owners: bool,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &Pattern> {
+        let lasting = self.hosts.iter();
+        let lasting = lasting.filter(move |it| with_owners || !self.need_approvals.contains(*it));
+        let timed = self.timed.iter().filter(move |(_, grant)| {
+            grant.holds_at(now) && (with_owners || grant.by == Grantor::Admin)
+        });
+        lasting.chain(timed.map(|(pattern, _)| pattern))
+    }
+
+    pub fn end_of(&self, pattern: &Pattern) -> Option<Timestamp> {
+        Timestamp::from_millisecond(self.timed.get(pattern)?.until_ms).ok()
+    }
+
+    pub fn drop_expired(&mut self, now: Timestamp) {
+        self.timed.retain(|_, grant| grant.holds_at(now));
     }
 
     /// The format is read first, as a newer record need not have this one's shape.
@@ -164,6 +217,14 @@ impl Grants {
     pub fn get(&self, scope: &GrantScope) -> Arc<Record> {
         let record = self.memory.lock().records.get(scope).cloned();
         record.unwrap_or_default()
+    }
+
+    /// The scopes that have a grant whose time is up.
+    pub fn with_expired(&self, now: Timestamp) -> Vec<GrantScope> {
+        let memory = self.memory.lock();
+        let has_expired = |record: &Record| record.timed.values().any(|it| !it.holds_at(now));
+        let expired = memory.records.iter().filter(|(_, it)| has_expired(it));
+        expired.map(|(scope, _)| scope.clone()).collect()
     }
 
     pub fn find_preview(&self, token: &str) -> Option<(SandboxId, u16)> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use hyper::Method;
 use ipnet::IpNet;
+use jiff::Timestamp;
 
 use super::addresses;
 use super::allow_file::AllowFile;
@@ -32,6 +33,7 @@ pub enum Rule {
     AllowFile(Pattern),
     SandboxGrant(Pattern),
     ProfileGrant(Pattern),
+    UserGrant(Pattern),
     Paths(String),
     ExactPaths(String),
 }
@@ -96,6 +98,8 @@ pub struct Policy {
     pub allow_file: Option<Arc<AllowFile>>,
     pub sandbox_grants: Arc<Record>,
     pub profile_grants: Arc<Record>,
+    pub user_grants: Arc<Record>,
+    pub now: Timestamp,
 }
 
 impl Policy {
@@ -114,12 +118,15 @@ impl Policy {
             return Decision::Deny(Denial::NoAccess);
         };
         let in_file = self.allow_file.iter().flat_map(|file| &file.patterns);
-        let granted = self.sandbox_grants.hosts_in_force(profile.egress.approvals);
+        let approvals = profile.egress.approvals;
+        let granted =
+            |record: &Record| first_match(record.hosts_in_force(approvals, self.now), target);
         let rule = first_match(&profile.egress.allow, target)
             .map(Rule::Allow)
             .or_else(|| first_match(in_file, target).map(Rule::AllowFile))
-            .or_else(|| first_match(granted, target).map(Rule::SandboxGrant))
-            .or_else(|| first_match(&self.profile_grants.hosts, target).map(Rule::ProfileGrant));
+            .or_else(|| granted(&self.sandbox_grants).map(Rule::SandboxGrant))
+            .or_else(|| granted(&self.profile_grants).map(Rule::ProfileGrant))
+            .or_else(|| granted(&self.user_grants).map(Rule::UserGrant));
         rule.map_or(Decision::Deny(Denial::NotListed), Decision::Allow)
     }
 
@@ -148,8 +155,8 @@ impl Policy {
         let (_, profile) = self.access().ok_or(Denial::NoAccess)?;
         let in_file = self.allow_file.iter().flat_map(|file| &file.patterns);
         let listed = (profile.egress.allow.iter().chain(in_file))
-            .chain(self.sandbox_grants.hosts_in_force(false))
-            .chain(self.profile_grants.hosts_in_force(false));
+            .chain(self.sandbox_grants.hosts_in_force(false, self.now))
+            .chain(self.profile_grants.hosts_in_force(false, self.now));
         let named = first_match(listed.filter(|it| !it.is_any_host()), target);
         named.map(drop).ok_or(Denial::Unresolved)
     }
@@ -245,6 +252,7 @@ impl fmt::Display for Rule {
             Self::AllowFile(pattern) => write!(f, "allow_file {pattern}"),
             Self::SandboxGrant(pattern) => write!(f, "grant {pattern}"),
             Self::ProfileGrant(pattern) => write!(f, "profile_grant {pattern}"),
+            Self::UserGrant(pattern) => write!(f, "user_grant {pattern}"),
             Self::Paths(prefix) => write!(f, "paths {prefix}"),
             Self::ExactPaths(path) => write!(f, "exact_paths {path}"),
         }

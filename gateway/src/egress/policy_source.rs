@@ -44,6 +44,10 @@ impl PolicySource {
             profile_grants: self
                 .grants
                 .get(&GrantScope::Profile(sandbox.name.profile.clone())),
+            user_grants: (handle.owner())
+                .map(|owner| self.grants.get(&GrantScope::User(owner.clone())))
+                .unwrap_or_default(),
+            now: jiff::Timestamp::now(),
             config,
         }
     }

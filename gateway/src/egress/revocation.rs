@@ -37,7 +37,7 @@ impl Revoker {
                     self.review(&traffic);
                 }
             }
-            GrantScope::Profile(_) => self.review_all(),
+            GrantScope::Profile(_) | GrantScope::User(_) => self.review_all(),
         }
     }
 

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use arq_wire::Address;
 use async_trait::async_trait;
+use jiff::Timestamp;
 use tokio::net::TcpListener;
 
 use super::credentials::CredentialProxy;
 use super::grant_editor::GrantEditor;
 use super::grants::{GrantScope, Grantor, Grants};
 use super::listeners::Listeners;
+use super::policy::Decision;
 use super::policy_source::PolicySource;
 use super::previews::{self, PreviewServer, PreviewStream};
 use super::proxy::Proxy;
@@ -30,6 +32,13 @@ use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, SandboxHandle};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
+
+/// A host that a sandbox was refused, and that a grant would open.
+pub struct RefusedHost {
+    pub pattern: Pattern,
+    /// Whether the user who asks saw it when they last looked.
+    pub was_shown: bool,
+}
 
 /// Callers authorize first. A method's `by` is the user whose share the work counts against.
 pub struct Egress {
@@ -91,9 +100,10 @@ impl Egress {
         }))
     }
 
-    /// Holds open streams to the config, now and after each reload. Never returns.
+    /// Holds open streams to the config, now and after each reload, and to the ends of timed grants.
+    /// Never returns.
     pub async fn follow_config(self: Arc<Self>) {
-        self.revoker.follow(&self.config).await;
+        tokio::join!(self.revoker.follow(&self.config), self.editor.expire());
     }
 
     /// The sum of the counts of these sandboxes.
@@ -105,22 +115,56 @@ impl Egress {
         total
     }
 
-    pub fn granted(&self, scope: &GrantScope) -> Vec<Pattern> {
-        self.grants.get(scope).hosts.iter().cloned().collect()
+    /// One sandbox's counts, which `user` is about to be shown.
+    pub fn show_counts(&self, user: &UserName, sandbox: &SandboxId) -> Counts {
+        let counts = self.counts([sandbox]);
+        if let Some(traffic) = self.table.get(sandbox) {
+            let shown = counts.grantable().collect();
+            traffic.shown.lock().insert(user.clone(), shown);
+        }
+        counts
     }
 
-    /// Unless `by` is an admin, the grant counts only while the profile has `approvals`.
+    pub fn refused(&self, user: &UserName, sandbox: &SandboxId) -> Vec<RefusedHost> {
+        let Some(traffic) = self.table.get(sandbox) else {
+            return Vec::new();
+        };
+        let running = traffic.running();
+        let policy = running.map(|it| self.revoker.policies.current(&it.handle));
+        let shown = traffic.shown.lock().get(user).cloned().unwrap_or_default();
+        let counts = traffic.log.counts();
+        let still_refused = counts.grantable().filter(|target| {
+            let decision = policy.as_ref().map(|it| it.decide_host(target));
+            !matches!(decision, Some(Decision::Allow(_)))
+        });
+        let hosts = still_refused.map(|target| RefusedHost {
+            was_shown: shown.contains(&target),
+            pattern: target.into(),
+        });
+        hosts.collect()
+    }
+
+    /// Each grant, with its end if it has one.
+    pub fn granted(&self, scope: &GrantScope) -> Vec<(Pattern, Option<Timestamp>)> {
+        let record = self.grants.get(scope);
+        let hosts = record.hosts_in_force(true, Timestamp::now());
+        hosts.map(|it| (it.clone(), record.end_of(it))).collect()
+    }
+
+    /// Unless `by` is an admin, a grant counts only while the profile has `approvals`. One for all of
+    /// a user's sandboxes is an owner's, whoever they are.
     pub async fn allow(
         &self,
         by: &UserName,
         scope: &GrantScope,
-        pattern: Pattern,
+        patterns: Vec<Pattern>,
+        until: Option<Timestamp>,
     ) -> Result<(), Error> {
         let grantor = match self.config.get().users.get(by) {
-            Some(user) if user.admin => Grantor::Admin,
+            Some(user) if user.admin && !matches!(scope, GrantScope::User(_)) => Grantor::Admin,
             _ => Grantor::Owner,
         };
-        self.editor.allow(by, scope, pattern, grantor).await
+        self.editor.allow(by, scope, patterns, grantor, until).await
     }
 
     /// Also cuts the tunnels that no other rule allows.

@@ -1,6 +1,6 @@
 //! What egress keeps for each sandbox, from its first link until it is removed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,7 +10,8 @@ use super::flows::Flows;
 use super::http::Slots;
 use super::record::TrafficLog;
 use crate::guest::Link;
-use crate::model::names::SandboxId;
+use crate::model::hosts::Target;
+use crate::model::names::{SandboxId, UserName};
 use crate::sandbox::SandboxHandle;
 
 /// One sandbox's traffic.
@@ -21,6 +22,9 @@ pub struct Traffic {
     pub inward: Slots,
     pub flows: Flows,
     pub log: Arc<TrafficLog>,
+    /// The refused hosts that each user saw when they last looked. The sandbox chooses those, so
+    /// `allow --refused` grants no other.
+    pub shown: Mutex<HashMap<UserName, BTreeSet<Target>>>,
     running: watch::Sender<Option<Running>>,
 }
 
@@ -84,6 +88,7 @@ impl TrafficTable {
                 inward: Slots::new(self.max_connections),
                 flows: Flows::default(),
                 log: Arc::default(),
+                shown: Mutex::default(),
                 running: watch::Sender::new(None),
             })
         };

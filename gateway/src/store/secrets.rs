@@ -185,7 +185,7 @@ impl Secrets {
         profile: &Profile,
         host_alias: &str,
     ) -> Result<(), Error> {
-        for (name, credential) in &profile.credentials {
+        for (name, credential) in profile.credentials.iter().filter(|(_, it)| !it.optional) {
             self.get(user, name, credential, host_alias).await?;
         }
         Ok(())

@@ -3,10 +3,8 @@
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::Duration;
 
-use arq_tests::{Client, Cmd, Container, Kind, Scratch, Target, docker};
+use arq_tests::{Client, Cmd, Container, Kind, Scratch, Target, clients_image};
 
 /// Makes the tests `CLAIM::sshd` and `CLAIM::guest` from each `fn CLAIM(&Client)`.
 macro_rules! on_sshd_and_guest {
@@ -91,23 +89,8 @@ impl Account {
 
 /// Starts a container of the image in `tests/clients`, with these options of `docker run`.
 fn start_container(options: &[&str]) -> Container {
-    static IMAGE: LazyLock<String> = LazyLock::new(|| {
-        let build = Cmd::new(source("build.sh")).deadline(Duration::from_secs(1200));
-        build.run().ok()
-    });
-    // By the label that the shared container has, the janitor finds this one too.
-    let label = r#"arq-test-run={{index .Config.Labels "arq-test-run"}}"#;
-    let label = docker(["inspect", "--format", label, &Container::shared().name])
-        .run()
-        .ok();
-    let container = Container::absent();
-    docker(["run", "--detach", "--init", "--network", "none"])
-        .args(["--label", &label, "--name", &container.name])
-        .args(options)
-        .arg(&*IMAGE)
-        .run()
-        .ok();
-    container
+    let options = [&["--network", "none"], options].concat();
+    Container::running(clients_image(), &options, &[])
 }
 
 #[track_caller]

@@ -1,14 +1,17 @@
 //! `allow` and `revoke`: give and take back the right to reach a host.
 
 use async_trait::async_trait;
+use futures_util::future::Either;
 use serde::Serialize;
 
+use super::allow_refused::AllowRefused;
 use super::scope::{Scope, ScopeArg};
 use crate::auth::Action;
+use crate::config::Period;
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
-use crate::control::output::{Caller, View};
+use crate::control::output::{Caller, View, serialize_time};
 use crate::control::words::Words;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::hosts::Pattern;
@@ -19,9 +22,38 @@ pub struct Args {
     /// HOST is a name, *.NAME or *, with :PORT unless that is 443
     #[arg(required = true, num_args = 1..=2, value_name = "SANDBOX HOST")]
     words: Vec<String>,
+    /// In the place of SANDBOX: all your sandboxes, in profiles with approvals
+    #[arg(long)]
+    mine: bool,
     /// In the place of SANDBOX: all sandboxes of this profile, for admins
     #[arg(long, value_name = "NAME")]
     profile: Option<ProfileName>,
+}
+
+#[derive(clap::Args)]
+pub struct AllowArgs {
+    #[command(flatten)]
+    grant: Args,
+    /// In the place of HOST: the refused hosts that `egress` has shown you
+    #[arg(long, conflicts_with_all = ["mine", "profile"])]
+    refused: bool,
+    /// End the grant after this long, such as 30m
+    #[arg(long = "for", value_name = "DURATION")]
+    period: Option<Period>,
+}
+
+impl AllowArgs {
+    pub fn into_command(self) -> Result<Either<Allow, AllowRefused>, String> {
+        let period = self.period;
+        if !self.refused {
+            let grant = self.grant.try_into()?;
+            return Ok(Either::Left(Allow { grant, period }));
+        }
+        let [sandbox]: [String; 1] = (self.grant.words.try_into())
+            .map_err(|_| "with --refused, write only SANDBOX".to_owned())?;
+        let sandbox = sandbox.into();
+        Ok(Either::Right(AllowRefused { sandbox, period }))
+    }
 }
 
 pub struct Grant {
@@ -32,15 +64,16 @@ pub struct Grant {
 impl TryFrom<Args> for Grant {
     type Error = String;
 
-    fn try_from(Args { mut words, profile }: Args) -> Result<Self, String> {
+    fn try_from(args: Args) -> Result<Self, String> {
+        let mut words = args.words;
         let host = words.pop();
-        let scope = ScopeArg::new(words.pop().map(NameArg::from), profile);
+        let scope = ScopeArg::new(words.pop().map(NameArg::from), args.profile, args.mine);
         match (scope, host) {
             (Some(scope), Some(host)) if words.is_empty() => Ok(Self {
                 scope,
                 host: host.parse()?,
             }),
-            _ => Err("write either SANDBOX HOST or --profile NAME HOST".into()),
+            _ => Err("write either SANDBOX HOST or --profile NAME HOST, or --mine HOST".into()),
         }
     }
 }
@@ -56,9 +89,17 @@ impl Grant {
 pub struct Changed {
     host: Pattern,
     granted: bool,
+    #[serde(
+        serialize_with = "serialize_time",
+        skip_serializing_if = "Option::is_none"
+    )]
+    until: Option<jiff::Timestamp>,
 }
 
-pub struct Allow(pub Grant);
+pub struct Allow {
+    grant: Grant,
+    period: Option<Period>,
+}
 
 #[async_trait]
 impl Command for Allow {
@@ -67,24 +108,31 @@ impl Command for Allow {
     const PROGRESS: &'static str = "saving the grant";
 
     fn audit_words(&self, words: &mut Words) {
-        self.0.audit_words(words);
+        self.grant.audit_words(words);
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Scope>, Error> {
-        self.0.scope.authorize(Action::Allow, gate).await
+        self.grant.scope.authorize(Action::Allow, gate).await
     }
 
     async fn run(self, scope: Scope, context: Context<'_>) -> Result<Reply<Changed>, Error> {
-        let host = self.0.host;
+        let host = self.grant.host;
+        let until = self.period.map(Period::end);
         let egress = &context.services.egress;
         egress
-            .allow(&context.caller.user, &scope.grants(), host.clone())
+            .allow(
+                &context.caller.user,
+                &scope.grants(),
+                vec![host.clone()],
+                until,
+            )
             .await?;
         Ok(changed(
             &scope,
             Changed {
                 host,
                 granted: true,
+                until,
             },
         ))
     }
@@ -114,10 +162,8 @@ impl Command for Revoke {
             .await
             .map_err(|error| match error.kind() {
                 ErrorKind::NotFound => error.with_hint(format!(
-                    "`{}` lists them; a profile's grants take `--profile`, and its own list is the operator's",
-                    context
-                        .caller
-                        .command(format!("egress {}", scope.words(context.caller)))
+                    "`{}` lists them; wider grants take `--mine` or `--profile`, and a profile's own list is the operator's",
+                    scope.listing(context.caller)
                 )),
                 _ => error,
             })?;
@@ -126,6 +172,7 @@ impl Command for Revoke {
             Changed {
                 host,
                 granted: false,
+                until: None,
             },
         ))
     }
@@ -141,6 +188,7 @@ fn changed(scope: &Scope, change: Changed) -> Reply<Changed> {
 impl View for Changed {
     fn text(&self, _: &Caller) -> String {
         let done = if self.granted { "Allowed" } else { "Revoked" };
-        format!("{done} {}.\n", self.host)
+        let until = self.until.map(|end| format!(" until {end:.0}"));
+        format!("{done} {}{}.\n", self.host, until.unwrap_or_default())
     }
 }

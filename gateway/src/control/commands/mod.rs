@@ -1,5 +1,6 @@
 //! One file for each command, or family of commands: its arguments, its work and its view.
 
+mod allow_refused;
 pub mod egress;
 pub mod fork;
 pub mod grants;

@@ -1,4 +1,4 @@
-//! What `egress`, `allow` and `revoke` act on: one sandbox, or all of a profile.
+//! What `egress`, `allow` and `revoke` act on: one sandbox, or all of a profile's or the caller's.
 
 use crate::auth::{Action, Resource};
 use crate::control::gate::{Authorized, Gate};
@@ -7,29 +7,37 @@ use crate::control::output::Caller;
 use crate::control::words::Words;
 use crate::egress::GrantScope;
 use crate::model::error::Error;
-use crate::model::names::ProfileName;
+use crate::model::names::{ProfileName, UserName};
 use crate::sandbox::Sandbox;
 
 pub enum ScopeArg {
     Sandbox(NameArg),
     Profile(ProfileName),
+    Mine,
 }
 
 pub enum Scope {
     Sandbox(Sandbox),
     Profile(ProfileName),
+    User(UserName),
 }
 
 impl ScopeArg {
     /// `None` unless exactly one is given.
-    pub fn new(sandbox: Option<NameArg>, profile: Option<ProfileName>) -> Option<Self> {
-        sandbox.map(Self::Sandbox).xor(profile.map(Self::Profile))
+    pub fn new(sandbox: Option<NameArg>, profile: Option<ProfileName>, mine: bool) -> Option<Self> {
+        match (sandbox, profile, mine) {
+            (Some(name), None, false) => Some(Self::Sandbox(name)),
+            (None, Some(name), false) => Some(Self::Profile(name)),
+            (None, None, true) => Some(Self::Mine),
+            _ => None,
+        }
     }
 
     pub fn audit_words(&self, words: &mut Words) {
         match self {
             Self::Sandbox(name) => words.name(name),
             Self::Profile(name) => words.profile(name),
+            Self::Mine => words,
         };
     }
 
@@ -42,6 +50,7 @@ impl ScopeArg {
             Self::Sandbox(name) => {
                 return Ok(gate.sandbox(action, name).await?.map(Scope::Sandbox));
             }
+            Self::Mine => return Ok(gate.own(action)?.map(|()| Scope::User(gate.user().clone()))),
             Self::Profile(name) => name,
         };
         let authorized = gate.resource(action, Resource::Profile(name.clone()))?;
@@ -60,21 +69,32 @@ impl Scope {
         match self {
             Self::Sandbox(sandbox) => GrantScope::Sandbox(sandbox.meta.id.clone()),
             Self::Profile(name) => GrantScope::Profile(name.clone()),
+            Self::User(name) => GrantScope::User(name.clone()),
         }
     }
 
-    /// How `caller` would name it in a command.
-    pub fn words(&self, caller: &Caller) -> String {
+    /// The command with which `caller` can list its grants.
+    pub fn listing(&self, caller: &Caller) -> String {
+        caller.command(match self {
+            Self::Sandbox(it) => format!("egress {}", caller.name(&it.owner, &it.meta.name)),
+            Self::Profile(name) => format!("egress --profile {name}"),
+            Self::User(_) => "egress --mine".to_owned(),
+        })
+    }
+
+    pub fn profile(&self) -> Option<&ProfileName> {
         match self {
-            Self::Sandbox(sandbox) => caller.name(&sandbox.owner, &sandbox.meta.name),
-            Self::Profile(name) => format!("--profile {name}"),
+            Self::Sandbox(sandbox) => Some(&sandbox.meta.name.profile),
+            Self::Profile(name) => Some(name),
+            Self::User(_) => None,
         }
     }
 
-    pub fn profile(&self) -> &ProfileName {
+    pub fn owner(&self) -> Option<&UserName> {
         match self {
-            Self::Sandbox(sandbox) => &sandbox.meta.name.profile,
-            Self::Profile(name) => name,
+            Self::Sandbox(sandbox) => Some(&sandbox.owner),
+            Self::Profile(_) => None,
+            Self::User(name) => Some(name),
         }
     }
 }

@@ -7,4 +7,4 @@ mod view;
 
 pub use console::{Console, Format};
 pub use table::{Table, hanging};
-pub use view::{Caller, NoView, View, age, serialize_time, yes_or_no};
+pub use view::{Caller, NoView, View, age, serialize_time, time_left, yes_or_no};

@@ -54,7 +54,16 @@ impl Caller {
 
 /// The time since then in its largest whole unit, such as `4m`.
 pub fn age(then: Timestamp) -> String {
-    match Timestamp::now().duration_since(then).as_secs().max(0) {
+    in_largest_unit(Timestamp::now().duration_since(then).as_secs())
+}
+
+/// The same for the time until `end`.
+pub fn time_left(end: Timestamp) -> String {
+    in_largest_unit(Timestamp::now().duration_until(end).as_secs())
+}
+
+fn in_largest_unit(seconds: i64) -> String {
+    match seconds.max(0) {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m", seconds / 60),
         seconds @ ..86_400 => format!("{}h", seconds / 3600),

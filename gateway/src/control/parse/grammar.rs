@@ -1,6 +1,7 @@
 //! The list of all control commands. Their doc comments here are the help.
 
 use clap::{Arg, ArgAction, ColorChoice, Subcommand};
+use futures_util::future::Either;
 
 use crate::control::commands::{
     egress, fork, grants, inspect, log, ls, new, peek, preview, profiles, recordings, rm, secret,
@@ -42,7 +43,7 @@ pub enum Verb {
     /// Show the hosts that a sandbox reached and was refused
     Egress(egress::Args),
     /// Let a sandbox reach a host
-    Allow(grants::Args),
+    Allow(grants::AllowArgs),
     /// Take such a grant back, and cut its tunnels
     Revoke(grants::Args),
     /// Manage your secrets for the profiles' credentials
@@ -81,7 +82,10 @@ impl Verb {
             Self::Recordings(it) => Box::new(it),
             Self::Recording(it) => Box::new(it),
             Self::Egress(args) => Box::new(egress::Report::try_from(args)?),
-            Self::Allow(args) => Box::new(grants::Allow(args.try_into()?)),
+            Self::Allow(args) => match args.into_command()? {
+                Either::Left(it) => Box::new(it),
+                Either::Right(it) => Box::new(it),
+            },
             Self::Revoke(args) => Box::new(grants::Revoke(args.try_into()?)),
             Self::Secret(SecretVerb::Set(it)) => Box::new(it),
             Self::Secret(SecretVerb::Rm(it)) => Box::new(it),

@@ -45,7 +45,8 @@ async fn json_has_the_fields_that_programs_rely_on() {
     );
     assert_eq!(
         alice.json("egress dev").await,
-        json!({"hosts": [], "grants": [host], "profile_grants": [], "unlisted": 0, "unlisted_reached": 0})
+        json!({"hosts": [], "grants": [host], "until": {}, "user_grants": [],
+               "profile_grants": [], "unlisted": 0, "unlisted_reached": 0})
     );
     assert_eq!(
         alice.json("revoke dev example.com:80").await,

@@ -38,6 +38,8 @@ fn policy(config: &str) -> Policy {
         allow_file: Some(Arc::new(AllowFile { patterns })),
         sandbox_grants: Arc::new(sandbox_grants),
         profile_grants: Arc::new(grants("*.example.net")),
+        user_grants: Arc::default(),
+        now: Timestamp::UNIX_EPOCH,
     }
 }
 
@@ -94,6 +96,30 @@ fn only_a_grant_that_no_admin_made_needs_approvals() {
             assert_eq!(is_allowed, approvals || !needs_approvals, "{stored}");
         }
     }
+}
+
+#[test]
+fn a_timed_grant_holds_until_its_end_and_the_later_of_two_grants_decides() {
+    let at = |second| Timestamp::from_second(second).unwrap();
+    let host = || "timed.example".parse().unwrap();
+    let allows = |record: &Record, second| {
+        let stored = serde_json::to_string(record).unwrap();
+        let policy = Policy {
+            sandbox_grants: Arc::new(serde_json::from_str(&stored).unwrap()),
+            now: at(second),
+            ..policy(CONFIG)
+        };
+        let decision = policy.decide_host(&target("timed.example"));
+        matches!(decision, Decision::Allow(_))
+    };
+    let mut record = grants("timed.example");
+    record.grant_until(host(), Grantor::Admin, at(10));
+    assert!(allows(&record, 9) && !allows(&record, 10));
+    record.grant_until(host(), Grantor::Owner, at(10));
+    assert!(!allows(&record, 9), "the profile has no approvals");
+    record.grant(host(), Grantor::Admin);
+    record.drop_expired(at(20));
+    assert!(allows(&record, 20));
 }
 
 #[test]

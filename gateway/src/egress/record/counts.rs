@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use crate::model::hosts::Target;
+
 const MAX_HOSTS: usize = 256;
 
 #[derive(Clone, Default)]
@@ -19,6 +21,8 @@ pub struct Counts {
 pub struct Count {
     pub reached: u64,
     pub refused: u64,
+    /// Whether the last request was refused for want of a rule, which a grant would mend.
+    pub(super) lacks_rule: bool,
     last: Option<Instant>,
 }
 
@@ -45,6 +49,15 @@ impl Counts {
         }
     }
 
+    /// The hosts that were refused when they were last asked for, and that a grant would open.
+    pub fn grantable(&self) -> impl Iterator<Item = Target> {
+        let refused = self.hosts.iter().filter(|(_, count)| count.lacks_rule);
+        refused.filter_map(|((host, port), _)| {
+            let host = host.parse().ok()?;
+            Some(Target { host, port: *port })
+        })
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.unlisted += other.unlisted;
         self.unlisted_reached += other.unlisted_reached;
@@ -52,6 +65,7 @@ impl Counts {
             let sum = self.hosts.entry(key).or_default();
             sum.reached += count.reached;
             sum.refused += count.refused;
+            sum.lacks_rule |= count.lacks_rule;
         }
     }
 }

@@ -89,12 +89,17 @@ impl TrafficLog {
             rule: denial.to_string(),
             outcome: HostOutcome::Refused(reason.to_owned()),
         };
-        self.add(Lane::Refusals, Entry::Host(entry));
+        let lacks_rule = *denial == Denial::NotListed;
+        self.add_counted(Lane::Refusals, Entry::Host(entry), lacks_rule);
     }
 
     pub(super) fn add(&self, lane: Lane, entry: Entry) {
+        self.add_counted(lane, entry, false);
+    }
+
+    fn add_counted(&self, lane: Lane, entry: Entry, lacks_rule: bool) {
         let mut state = self.state.lock();
-        state.count(&entry);
+        state.count(&entry, lacks_rule);
         if state.lines.len() < MAX_PENDING && state.budgets[lane as usize].lines.try_take() {
             state.lines.push(entry);
         } else {
@@ -166,13 +171,17 @@ impl TrafficLog {
 }
 
 impl State {
-    fn count(&mut self, entry: &Entry) {
+    fn count(&mut self, entry: &Entry, lacks_rule: bool) {
         let Entry::Host(entry) = entry else { return };
-        match entry.outcome {
-            HostOutcome::Reached => self.counts.touch(&entry.host, entry.port).reached += 1,
-            HostOutcome::Refused(_) => self.counts.touch(&entry.host, entry.port).refused += 1,
-            HostOutcome::Failed(_) => {}
-        }
+        let (reached, refused) = match entry.outcome {
+            HostOutcome::Reached => (1, 0),
+            HostOutcome::Refused(_) => (0, 1),
+            HostOutcome::Failed(_) => return,
+        };
+        let count = self.counts.touch(&entry.host, entry.port);
+        count.reached += reached;
+        count.refused += refused;
+        count.lacks_rule = lacks_rule;
     }
 
     fn summarize(&mut self, lane: Lane, entry: Entry) {

@@ -110,6 +110,82 @@ fn grant_is_for_one_sandbox_until_it_is_revoked_or_the_sandbox_is_removed() {
 }
 
 #[test(any_engine)]
+fn timed_grant_outlasts_the_gateway_and_ends_by_itself_with_its_tunnels() {
+    let setup = Outside::shared().setup(&[]);
+    let gateway = setup.set(EGRESS, "approvals = true").start();
+    gateway.client.control("new dev").ok();
+    gateway
+        .client
+        .control("allow dev one.test:80 --for 1h")
+        .ok();
+    let gateway = gateway.restart();
+    let ssh = &gateway.client;
+    assert_holds(&ssh.control("egress dev").ok(), "one.test:80 (59m left)");
+    let mut open = tunnel(ssh, "one.test");
+    ssh.control("allow dev one.test:80 --for 1s").ok();
+    open.wait();
+    assert!(!reaches(ssh, "one.test"));
+    assert_eq!(ssh.control("egress dev --json").json()["grants"], json!([]));
+}
+
+#[test(any_engine)]
+fn refused_grants_only_the_hosts_that_this_user_was_shown() {
+    let key = Key::ed25519();
+    let gateway = Outside::shared()
+        .setup(&[])
+        .set(EGRESS, "approvals = true")
+        .user("root", &key.public())
+        .set("users.root", "admin = true")
+        .start();
+    let ssh = &gateway.client;
+    assert!(!reaches(ssh, "one.test"));
+    assert_statuses(ssh, &[(connect("127.0.0.9:80"), 403)]);
+    ssh.key(&key).control("egress alice/dev").ok();
+    let unseen = ssh.control("allow dev --refused").arq_failure();
+    assert_holds(&unseen, "ssh arq@arq-runner egress dev");
+
+    assert_holds(&ssh.control("egress dev").ok(), "one.test");
+    assert!(!reaches(ssh, "two.test"));
+    let granted = ssh.control("allow dev --refused --json").json();
+    assert_eq!(granted, json!({"hosts": ["one.test:80"], "unseen": 1}));
+    assert!(reaches(ssh, "one.test") && !reaches(ssh, "two.test"));
+    let words = ["allow", "dev", "--refused", "--json", "one.test:80"];
+    recorded(ssh, json!({"event": "control", "command": words}));
+
+    for (answer, status) in [("n\r", 125), ("y\r", 0)] {
+        let mut asking = ssh.login("arq").tty().exec("allow dev --refused").spawn();
+        asking.expect_stderr("Refused: two.test:80");
+        asking.send(answer);
+        asking.wait().exits(status);
+        assert_eq!(reaches(ssh, "two.test"), status == 0);
+    }
+}
+
+#[test(any_engine)]
+fn mine_holds_for_the_users_present_and_future_sandboxes_where_there_are_approvals() {
+    let (outside, key) = (Outside::shared(), Key::ed25519());
+    let gateway = outside
+        .setup(&[])
+        .set(EGRESS, "approvals = true")
+        .set("profiles.shut", "extends = 'dev'")
+        .set("profiles.shut", "egress.approvals = false")
+        .set("users.alice", "admin = true")
+        .user("bob", &key.public())
+        .start();
+    gateway.client.control("allow --mine one.test:80").ok();
+    let gateway = gateway.restart();
+    let ssh = &gateway.client;
+    let mut open = tunnel(ssh, "one.test");
+    recorded(ssh, json!({"rule": "user_grant one.test:80"}));
+    assert!(!reaches(&ssh.login("shut"), "one.test"));
+    assert!(!reaches(&ssh.key(&key), "one.test"));
+    let listed = ssh.control("egress --mine --json").json();
+    assert_eq!(listed["grants"], json!(["one.test:80"]));
+    ssh.control("revoke --mine one.test:80").ok();
+    open.wait();
+}
+
+#[test(any_engine)]
 fn admins_grant_to_any_sandbox_or_a_whole_profile_and_owners_only_with_approvals() {
     let (outside, key) = (Outside::shared(), Key::ed25519());
     let gateway = outside

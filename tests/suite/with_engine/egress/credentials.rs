@@ -81,6 +81,16 @@ fn relayed(ssh: &Client, curl: &str) -> Value {
 }
 
 #[test(any_engine)]
+fn command_starts_without_the_secret_of_an_optional_credential() {
+    let setup = Outside::shared().setup(&[]);
+    let setup = setup.set("profiles.dev", "command = ['echo', 'started']");
+    let gateway = credential(setup, "api", "https://one.test", &["optional = true"]).start();
+    assert_eq!(gateway.client.tty().shell().run().ok(), "started");
+    let request = request("GET", "/api/v1/messages");
+    assert_eq!(ask(&gateway.client, &request).0, 401);
+}
+
+#[test(any_engine)]
 fn scoped_package_is_asked_for_as_npm_spells_it() {
     let got = relayed(ssh(), "127.0.0.1:3128/api/v1/messages/@team%2flib");
     assert_eq!(got["path"], "/v1/messages/@team%2flib");
