@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use crate::container::engine_host;
 use crate::kubectl::{gateway_kubeconfig, kubeconfig, namespace, on_kubernetes, variable};
-use crate::{Cmd, Container, Gateway, Instance, Key, Scratch, arq_gateway};
+use crate::run::source;
+use crate::{
+    Cmd, Container, Gateway, Instance, Key, Scratch, arq_gateway, busybox_image, docker, unique,
+};
 
 /// A gateway that has not started yet. It begins with the user `alice`, whose `keys/alice` lists
 /// [`Self::key`], and a profile `dev`.
@@ -98,6 +101,36 @@ impl Setup {
             .set("profiles.dev", &format!("image = '{image}'"));
         setup.instance = Some(instance);
         setup
+    }
+
+    /// Gives the profile `dev` an image of busybox and these Dockerfile steps, on either engine.
+    #[track_caller]
+    pub fn with_image(self, steps: &str) -> Self {
+        let instance = &self.instance().name;
+        let image = format!("arq-tests-{instance}:{}", unique());
+        let base = busybox_image();
+        let dockerfile =
+            format!("FROM {base}\nLABEL arq.instance={instance}\nUSER root\n{steps}\n");
+        let build = docker([
+            "build",
+            "--force-rm",
+            "--network=none",
+            "--tag",
+            &image,
+            "-",
+        ]);
+        build.feed(dockerfile).ok();
+        if on_kubernetes() {
+            let load = match std::env::var("ARQ_TEST_NODE") {
+                Ok(node) => Cmd::new(source("cluster/load.sh")).arg(node),
+                Err(_) => {
+                    let script = format!("{} \"$1\"", variable("ARQ_TEST_LOAD"));
+                    Cmd::new("sh").args(["-c", &script, "sh"])
+                }
+            };
+            load.arg(&image).run().ok();
+        }
+        self.set("profiles.dev", &format!("image = '{image}'"))
     }
 
     /// What the gateway has made on the engine.

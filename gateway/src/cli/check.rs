@@ -205,4 +205,8 @@ async fn check_image(name: &ProfileName, profile: &Profile, parts: &Parts, repor
             report.add(format!("profile {name}"), outcome);
         }
     }
+    // Whatever keeps the engine from answering has just been reported.
+    for advice in parts.engine.advise(profile).await.unwrap_or_default() {
+        report.warn(format!("profile {name}: {advice}"));
+    }
 }

@@ -149,14 +149,10 @@ impl EngineSettings {
         profile: &Profile,
         written: &[&str],
     ) -> Result<(), ValidationError> {
-        let user = profile
-            .run_as
-            .as_deref()
-            .and_then(|run_as| run_as.split(':').next());
         let by_value = [
             (
                 "run_as",
-                user.is_some_and(|user| user == "root" || user.parse() == Ok(0_u32)),
+                profile.runs_as_root(),
                 "a restricted Pod cannot be root, so name another user",
             ),
             (

@@ -132,8 +132,16 @@ impl Config {
                 .map_err(ValidationError::shape)?;
         let written = toml::Table::deserialize(Deserializer::from(document));
         config.validate(&written.map_err(ValidationError::syntax)?)?;
+        let writable: Vec<String> = (config.profiles.values())
+            .flat_map(|profile| &profile.mounts)
+            .filter(|mount| mount.mode == Mode::Rw)
+            .filter_map(|mount| Some(mount.source.as_ref()?.to_string()))
+            .collect();
         for profile in config.profiles.values_mut() {
             config.engine.adapt(profile);
+            if profile.mounts.iter().any(|mount| mount.guard_git) {
+                profile.writable_sources = writable.clone();
+            }
         }
         let keys = config
             .users

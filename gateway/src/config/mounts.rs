@@ -29,7 +29,7 @@ pub struct Mount {
     #[serde(default)]
     pub mode: Mode,
     #[serde(default)]
-    guard_git: bool,
+    pub guard_git: bool,
 }
 
 impl Mount {

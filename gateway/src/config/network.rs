@@ -45,13 +45,27 @@ impl TryFrom<String> for AddressRange {
 }
 
 /// A profile's `egress`: the hosts that its sandboxes may reach.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct EgressSettings {
     pub allow: Vec<Pattern>,
     pub allow_file: Option<PathBuf>,
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub approvals: bool,
+    /// Whether programs that ignore the proxy variables reach those hosts too.
+    pub resolver: bool,
+}
+
+impl Default for EgressSettings {
+    fn default() -> Self {
+        Self {
+            allow: Vec::new(),
+            allow_file: None,
+            hosts: BTreeMap::new(),
+            approvals: false,
+            resolver: true,
+        }
+    }
 }
 
 /// A Unix socket in the sandbox, at `path`, that leads to the socket `to` beside the gateway.

@@ -71,6 +71,9 @@ pub struct Profile {
     pub egress: EgressSettings,
     pub credentials: BTreeMap<CredentialName, Credential>,
     pub doors: Vec<Door>,
+    /// The `rw` sources of all profiles, if one of its mounts has `guard_git`.
+    #[serde(skip)]
+    pub writable_sources: Vec<String>,
 }
 
 impl Default for Profile {
@@ -110,6 +113,7 @@ impl Default for Profile {
             egress: EgressSettings::default(),
             credentials: BTreeMap::new(),
             doors: Vec::new(),
+            writable_sources: Vec::new(),
         }
     }
 }
@@ -153,6 +157,16 @@ impl Profile {
     /// Whether it makes sandboxes whose only way out is the link.
     pub fn is_offline(&self) -> bool {
         self.container.is_none() && self.network == ResourceName::none()
+    }
+
+    pub fn wants_resolver(&self) -> bool {
+        self.is_offline() && self.egress.resolver
+    }
+
+    /// Whether `run_as` names root, in any image.
+    pub fn runs_as_root(&self) -> bool {
+        let user = self.run_as.as_deref().and_then(|it| it.split(':').next());
+        user.is_some_and(|user| user == "root" || user.parse() == Ok(0_u32))
     }
 
     /// The files that it names on the gateway's side.

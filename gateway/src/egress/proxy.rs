@@ -72,6 +72,17 @@ impl Proxy {
             flow,
             attempt,
         } = self.dial(connection, &target, Payload::PlainHttp).await?;
+        if route.parent.is_some()
+            && request
+                .method()
+                .as_str()
+                .to_ascii_uppercase()
+                .starts_with("TRAC")
+        {
+            let why = "the upstream proxy would echo its password to a TRACE";
+            attempt.refused(&Denial::Method, why);
+            return Err(ProxyError::forbidden(why));
+        }
         attempt.reached();
         let url = request.uri().clone();
         address_to(&mut request, &target, HTTP)?;
@@ -82,7 +93,10 @@ impl Proxy {
         let scope = &connection.scope;
         let response = http::forward(scope, request, route.server, flow.revoked()).await?;
         let status = response.status();
-        if route.parent.is_some() && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        // Squid's error pages can quote the request, with the password.
+        let is_proxys_own = status == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+            || response.headers().contains_key("x-squid-error");
+        if route.parent.is_some() && is_proxys_own {
             let refusal = ParentProxy::refusal(status);
             return Err(ProxyError::unreachable(&target, refusal));
         }

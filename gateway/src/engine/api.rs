@@ -11,6 +11,7 @@ use super::exec::{Container, Exec, ExecSpec};
 use super::sandbox::{
     ContainerSpec, DiskUse, FileEntry, Filter, ObservedSandbox, Runtimes, SandboxMeta,
 };
+use crate::config::Profile;
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
 
@@ -26,6 +27,12 @@ pub trait Engine: Send + Sync {
 
     /// Fails unless sandboxes can run under this runtime. Makes nothing.
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError>;
+
+    /// What an operator should know about a profile's sandboxes on this engine, each with its remedy.
+    /// Makes nothing.
+    async fn advise(&self, _profile: &Profile) -> Result<Vec<String>, EngineError> {
+        Ok(Vec::new())
+    }
 
     /// The name by which an operator finds the sandbox's container on the engine.
     fn container_name(&self, sandbox: &SandboxId) -> String;

@@ -24,6 +24,8 @@ pub struct Container {
     pub id: ResourceName,
     pub name: ResourceName,
     pub started: jiff::Timestamp,
+    /// The program and arguments that its first process was started with.
+    pub command: Vec<String>,
     pub variables: BTreeMap<String, String>,
 }
 

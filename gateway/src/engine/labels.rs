@@ -23,7 +23,7 @@ pub mod role {
     pub const WORKSPACE: &str = "workspace";
     pub const HOME: &str = "home";
     pub const SHARED_HOME: &str = "shared-home";
-    /// The volume with the guest and the amended user files.
+    /// The volume with the guest, the files for /etc, and on Docker /tmp.
     pub const RUNTIME: &str = "kit";
     /// The volume at an image's `VOLUME` inside the workspace or home.
     pub const NESTED: &str = "nested";

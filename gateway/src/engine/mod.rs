@@ -15,6 +15,7 @@ mod exec;
 pub mod fake;
 pub mod kubernetes;
 mod labels;
+mod machine;
 mod sandbox;
 
 pub use api::*;

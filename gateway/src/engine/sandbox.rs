@@ -95,6 +95,11 @@ pub struct ContainerSpec {
     pub mounts: Vec<HostMount>,
     /// The engine has no part in these. They are here so that a change shows as pending.
     pub doors: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_resolver: bool,
+    /// The `rw` sources of all profiles, with their placeholders, if a mount has `guard_git`.
+    #[serde(skip)]
+    pub writable_sources: Vec<String>,
 }
 
 impl ContainerSpec {
@@ -102,8 +107,12 @@ impl ContainerSpec {
         digest::short(serde_json::to_vec(self))
     }
 
-    /// Files in /tmp count as memory, so they may take only half of it.
-    pub fn tmp_bytes(&self) -> u64 {
+    pub fn is_offline(&self) -> bool {
+        self.network == ResourceName::none()
+    }
+
+    /// The size of a file system that is kept in memory, such as /dev/shm.
+    pub fn tmpfs_bytes(&self) -> u64 {
         self.memory.0 / 2
     }
 }
@@ -114,6 +123,9 @@ pub struct HostMount {
     pub source: Option<String>,
     pub target: String,
     pub mode: Mode,
+    /// Whether `guard_git` has added mounts beneath it, which is how it goes into the digest.
+    #[serde(skip)]
+    pub guards_git: bool,
 }
 
 /// A file or folder to put somewhere, by its relative path.

@@ -29,6 +29,7 @@ pub fn container_spec(sandbox: &SandboxMeta, profile: &Profile, image: ImageName
         source: mount.source.map(|source| source.expand(user, &name)),
         target: mount.target.expand(user, &name),
         mode: mount.mode,
+        guards_git: mount.guard_git,
     });
     let cpus = sandbox.cpus.unwrap_or(profile.cpus);
     let memory = sandbox.memory.unwrap_or(profile.memory);
@@ -45,6 +46,8 @@ pub fn container_spec(sandbox: &SandboxMeta, profile: &Profile, image: ImageName
         shared_home: profile.home == Home::Shared,
         mounts: mounts.collect(),
         doors: profile.doors.iter().map(|door| door.path.clone()).collect(),
+        writable_sources: profile.writable_sources.clone(),
+        without_resolver: !profile.egress.resolver,
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use arq_wire::{GUEST_PATH, PROXY_PORT, Process, Program, Terminal};
+use arq_wire::machine::{GIT_SSH_COMMAND, NO_PROXY, PROXY_URL};
+use arq_wire::{Process, Program, Terminal};
 
 use super::connection::ConnectionContext;
 use crate::auth::{Permit, Target};
@@ -247,30 +248,20 @@ fn address_variables(connection: &ConnectionContext) -> [(String, String); 2] {
     ]
 }
 
-/// What makes the usual tools go through the sandbox's proxy port.
+/// What makes the usual tools go through the sandbox's proxy port. The guest adds to these.
 fn proxy_variables() -> impl Iterator<Item = (String, String)> {
-    let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
-    let loopback = "localhost,127.0.0.1,::1".to_owned();
-    let in_both_cases = [
-        ("HTTP_PROXY", proxy.clone()),
-        ("HTTPS_PROXY", proxy),
-        ("NO_PROXY", loopback),
+    let variables = [
+        ("HTTP_PROXY", PROXY_URL),
+        ("http_proxy", PROXY_URL),
+        ("HTTPS_PROXY", PROXY_URL),
+        ("https_proxy", PROXY_URL),
+        ("NO_PROXY", NO_PROXY),
+        ("no_proxy", NO_PROXY),
+        ("NODE_USE_ENV_PROXY", "1"),
+        ("GIT_SSH_COMMAND", GIT_SSH_COMMAND),
     ];
-    in_both_cases
-        .into_iter()
-        .flat_map(|(name, value)| {
-            [
-                (name.to_lowercase(), value.clone()),
-                (name.to_owned(), value),
-            ]
-        })
-        .chain([
-            ("NODE_USE_ENV_PROXY".into(), "1".into()),
-            (
-                "GIT_SSH_COMMAND".into(),
-                format!("ssh -o ProxyCommand='{GUEST_PATH} tunnel %h %p'"),
-            ),
-        ])
+    let variables = variables.into_iter();
+    variables.map(|(name, value)| (name.into(), value.into()))
 }
 
 #[cfg(test)]

@@ -3,18 +3,27 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
-use std::process::Command;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
 use arq_wire::Exit;
 use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 
 use crate::oom::Rank;
-use crate::{signals, sys};
+use crate::{pipe, signals, sys};
 
 /// The path of this program, even if its file has been deleted.
 pub const SELF: &str = "/proc/self/exe";
+
+/// This program again, for work that blocks.
+pub fn own_command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(SELF);
+    command.arg0("arq-guest").args(arguments);
+    command
+}
 
 /// The processes that the guest has started and not yet reaped.
 pub struct Children {
@@ -72,6 +81,19 @@ impl Children {
         let (report, exit) = oneshot::channel();
         self.waiting.borrow_mut().insert(pid, report);
         Ok(Child { pid, exit })
+    }
+
+    /// Starts a child that has no input, and returns it with its stdout.
+    pub fn spawn_reading(&self, mut command: Command) -> io::Result<(Child, pipe::Reader)> {
+        let (output, their_end) = pipe_with(PipeFlags::CLOEXEC)?;
+        command
+            .stdin(Stdio::null())
+            .stdout(their_end)
+            .stderr(Stdio::null());
+        Ok((
+            self.spawn(command, ChildKind::Piped)?,
+            pipe::reader(output)?,
+        ))
     }
 
     /// Until a child is reaped, its id cannot be another process's.

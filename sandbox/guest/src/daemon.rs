@@ -2,7 +2,9 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,9 +14,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::children::Children;
+use crate::machine::Machine;
 use crate::proxy::Proxy;
 use crate::state::Guest;
-use crate::{handover, link, sys};
+use crate::{capabilities, handover, link, resolver, sys};
 
 /// How long a stopping sandbox's programs have to save their work.
 const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -57,6 +60,14 @@ pub fn init() -> io::Result<()> {
     )
 }
 
+/// `arq-guest init UID GID`, as root: sets up the resolver, and starts again as that user.
+pub fn init_as(uid: &str, gid: &str) -> io::Result<()> {
+    // On a kernel that cannot redirect, the sandbox still has its proxy port.
+    let _ = resolver::redirect();
+    capabilities::drop_to(uid, gid)?;
+    Err(Command::new(arq_wire::GUEST_PATH).arg("init").exec())
+}
+
 fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role) -> io::Result<()> {
     sys::seal_inherited_descriptors()?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -67,13 +78,16 @@ fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role)
         .enable_all()
         .build()?;
     LocalSet::new().block_on(&runtime, async {
-        let proxy = if role == Role::Init {
-            Some(Proxy::open().await?)
+        let children = Children::new();
+        let (proxy, machine) = if role == Role::Init {
+            resolver::start().await;
+            (Some(Proxy::open().await?), Some(Machine::start(&children)))
         } else {
-            None
+            (None, None)
         };
         let guest = Rc::new(Guest {
-            children: Children::new(),
+            children,
+            machine,
             terminal: Rc::default(),
             scratch,
             proxy,

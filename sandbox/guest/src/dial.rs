@@ -2,18 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use arq_wire::{Address, Reply, Stream};
-use rustix::pipe::{PipeFlags, pipe_with};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpStream, UnixStream};
 
-use crate::children::{ChildKind, Children, SELF};
+use crate::children::{Children, own_command};
 use crate::outcome::StreamOutcome;
-use crate::pipe;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ANSWER: u64 = 4096;
@@ -71,20 +67,9 @@ async fn resolve(children: &Children, host: &str) -> io::Result<Vec<IpAddr>> {
     if let Ok(ip) = host.parse() {
         return Ok(vec![ip]);
     }
-    let (answer, their_end) = pipe_with(PipeFlags::CLOEXEC)?;
-    let mut command = Command::new(SELF);
-    command
-        .arg0("arq-guest")
-        .args(["resolve", host])
-        .stdin(Stdio::null())
-        .stdout(their_end)
-        .stderr(Stdio::null());
-    children.spawn(command, ChildKind::Piped)?;
+    let (_, answer) = children.spawn_reading(own_command(&["resolve", host]))?;
     let mut lines = String::new();
-    pipe::reader(answer)?
-        .take(MAX_ANSWER)
-        .read_to_string(&mut lines)
-        .await?;
+    answer.take(MAX_ANSWER).read_to_string(&mut lines).await?;
     Ok(lines.lines().filter_map(|line| line.parse().ok()).collect())
 }
 

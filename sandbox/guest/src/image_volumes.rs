@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use arq_wire::pod::{DONE, Identity, WORKSPACE};
 
+use crate::procfs;
+
 /// The mount points inside the workspace and the home, in a container that mounts neither.
 pub fn find(user: &Identity) -> io::Result<BTreeSet<String>> {
-    let table = fs::read("/proc/self/mountinfo")?;
-    let points = mount_points(&String::from_utf8_lossy(&table));
+    let points = procfs::mount_points()?;
     let mut found = BTreeSet::new();
     for root in [WORKSPACE, &user.home].map(Path::new) {
         // The kernel lists a mount by its real path, and `root` may lead through a symbolic link.
@@ -28,19 +29,6 @@ pub fn find(user: &Identity) -> io::Result<BTreeSet<String>> {
     // The runtime also mounts single files, such as /etc/hosts. A `VOLUME` is always a folder.
     found.retain(|path| user.locate(path).is_some() && !Path::new(path).is_file());
     Ok(found)
-}
-
-/// The fifth field of each line of proc_pid_mountinfo(5).
-fn mount_points(table: &str) -> Vec<PathBuf> {
-    let unescape = |field: &str| {
-        field
-            .replace(r"\040", " ")
-            .replace(r"\011", "\t")
-            .replace(r"\012", "\n")
-            .replace(r"\134", r"\")
-    };
-    let fields = table.lines().filter_map(|line| line.split(' ').nth(4));
-    fields.map(|field| unescape(field).into()).collect()
 }
 
 /// Makes `inner` a plain folder beneath `files`, so that the kubelet can mount it as a `subPath`.
@@ -101,12 +89,6 @@ pub fn move_aside(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_mount_point_may_hold_spaces_and_backslashes() {
-        let table = r"36 35 98:0 /from /workspace/a\040b\134040 rw - ext4 /dev/sda rw";
-        assert_eq!(mount_points(table), [Path::new(r"/workspace/a b\040")]);
-    }
 
     #[test]
     fn what_stands_in_a_mount_points_way_is_kept_under_a_free_name() {

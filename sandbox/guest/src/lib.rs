@@ -11,6 +11,7 @@
 )]
 
 mod accounts;
+mod capabilities;
 mod children;
 mod connect;
 mod copy;
@@ -20,14 +21,17 @@ mod handover;
 mod image_volumes;
 mod link;
 mod listen;
+mod machine;
 mod oom;
 mod outcome;
+mod ownership;
 mod pipe;
 mod pod;
 mod procfs;
 mod program;
 mod proxy;
 mod pty;
+mod resolver;
 mod saved_volumes;
 mod session;
 pub mod sftp;
@@ -53,6 +57,10 @@ pub fn run() -> ExitCode {
         [folder, "connect"] => connect::run(Path::new(folder)),
         ["init"] => daemon::init(),
         ["connect"] => connect::run_to_init(),
+        ["init", uid, gid] => daemon::init_as(uid, gid),
+        ["connect", uid, gid] => {
+            capabilities::drop_to(uid, gid).and_then(|()| connect::run_to_init())
+        }
         ["usage", ref folders @ ..] => usage::print_disk_use(folders),
         ["furnish", run_as, expected] => match pod::init_volumes(run_as, expected) {
             Ok(code) => return code,
@@ -63,6 +71,10 @@ pub fn run() -> ExitCode {
         ["save-volumes", sandbox, home, ref volumes @ ..] => {
             saved_volumes::save(sandbox, home, volumes)
         }
+        ["own", uid, gid, ref folders @ ..] => ownership::give(uid, gid, folders),
+        ["mirror-caches"] => machine::mirror_caches(),
+        ["sweep-tmp"] => machine::sweep_tmp(),
+        ["print-env"] => machine::print_variables(),
         ["probe", address] => pod::probe(address),
         ["serve"] => daemon::serve(),
         ["tunnel", host, port] => proxy::tunnel(host, port),

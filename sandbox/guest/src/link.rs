@@ -55,6 +55,7 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
     let children = &link.guest.children;
     let served = match stream.receiver.message().await {
         Ok(Request::Start(process)) => {
+            let process = link.guest.complete(process).await;
             session::run(children, &link.processes, process, &mut stream).await
         }
         Ok(Request::Resize { process, size }) => link
@@ -77,6 +78,10 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
             None => Err(Refusal::Failed("no such connection is waiting".into())),
         },
         Ok(Request::Terminal { start, view }) => {
+            let start = match start {
+                Some(process) => Some(link.guest.complete(process).await),
+                None => None,
+            };
             terminal.open(children, start, view, &mut stream).await
         }
         Ok(Request::ResizeView { viewer, size }) => {

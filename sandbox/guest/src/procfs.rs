@@ -1,6 +1,7 @@
-//! Reads the container's processes from /proc.
+//! Reads the container's processes and mounts from /proc.
 
-use std::fs;
+use std::path::PathBuf;
+use std::{fs, io};
 
 /// The ids of all processes, or none if /proc cannot be read.
 pub fn pids() -> impl Iterator<Item = i32> {
@@ -12,6 +13,24 @@ pub fn pids() -> impl Iterator<Item = i32> {
 pub fn last_pid() -> Option<i32> {
     let load = fs::read_to_string("/proc/loadavg").ok()?;
     load.split_whitespace().last()?.parse().ok()
+}
+
+pub fn mount_points() -> io::Result<Vec<PathBuf>> {
+    let table = fs::read("/proc/self/mountinfo")?;
+    Ok(mount_points_in(&String::from_utf8_lossy(&table)))
+}
+
+/// The fifth field of each line of proc_pid_mountinfo(5).
+fn mount_points_in(table: &str) -> Vec<PathBuf> {
+    let unescape = |field: &str| {
+        field
+            .replace(r"\040", " ")
+            .replace(r"\011", "\t")
+            .replace(r"\012", "\n")
+            .replace(r"\134", r"\")
+    };
+    let fields = table.lines().filter_map(|line| line.split(' ').nth(4));
+    fields.map(|field| unescape(field).into()).collect()
 }
 
 /// The parts of proc_pid_stat(5) that the guest uses.
@@ -43,6 +62,15 @@ impl Stat {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mount_point_may_hold_spaces_and_backslashes() {
+        let table = r"36 35 98:0 /from /workspace/a\040b\134040 rw - ext4 /dev/sda rw";
+        assert_eq!(
+            mount_points_in(table),
+            [PathBuf::from(r"/workspace/a b\040")]
+        );
+    }
 
     #[test]
     fn a_name_cannot_shift_the_fields() {

@@ -96,22 +96,27 @@ impl Drop for ProxyLease {
     }
 }
 
+/// What asks the proxy for a tunnel.
+pub fn connect_request(host: &str, port: impl std::fmt::Display) -> String {
+    format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\nConnection: close\r\n\r\n")
+}
+
+/// Whether an answer that starts like this has opened the tunnel.
+pub fn is_success(answer: &str) -> bool {
+    answer.split(' ').nth(1) == Some("200")
+}
+
 /// `arq-guest tunnel HOST PORT`: joins stdin and stdout to a host through the proxy, for ssh's `ProxyCommand`.
 pub fn tunnel(host: &str, port: &str) -> io::Result<()> {
     let mut upward = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, PROXY_PORT))?;
     upward.set_nodelay(true)?;
-    upward.write_all(
-        format!(
-            "CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\nConnection: close\r\n\r\n"
-        )
-        .as_bytes(),
-    )?;
+    upward.write_all(connect_request(host, port).as_bytes())?;
     let mut downward = BufReader::new(upward.try_clone()?);
     let head: Vec<String> = (&mut downward)
         .lines()
         .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
         .collect::<io::Result<_>>()?;
-    if head.first().and_then(|status| status.split(' ').nth(1)) != Some("200") {
+    if !head.first().is_some_and(|status| is_success(status)) {
         let mut why = String::new();
         downward.read_line(&mut why)?;
         return Err(io::Error::other(why.trim().trim_start_matches("arq: ")));

@@ -26,7 +26,7 @@ pub struct ImageUsers {
 }
 
 /// The user that a sandbox runs as.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Account {
     pub uid: u32,
     pub gid: u32,

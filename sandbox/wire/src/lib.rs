@@ -16,6 +16,7 @@ pub mod account;
 mod duplex;
 pub mod frame;
 mod link;
+pub mod machine;
 mod message;
 pub mod passwd;
 pub mod pod;

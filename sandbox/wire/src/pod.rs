@@ -36,7 +36,7 @@ pub const OTHER_IDENTITY: &str = "the user is ";
 pub const REACHED: &str = "reached";
 /// What `arq-guest probe` prints if it does not.
 pub const CUT_OFF: &str = "cut off";
-/// What `arq-guest unpack`, `make-way` and `save-volumes` print once they have succeeded.
+/// What `arq-guest unpack`, `make-way`, `own` and `save-volumes` print once they have succeeded.
 pub const DONE: &str = "done";
 
 /// The variables that name the API server. The kubelet sets them even without service links.

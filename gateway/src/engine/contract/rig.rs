@@ -41,6 +41,8 @@ impl Rig {
             shared_home: false,
             mounts: Vec::new(),
             doors: Vec::new(),
+            without_resolver: false,
+            writable_sources: Vec::new(),
         };
         Self {
             engine: backend.engine,

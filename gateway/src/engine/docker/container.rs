@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use arq_wire::account::Account;
+use arq_wire::machine::NAME_SERVER;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
 
 use super::capabilities::Capabilities;
 use super::mounts::{self, Seed};
 use super::params::{ContainerParams, NestedMounts};
+use super::resolver;
 use crate::config::Mode;
-use crate::engine::ContainerSpec;
 use crate::engine::labels::{Naming, SPEC_HASH, role};
+use crate::engine::{ContainerSpec, HostMount, machine};
 
 /// The options of the empty tmpfs that hides a folder.
 const HIDDEN: &str = "ro,mode=0555,size=4k";
@@ -35,12 +37,29 @@ pub fn no_health_check() -> HealthConfig {
 pub fn describe(
     params: &ContainerParams<'_>,
     nested: NestedMounts,
+    host_mounts: &[HostMount],
     runtime_dir: &str,
     capabilities: &Capabilities,
 ) -> ContainerCreateBody {
     let ContainerParams { sandbox, spec, .. } = params;
     let Account { uid, gid, home, .. } = &params.account;
-    let (mut mounts, tmpfs) = file_systems(params, nested, runtime_dir);
+    let (mut mounts, tmpfs) = file_systems(params, nested, host_mounts, runtime_dir);
+    let mut guest = arq_wire::GUEST_PATH.to_owned();
+    let mut user = format!("{uid}:{gid}");
+    let mut arguments = vec!["init".to_owned()];
+    if params.has_resolver {
+        guest = resolver::unknowable_path();
+        user = "0:0".into();
+        arguments.extend([uid.to_string(), gid.to_string()]);
+        let source = format!("{runtime_dir}/guest");
+        mounts.push(mounts::bind(source, guest.clone(), Mode::Ro));
+    }
+    let added: &[&str] = match uid {
+        0 if !spec.read_only => &PACKAGE_MANAGER_CAPABILITIES,
+        _ if params.has_resolver => &resolver::CAPABILITIES,
+        _ => &[],
+    };
+    let hostname = machine::hostname(sandbox);
     // A runtime with a kernel of its own has terminals of its own, and could not use the host's.
     if capabilities.uses_host_kernel(spec.runtime.as_deref()) {
         let limit = spec.pids.unwrap_or_default() / PIDS_PER_PTY;
@@ -51,10 +70,10 @@ pub fn describe(
     let memory = i64::try_from(spec.memory.0).ok();
     ContainerCreateBody {
         image: Some(spec.image.to_string()),
-        entrypoint: Some(vec![arq_wire::GUEST_PATH.into()]),
-        cmd: Some(vec!["init".into()]),
-        hostname: Some(sandbox.name.to_string().replace('.', "-")),
-        user: Some(format!("{uid}:{gid}")),
+        entrypoint: Some(vec![guest]),
+        cmd: Some(arguments),
+        hostname: Some(hostname.clone()),
+        user: Some(user),
         env: Some(vec![format!("HOME={home}")]),
         working_dir: Some("/".into()),
         stop_signal: Some("SIGTERM".into()),
@@ -66,8 +85,12 @@ pub fn describe(
             network_mode: Some(spec.network.to_string()),
             readonly_rootfs: Some(spec.read_only),
             cap_drop: Some(vec!["ALL".into()]),
-            cap_add: (*uid == 0 && !spec.read_only)
-                .then(|| PACKAGE_MANAGER_CAPABILITIES.map(String::from).into()),
+            cap_add: Some(added.iter().map(ToString::to_string).collect()),
+            // The engine lists a container's name only for an interface of its own.
+            extra_hosts: (spec.is_offline()).then(|| vec![format!("{hostname}:127.0.0.1")]),
+            dns: params.has_resolver.then(|| vec![NAME_SERVER.to_string()]),
+            dns_search: params.has_resolver.then(|| vec![".".into()]),
+            shm_size: i64::try_from(spec.tmpfs_bytes()).ok(),
             security_opt: Some(vec!["no-new-privileges".into()]),
             ipc_mode: Some("private".into()),
             nano_cpus: Some(i64::from(spec.cpus.min(capabilities.cpus).thousandths()) * 1_000_000),
@@ -91,6 +114,7 @@ pub fn describe(
 fn file_systems(
     params: &ContainerParams<'_>,
     nested: NestedMounts,
+    host_mounts: &[HostMount],
     runtime_dir: &str,
 ) -> (Vec<Mount>, HashMap<String, String>) {
     let mut mounts = vec![Mount {
@@ -99,17 +123,25 @@ fn file_systems(
     }];
     mounts.extend(params.base_mounts(Seed::Nothing));
     mounts.extend(nested.mounts);
-    for (name, _) in params.amended_files() {
-        let source = format!("{runtime_dir}/{name}");
-        mounts.push(mounts::bind(source, format!("/etc/{name}"), Mode::Ro));
+    for file in params.etc_files() {
+        let source = format!("{runtime_dir}/{}", file.name);
+        mounts.push(mounts::bind(source, file.target.into(), Mode::Ro));
     }
-    let size = params.spec.tmp_bytes();
-    let Account { uid, gid, .. } = params.account;
-    let tmp = format!("rw,exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={size}");
-    let mut tmpfs = HashMap::from([("/tmp".to_owned(), tmp)]);
+    let mut tmpfs = HashMap::new();
+    let Account { uid, gid, home, .. } = &params.account;
+    let targets = host_mounts.iter().map(|mount| &mount.target);
+    // A file that is left in /tmp from the last start could stand in the way of such a mount.
+    if targets.chain([home]).any(|it| it.starts_with("/tmp/")) {
+        let size = params.spec.tmpfs_bytes();
+        let options = format!("rw,exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={size}");
+        tmpfs.insert("/tmp".to_owned(), options);
+    } else if home != "/tmp" {
+        let source = format!("{runtime_dir}/tmp");
+        mounts.push(mounts::bind(source, "/tmp".into(), Mode::Rw));
+    }
     tmpfs.extend(nested.hidden.into_iter().map(|path| (path, HIDDEN.into())));
     // A profile's mount takes the place of any of ours at the same path.
-    for wanted in &params.spec.mounts {
+    for wanted in host_mounts {
         let target = wanted.target.clone();
         mounts.retain(|mount| mount.target.as_ref() != Some(&target));
         tmpfs.remove(&target);
@@ -126,6 +158,6 @@ fn file_systems(
 /// The sysctl that switches `::1` on, which older engines leave off though some servers listen on
 /// nothing else. A kernel without IPv6 would refuse it.
 fn ipv6_loopback(spec: &ContainerSpec) -> Option<HashMap<String, String>> {
-    let wanted = &*spec.network == "none" && Path::new("/proc/sys/net/ipv6").exists();
+    let wanted = spec.is_offline() && Path::new("/proc/sys/net/ipv6").exists();
     wanted.then(|| HashMap::from([("net.ipv6.conf.all.disable_ipv6".into(), "0".into())]))
 }

@@ -6,17 +6,20 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use arq_wire::machine::LASTING_TMP;
+use bollard::models::Mount;
 use bollard::query_parameters::CreateContainerOptions;
 use bytes::Bytes;
 
 use super::helper::{Helper, Helpers};
+use super::image_facts::ImageFacts;
 use super::mounts::{RUNTIME_DIR, Seed};
 use super::nested::NestedVolumes;
 use super::objects::Objects;
 use super::params::{ContainerParams, NestedMounts};
 use super::survey::Survey;
 use super::volume_paths::Base;
-use super::{container, mount_points};
+use super::{container, mount_points, worktree};
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Naming, role};
 use crate::engine::{Content, EngineError, FileEntry, WORKSPACE};
@@ -30,8 +33,7 @@ const NEW_FOLDER_MODE: u32 = 0o755;
 pub struct Creation<'a> {
     pub objects: &'a Objects,
     pub params: ContainerParams<'a>,
-    /// The paths of the image's `VOLUME`s.
-    pub image_volumes: &'a [String],
+    pub image: &'a ImageFacts,
     /// The guest's program.
     pub guest: &'static [u8],
     /// The files for a home that does not exist yet.
@@ -73,12 +75,12 @@ impl Creation<'_> {
         mount_points::clear(
             self.objects,
             &self.params,
-            self.image_volumes,
+            &self.image.volumes,
             &survey,
             guest,
         )
         .await?;
-        let nested = nested.prepare(self.image_volumes, &mut survey).await?;
+        let nested = nested.prepare(&self.image.volumes, &mut survey).await?;
         let helper = self.init_volumes(&nested).await?;
         if self.keeps_container {
             return self.objects.remove_container(&helper).await;
@@ -98,6 +100,7 @@ impl Creation<'_> {
         } = self;
         let home = params.home_volume();
         let home_is_new = !objects.has_volume(&home).await?;
+        let unowned = self.unowned_volumes(nested).await?;
         let skeleton = if home_is_new { &self.skeleton[..] } else { &[] };
         let mut mounts = vec![params.runtime_mount()];
         mounts.extend(params.base_mounts(Seed::Image));
@@ -107,7 +110,11 @@ impl Creation<'_> {
             let helper = Helpers::for_spec(objects, params.sandbox, params.spec)
                 .make(mounts)
                 .await?;
-            if let Err(error) = self.upload_first_files(&helper, nested, skeleton).await {
+            let filling = async {
+                self.upload_first_files(&helper, nested, skeleton).await?;
+                self.give_to_user(unowned.clone()).await
+            };
+            if let Err(error) = filling.await {
                 let _ = objects.remove_container(&helper.name).await;
                 return Err(error);
             }
@@ -118,7 +125,53 @@ impl Creation<'_> {
         if written.is_err() && home_is_new {
             let _ = objects.remove_volume(&home).await;
         }
+        // And these would stay root's.
+        for mount in unowned.iter().filter(|_| written.is_err()) {
+            let _ = objects
+                .remove_volume(mount.source.as_deref().unwrap_or_default())
+                .await;
+        }
         written
+    }
+
+    /// The volumes that are about to get files of the image's which may not be the user's.
+    async fn unowned_volumes(&self, nested: &NestedMounts) -> Result<Vec<Mount>, EngineError> {
+        let mut unowned = Vec::new();
+        if !self.image.has_foreign_files {
+            return Ok(unowned);
+        }
+        for base in self.params.base_mounts(Seed::Nothing) {
+            let name = base.source.as_deref().unwrap_or_default();
+            if !self.objects.has_volume(name).await? {
+                let inside = format!("{}/", base.target.as_deref().unwrap_or_default());
+                let is_inside = |it: &&Mount| it.target.iter().any(|it| it.starts_with(&inside));
+                unowned.extend(nested.mounts.iter().filter(is_inside).cloned());
+                unowned.push(base);
+            }
+        }
+        Ok(unowned)
+    }
+
+    /// The engine copies an image's files with their owners, and has no call to change those.
+    async fn give_to_user(&self, mut mounts: Vec<Mount>) -> Result<(), EngineError> {
+        if mounts.is_empty() {
+            return Ok(());
+        }
+        let params = &self.params;
+        let mut arguments = vec![
+            params.account.uid.to_string(),
+            params.account.gid.to_string(),
+        ];
+        for (index, mount) in mounts.iter_mut().enumerate() {
+            let target = format!("{RUNTIME_DIR}-{index}");
+            mount.target = Some(target.clone());
+            arguments.push(target);
+        }
+        mounts.push(params.runtime_mount());
+        let helpers = Helpers::for_spec(self.objects, params.sandbox, params.spec);
+        let failure = "cannot give the image's files in the workspace and home to the user";
+        let run = |helper| Helper::run_to_end(helper, failure);
+        helpers.running("own", arguments).with(mounts, run).await
     }
 
     /// Writes the runtime's files, the folders that must be the user's, and `skeleton`.
@@ -131,6 +184,7 @@ impl Creation<'_> {
         let account = &self.params.account;
         let user = (account.uid, account.gid);
         let mut archive = self.runtime_files()?;
+        archive.add("", &entry(LASTING_TMP, 0o1777, Content::Folder), user)?;
         for base in [WORKSPACE, &account.home] {
             archive.add("", &entry(base, NEW_FOLDER_MODE, Content::Folder), user)?;
         }
@@ -149,14 +203,14 @@ impl Creation<'_> {
         helper.upload(archive).await
     }
 
-    /// The guest, and the amended user files.
+    /// The guest, and the files for /etc.
     fn runtime_files(&self) -> Result<Archive, Error> {
         let mut archive = Archive::new();
         let guest = Content::File(Bytes::from_static(self.guest));
         archive.add(RUNTIME_DIR, &entry("guest", 0o555, guest), ROOT)?;
-        for (name, text) in self.params.amended_files() {
-            let text = Content::File(text.to_owned().into());
-            archive.add(RUNTIME_DIR, &entry(name, 0o444, text), ROOT)?;
+        for file in self.params.etc_files() {
+            let text = Content::File(file.text.into());
+            archive.add(RUNTIME_DIR, &entry(file.name, 0o444, text), ROOT)?;
         }
         Ok(archive)
     }
@@ -184,7 +238,12 @@ impl Creation<'_> {
         name: String,
         nested: NestedMounts,
     ) -> Result<(), EngineError> {
-        let ContainerParams { names, sandbox, .. } = self.params;
+        let ContainerParams {
+            names,
+            sandbox,
+            spec,
+            ..
+        } = self.params;
         let client = &self.objects.client;
         let api = client.api()?;
         let runtime_volume = names.volume_name(&sandbox.id, role::RUNTIME);
@@ -193,7 +252,9 @@ impl Creation<'_> {
             .await?
             .mountpoint;
         let capabilities = client.capabilities().await?;
-        let body = container::describe(&self.params, nested, &runtime_dir, capabilities);
+        let helpers = Helpers::for_spec(self.objects, sandbox, spec);
+        let mounts = worktree::resolve(helpers, spec).await?;
+        let body = container::describe(&self.params, nested, &mounts, &runtime_dir, capabilities);
         let options = CreateContainerOptions {
             name: Some(name),
             ..Default::default()

@@ -14,8 +14,10 @@ use super::images::Images;
 use super::names::Names;
 use super::objects::Objects;
 use super::params::ContainerParams;
-use super::{fork, remove, usage};
+use super::{fork, remove, resolver, usage};
+use crate::config::Profile;
 use crate::engine::labels::Naming;
+use crate::engine::machine;
 use crate::engine::{
     Backend, Cleanup, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError,
     EngineInfo, ExecSpec, Filter, GuestStream, ObservedSandbox, Runtimes, STOP_SECONDS,
@@ -62,17 +64,19 @@ impl Docker {
         }
     }
 
-    fn params<'a>(
+    async fn params<'a>(
         &'a self,
         sandbox: &'a SandboxMeta,
         spec: &'a ContainerSpec,
         image: &ImageFacts,
-    ) -> Result<ContainerParams<'a>, Error> {
+    ) -> Result<ContainerParams<'a>, EngineError> {
+        let capabilities = self.objects.client.capabilities().await?;
         Ok(ContainerParams {
             names: &self.objects.names,
             sandbox,
             spec,
-            account: image.account(spec)?,
+            account: image.account.clone(),
+            has_resolver: resolver::is_wanted(spec, &image.account, capabilities),
         })
     }
 
@@ -124,6 +128,34 @@ impl Engine for Docker {
         Err(error.with_hint(hint).into())
     }
 
+    async fn advise(&self, profile: &Profile) -> Result<Vec<String>, EngineError> {
+        let client = &self.objects.client;
+        let runtime = profile.runtime.as_deref();
+        let obstacle = resolver::obstacle(
+            profile.runs_as_root(),
+            runtime,
+            client.capabilities().await?,
+        );
+        let obstacle = obstacle.filter(|_| profile.wants_resolver());
+        let mut advice = Vec::from_iter(obstacle.map(machine::no_resolver));
+        if let (Some(image), None) = (&profile.image, &profile.run_as) {
+            let image = client
+                .call_optional(client.api()?.inspect_image(image))
+                .await?;
+            let user = image.and_then(|it| it.config?.user).unwrap_or_default();
+            let name = user.split(':').next().unwrap_or_default();
+            // The last are 1000 in the shipped images and in most others.
+            if !["", "root", "0", "1000", "dev", "node", "ubuntu", "vscode"].contains(&name) {
+                let user = crate::model::text::sanitize(&user);
+                advice.push(format!(
+                    "its image is made for the user {user}, and sandboxes run as 1000:1000; \
+                     if that is another, set run_as = \"{user}\""
+                ));
+            }
+        }
+        Ok(advice)
+    }
+
     fn container_name(&self, sandbox: &SandboxId) -> String {
         self.objects.names.container_name(sandbox)
     }
@@ -154,8 +186,8 @@ impl Engine for Docker {
         let image = self.images.get(&self.objects, sandbox, spec).await?;
         let creation = Creation {
             objects: &self.objects,
-            params: self.params(sandbox, spec, &image)?,
-            image_volumes: &image.volumes,
+            params: self.params(sandbox, spec, &image).await?,
+            image: &image,
             guest,
             skeleton,
             // A writable root may hold files, which would go with the container.
@@ -167,8 +199,14 @@ impl Engine for Docker {
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {
         let container = self.running(sandbox).await?;
+        // As `init` was started: by the one path that is sure to lead to the guest, and with the
+        // user that it is to become.
+        let mut argv = container.command.clone();
+        if let Some(verb) = argv.get_mut(1) {
+            *verb = "connect".into();
+        }
         let spec = ExecSpec {
-            argv: vec![arq_wire::GUEST_PATH.into(), "connect".into()],
+            argv,
             ..ExecSpec::default()
         };
         let exec = self.containers.exec(&container.id, spec).await?;
@@ -208,7 +246,7 @@ impl Engine for Docker {
         spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
         let image = self.images.get(&self.objects, to, spec).await?;
-        let to = self.params(to, spec, &image)?;
+        let to = self.params(to, spec, &image).await?;
         fork::copy_volumes(&self.objects, &self.locks, from, &to).await
     }
 

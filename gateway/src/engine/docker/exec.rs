@@ -64,6 +64,9 @@ impl ContainerHost for Containers {
                 .parse()
                 .map_err(EngineError::Refused)?,
             name: name.clone(),
+            command: (found.path.into_iter())
+                .chain(found.args.unwrap_or_default())
+                .collect(),
             started: state
                 .started_at
                 .and_then(|time| time.parse().ok())

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arq_wire::pod::DONE;
 use backon::{ConstantBuilder, Retryable};
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig, Mount};
 use bollard::query_parameters::{
@@ -31,6 +32,7 @@ const COPY_RETRIES: ConstantBuilder = ConstantBuilder::new()
 /// A whole tar archive ends with two blocks of zeros.
 const TAR_END: usize = 1024;
 const MAX_TEXT_FILE: usize = 4 << 20;
+const MAX_SURVEYED: usize = 1 << 20;
 
 /// Makes the helpers of one sandbox or shared home.
 pub struct Helpers<'a> {
@@ -103,7 +105,9 @@ impl<'a> Helpers<'a> {
     }
 
     /// Has these helpers run the guest's `command` with `arguments` when they are started.
+    /// They get an empty root, since an image's links could put a user's file in the guest's place.
     pub fn running(mut self, command: &str, arguments: impl IntoIterator<Item = String>) -> Self {
+        self.image = None;
         self.arguments = [command.to_owned()].into_iter().chain(arguments).collect();
         self
     }
@@ -148,8 +152,8 @@ impl<'a> Helpers<'a> {
                 runtime: self.runtime.map(String::from),
                 network_mode: Some("none".into()),
                 cap_drop: Some(vec!["ALL".into()]),
-                // To enter any of the user's folders, and to rename a file in a sticky one.
-                cap_add: Some(vec!["DAC_OVERRIDE".into(), "FOWNER".into()]),
+                // To give files to the user, enter any of their folders, and rename in a sticky one.
+                cap_add: Some(["CHOWN", "DAC_OVERRIDE", "FOWNER"].map(String::from).into()),
                 security_opt: Some(vec!["no-new-privileges".into()]),
                 memory: Some(256 << 20),
                 cpu_period: Some(100_000),
@@ -204,21 +208,41 @@ impl Helper<'_> {
         }
     }
 
-    /// The text of a file of the image. Empty if there is no such file.
-    pub async fn read_text(&self, path: &str) -> Result<String, EngineError> {
+    /// A path as a tar archive, which is cut short once it is longer than `limit`.
+    async fn download(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>, EngineError> {
         let api = self.client.api()?;
         let downloading = async {
             let options = DownloadFromContainerOptions { path: path.into() };
             let mut chunks = api.download_from_container(&self.name, Some(options));
             let mut archive = Vec::new();
-            while archive.len() <= MAX_TEXT_FILE
+            while archive.len() <= limit
                 && let Some(chunk) = chunks.try_next().await?
             {
                 archive.extend_from_slice(&chunk);
             }
             Ok(archive)
         };
-        let Some(archive) = self.client.call_optional(downloading).await? else {
+        self.client.call_optional(downloading).await
+    }
+
+    /// Whether all that lies beneath `folder` is known to be `uid`'s. A large folder is not read.
+    pub async fn is_all_owned_by(&self, folder: &str, uid: u32) -> Result<bool, EngineError> {
+        // With the dot, the engine follows a link at `folder`.
+        let Some(archive) = self.download(&format!("{folder}/."), MAX_SURVEYED).await? else {
+            return Ok(true);
+        };
+        let is_owned = |entry: std::io::Result<tar::Entry<'_, &[u8]>>| {
+            let owner = entry.and_then(|entry| entry.header().uid());
+            owner.is_ok_and(|owner| owner == u64::from(uid))
+        };
+        let mut reader = tar::Archive::new(&archive[..]);
+        let entries = reader.entries();
+        Ok(archive.len() <= MAX_SURVEYED && entries.is_ok_and(|all| all.skip(1).all(is_owned)))
+    }
+
+    /// The text of a file. Empty if there is no such file.
+    pub async fn read_text(&self, path: &str) -> Result<String, EngineError> {
+        let Some(archive) = self.download(path, MAX_TEXT_FILE).await? else {
             return Ok(String::new());
         };
         if archive.len() > MAX_TEXT_FILE {
@@ -281,6 +305,14 @@ impl Helper<'_> {
             let dir = path.rsplit('/').next().unwrap_or(path);
             let error = Error::conflict(format!("the {dir} kept changing while it was copied"));
             return Err(error.with_hint("stop the sandbox and try again").into());
+        }
+        Ok(())
+    }
+
+    /// Starts the helper, and fails with the words `failure` unless its command succeeds.
+    pub async fn run_to_end(self, failure: &str) -> Result<(), EngineError> {
+        if self.run(1).await?.trim() != DONE {
+            return Err(Error::unavailable(failure).with_hint("try again").into());
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Reads, once for each image, what decides a sandbox's user and volumes.
+//! Reads, once for each image and `run_as`, what decides a sandbox's user and volumes.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -10,29 +10,26 @@ use parking_lot::Mutex;
 
 use super::helper::{Helper, Helpers};
 use super::objects::Objects;
-use crate::engine::{ContainerSpec, EngineError, SandboxMeta};
+use crate::engine::{ContainerSpec, EngineError, SandboxMeta, WORKSPACE};
 use crate::model::error::Error;
-use crate::model::names::ImageName;
+use crate::model::names::{ImageName, RunAs};
 
 const MAX_IMAGES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 /// What an image says about the containers that are made of it.
 pub struct ImageFacts {
-    users: ImageUsers,
+    /// The user that they run as.
+    pub account: Account,
+    /// Whether the image may have files in the workspace or home that are not that user's.
+    pub has_foreign_files: bool,
     /// The paths of its `VOLUME`s, as it spells them.
     pub volumes: Vec<String>,
 }
 
-impl ImageFacts {
-    /// The user that a container of this image and `spec` runs as.
-    pub fn account(&self, spec: &ContainerSpec) -> Result<Account, Error> {
-        let account = self.users.account(spec.run_as.as_deref());
-        account.map_err(Error::invalid)
-    }
-}
+type Key = (ImageName, Option<RunAs>);
 
 /// The facts of the images that were used last. An image's id fixes them, so none goes stale.
-pub struct ImageCache(Mutex<LruCache<ImageName, Arc<ImageFacts>>>);
+pub struct ImageCache(Mutex<LruCache<Key, Arc<ImageFacts>>>);
 
 impl Default for ImageCache {
     fn default() -> Self {
@@ -48,28 +45,40 @@ impl ImageCache {
         sandbox: &SandboxMeta,
         spec: &ContainerSpec,
     ) -> Result<Arc<ImageFacts>, EngineError> {
-        if let Some(facts) = self.0.lock().get(&spec.image) {
+        let key = (spec.image.clone(), spec.run_as.clone());
+        if let Some(facts) = self.0.lock().get(&key) {
             return Ok(facts.clone());
         }
         let helpers = Helpers::for_spec(objects, sandbox, spec);
         let api = objects.client.api()?;
-        let (users, image) = tokio::join!(
-            helpers.with(Vec::new(), read_users),
+        let (read, image) = tokio::join!(
+            helpers.with(Vec::new(), |helper| read_files(helper, spec)),
             objects.client.call(api.inspect_image(&spec.image))
         );
+        let (account, has_foreign_files) = read?;
         let facts = Arc::new(ImageFacts {
-            users: users?,
+            account,
+            has_foreign_files,
             volumes: image?.config.and_then(|it| it.volumes).unwrap_or_default(),
         });
-        self.0.lock().put(spec.image.clone(), facts.clone());
+        self.0.lock().put(key, facts.clone());
         Ok(facts)
     }
 }
 
-async fn read_users(helper: Helper<'_>) -> Result<ImageUsers, EngineError> {
-    Ok(ImageUsers {
+/// The account, and whether there may be foreign files.
+async fn read_files(
+    helper: Helper<'_>,
+    spec: &ContainerSpec,
+) -> Result<(Account, bool), EngineError> {
+    let users = ImageUsers {
         passwd: helper.read_text("/etc/passwd").await?,
         group: helper.read_text("/etc/group").await?,
         has_bash: helper.mode_of(Path::new("/bin/bash")).await?.is_some(),
-    })
+    };
+    let account = users.account(spec.run_as.as_deref());
+    let account = account.map_err(Error::invalid)?;
+    let is_all_owned = helper.is_all_owned_by(WORKSPACE, account.uid).await?
+        && helper.is_all_owned_by(&account.home, account.uid).await?;
+    Ok((account, !is_all_owned))
 }

@@ -29,8 +29,10 @@ mod nested;
 mod objects;
 mod params;
 mod remove;
+mod resolver;
 mod survey;
 mod usage;
 mod volume_paths;
+mod worktree;
 
 pub use engine::Docker;

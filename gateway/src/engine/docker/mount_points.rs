@@ -6,8 +6,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use arq_wire::pod::DONE;
-
 use super::helper::{Helper, Helpers};
 use super::mounts::{self, RUNTIME_DIR, Seed};
 use super::objects::Objects;
@@ -73,11 +71,6 @@ fn needed_folders(
 
 async fn run(helper: Helper<'_>, guest: Archive) -> Result<(), EngineError> {
     helper.upload(guest).await?;
-    let printed = helper.run(1).await?;
-    if printed.trim() != DONE {
-        let error =
-            Error::unavailable("cannot check that no file or link is in the way of a mount");
-        return Err(error.with_hint("try again").into());
-    }
-    Ok(())
+    let failure = "cannot check that no file or link is in the way of a mount";
+    helper.run_to_end(failure).await
 }

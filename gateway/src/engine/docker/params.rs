@@ -7,6 +7,7 @@ use super::mounts::{self, RUNTIME_DIR, Seed};
 use super::names::Names;
 use super::volume_paths::{Base, Layout};
 use crate::engine::labels::{Naming, role};
+use crate::engine::machine::{self, EtcFile};
 use crate::engine::{ContainerSpec, SandboxMeta, WORKSPACE};
 
 pub struct ContainerParams<'a> {
@@ -14,6 +15,7 @@ pub struct ContainerParams<'a> {
     pub sandbox: &'a SandboxMeta,
     pub spec: &'a ContainerSpec,
     pub account: Account,
+    pub has_resolver: bool,
 }
 
 /// What a container needs at the paths where the engine would put anonymous volumes.
@@ -39,7 +41,7 @@ impl ContainerParams<'_> {
         self.names.base_name(self.sandbox, base)
     }
 
-    /// Mounts the volume with the guest and the amended user files.
+    /// Mounts the volume with the guest, the files for /etc, and /tmp.
     pub fn runtime_mount(&self) -> Mount {
         self.names
             .mount(self.sandbox, role::RUNTIME, RUNTIME_DIR, Seed::Nothing)
@@ -59,15 +61,18 @@ impl ContainerParams<'_> {
         mounts
     }
 
-    /// The files of /etc that had to change for the user, by name and with their text.
-    pub fn amended_files(&self) -> Vec<(&'static str, &str)> {
-        [
-            ("passwd", &self.account.passwd),
-            ("group", &self.account.group),
-        ]
-        .into_iter()
-        .filter_map(|(name, text)| Some((name, text.as_deref()?)))
-        .collect()
+    /// Those of every sandbox, and the user files if they had to change.
+    pub fn etc_files(&self) -> Vec<EtcFile> {
+        let user_files = [
+            ("passwd", "/etc/passwd", &self.account.passwd),
+            ("group", "/etc/group", &self.account.group),
+        ];
+        let amended = user_files.into_iter().filter_map(|(name, target, text)| {
+            let text = text.clone()?;
+            Some(EtcFile { name, target, text })
+        });
+        let all = amended.chain(machine::etc_files(self.sandbox, self.spec));
+        all.collect()
     }
 
     /// A spare has no owner, and so no home to share.

@@ -144,7 +144,9 @@ async fn empty_sandbox(
     runtimes: &Runtimes,
 ) -> Result<(), EngineError> {
     let own: Vec<&Volume> = (volumes.iter())
-        .filter(|it| holds_files(it) && is_plain_folder(it))
+        // The guest's volume has /tmp.
+        .filter(|it| holds_files(it) || label(&it.labels, ROLE) == role::RUNTIME)
+        .filter(|it| is_plain_folder(it))
         .collect();
     let Some(first) = own.first() else {
         return Ok(());

@@ -178,6 +178,7 @@ mod tests {
     #[test]
     fn the_nearest_mount_within_the_base_covers_a_place() {
         let mount = |target: &str, mode| HostMount {
+            guards_git: false,
             source: (mode != Mode::Hidden).then(|| "/srv".into()),
             target: target.into(),
             mode,

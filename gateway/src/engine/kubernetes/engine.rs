@@ -18,9 +18,10 @@ use super::old_pods::{self, OldPods};
 use super::pods::PodRunner;
 use super::storage::Storage;
 use super::{exec, status};
-use crate::config::EngineSettings;
+use crate::config::{EngineSettings, Profile};
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Naming, role};
+use crate::engine::machine;
 use crate::engine::sandbox::TOO_NEW;
 use crate::engine::{
     Backend, Cleanup, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry, Filter,
@@ -183,6 +184,14 @@ impl Engine for Kubernetes {
         let parts = self.parts().await?;
         let pod = parts.manifests.dry_run(runtime);
         parts.cluster.dry_run(&pod).await
+    }
+
+    async fn advise(&self, profile: &Profile) -> Result<Vec<String>, EngineError> {
+        let reason = "a restricted Pod cannot set up the resolver";
+        let advice = profile
+            .wants_resolver()
+            .then(|| machine::no_resolver(reason));
+        Ok(Vec::from_iter(advice))
     }
 
     fn container_name(&self, sandbox: &SandboxId) -> String {

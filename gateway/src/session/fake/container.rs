@@ -39,6 +39,7 @@ impl ContainerHost for FakeContainer {
         let delay = *self.delay.lock();
         tokio::time::sleep(delay).await;
         Ok(Container {
+            command: Vec::new(),
             id: name.clone(),
             name: name.clone(),
             started: jiff::Timestamp::UNIX_EPOCH,

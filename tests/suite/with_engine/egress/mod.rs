@@ -11,6 +11,7 @@ mod limits;
 mod lookups;
 mod previews;
 mod record;
+mod resolver;
 mod revocation;
 mod tools;
 mod upstream_proxy;

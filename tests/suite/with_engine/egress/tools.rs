@@ -19,6 +19,8 @@ fn sessions_get_the_proxy_variables_in_both_cases() {
         }
     }
     assert_eq!(variable("NODE_USE_ENV_PROXY"), "1");
+    assert_eq!(variable("YARN_HTTPS_PROXY"), "http://127.0.0.1:3128");
+    assert_holds(&variable("JAVA_TOOL_OPTIONS"), "-Dhttps.proxyPort=3128");
 }
 
 #[test(any_engine)]
@@ -72,7 +74,11 @@ fn git_clones_over_ssh_from_a_host_allowed_on_port_22() {
     ssh.run("echo StrictHostKeyChecking accept-new >~/.ssh/config")
         .ok();
     let clone = |host| ssh.run(&format!("git clone -q dev@{host}:{repository} {host}"));
+    ssh.run("git config --global core.sshCommand 'ssh -E /tmp/used'")
+        .ok();
     clone("allowed.test").ok();
+    ssh.run("test -e /tmp/used && git config --global --unset core.sshCommand")
+        .ok();
     assert_eq!(ssh.run("git -C allowed.test log --format=%s").ok(), "Begin");
     assert_holds(
         &clone("one.test").exits(128).stderr,

@@ -63,7 +63,7 @@ fn listed_names_and_credentials_go_through_it_and_the_intranet_stays_shut() {
     let proxy = |password| format!("upstream_proxy = 'http://me:{password}@{address}:{PORT}'");
     let tls = format!("listed.corp.test:{}", secure.port());
     let setup = outside
-        .setup(&["listed.corp.test:80", &tls, "*:80"])
+        .setup(&["listed.corp.test:80", "listed.corp.test:81", &tls, "*:80"])
         .set(EGRESS, "approvals = true")
         .set("egress", &proxy("p%40ss"))
         .user("root", &admin.public())
@@ -89,6 +89,9 @@ fn listed_names_and_credentials_go_through_it_and_the_intranet_stays_shut() {
     let refused = [
         (get("other.corp.test", "/intranet"), 403),
         (get("private.test", "/intranet"), 403),
+        (get("listed.corp.test", "/").replace("GET", "TRACE"), 403),
+        // Squid's own page is not passed on.
+        (get("listed.corp.test:81", "/"), 502),
     ];
     assert_statuses(ssh, &refused);
     recorded(

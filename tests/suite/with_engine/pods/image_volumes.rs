@@ -1,29 +1,13 @@
 //! Files beneath an image's `VOLUME` are kept like the rest of the workspace and home.
 
-use std::env;
-
-use arq_tests::{Cmd, Gateway, Setup, busybox_image, docker, kubectl};
+use arq_tests::{Gateway, Setup, busybox_image, kubectl};
 use serde_json::json;
-
-/// Builds an image of busybox and these steps, puts it on the node, and gives it to the profile.
-fn with_image(setup: Setup, steps: &str) -> Setup {
-    let instance = &setup.instance().name;
-    let image = format!("arq-tests-{instance}:volumes");
-    let base = busybox_image();
-    let dockerfile = format!("FROM {base}\nLABEL arq.instance={instance}\nUSER root\n{steps}\n");
-    let build = docker(["build", "--network=none", "--tag", &image, "-"]);
-    build.feed(dockerfile).ok();
-    let load = Cmd::new(concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/load.sh"));
-    let node = env::var("ARQ_TEST_NODE").unwrap();
-    load.args([&node, &image]).run().ok();
-    setup.set("profiles.dev", &format!("image = '{image}'"))
-}
 
 #[test(kubernetes, own_node)]
 fn files_outlast_a_stop_and_are_forked() {
     let steps = "RUN mkdir /home/dev/.m2 && echo 0 >/home/dev/.m2/seed\n\
                  VOLUME [\"/workspace/\", \"/workspace/a b/\", \"/workspace/a b/c\", \"/home/dev/.m2\"]";
-    let gateway = with_image(Setup::of_pods(busybox_image()), steps).start();
+    let gateway = Setup::of_pods(busybox_image()).with_image(steps).start();
     let ssh = &gateway.client;
     ssh.run("echo 1 >'a b/f' && echo 2 >'a b/c/f' && echo 3 >~/.m2/f")
         .ok();
@@ -43,7 +27,7 @@ fn image_that_gains_a_volume_hides_no_file_and_starts_despite_a_link_there() {
     gateway.client.control("stop --force dev").ok();
 
     let steps = "VOLUME /workspace/a /workspace/b/c";
-    let gateway = with_image(gateway.kill(), steps).start();
+    let gateway = gateway.kill().with_image(steps).start();
     let read = "cat a/f && readlink b.moved && echo 2 >b/c/f && cat b/c/f";
     assert_eq!(gateway.client.run(read).ok(), "1\n/tmp\n2");
 }
@@ -87,7 +71,7 @@ fn with_released_pod(gateway: Gateway) -> Gateway {
 fn files_in_a_released_pods_throw_away_folders_are_forked_and_outlast_its_stop() {
     let steps = "RUN mkdir -p /workspace/a/b /home/dev/.m2 && chown -R dev /workspace /home/dev\n\
                  VOLUME /workspace/a /workspace/a/b /home/dev/.m2";
-    let gateway = with_image(Setup::of_pods(busybox_image()), steps).start();
+    let gateway = Setup::of_pods(busybox_image()).with_image(steps).start();
     gateway.client.run("echo 0 >a/on-claim").ok();
     let gateway = with_released_pod(gateway);
     let ssh = &gateway.client;

@@ -40,7 +40,8 @@ fn user_is_1000_and_starts_in_the_workspace() {
 #[test(docker)]
 fn no_process_has_privileges_or_can_gain_them() {
     let ssh = &plain().client;
-    for process in ["self", "1"] {
+    let link = ssh.run("pgrep -f 'guest [c]onnect'").ok();
+    for process in ["self", "1", &link] {
         for set in ["CapPrm", "CapEff", "CapBnd", "CapAmb"] {
             assert_eq!(
                 status(ssh, process, set),

@@ -153,6 +153,43 @@ fn guard_git_allows_commits_but_no_change_to_config_or_hooks() {
 }
 
 #[test(docker)]
+fn guard_git_works_on_a_linked_worktree_that_its_repository_knows() {
+    let host = Scratch::default();
+    let commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m";
+    let on_host = |script: &str| {
+        let shell = Cmd::new("sh").env("GIT_CONFIG_GLOBAL", "/dev/null");
+        shell
+            .current_dir(host.root())
+            .args(["-c", script])
+            .run()
+            .ok()
+    };
+    on_host(&format!(
+        "git init -q main && cd main && {commit} First && git worktree add -q ../trees/dev && \
+         cd ../trees && mkdir dev.forged && cp dev/.git dev.forged/ && \
+         git clone -q ../main dev.base && git -C dev.base worktree add -q ../dev.reachable"
+    ));
+    let source = host.path("trees/{sandbox}");
+    let list = [format!(
+        "{{ source = '{source}', target = '/workspace', mode = 'rw', guard_git = true }}"
+    )];
+    let gateway = setup_with(&host, &list).start();
+    let ssh = &gateway.client;
+    ssh.run(&format!("touch a && git add a && {commit} Inside"))
+        .ok();
+    assert_read_only(ssh, ".git");
+    assert_read_only(ssh, &host.path("main/.git/hooks/pre-commit"));
+    assert_ne!(ssh.run("git config core.pager false").code, Some(0));
+    ssh.run("git worktree prune");
+    assert_eq!(on_host("git -C trees/dev log -1 --format=%s"), "Inside");
+
+    let forged = ssh.login("dev.forged").run("true").arq_failure();
+    assert_holds(&forged, "git worktree repair");
+    let reachable = ssh.login("dev.reachable").run("true").arq_failure();
+    assert_holds(&reachable, "outside every rw source");
+}
+
+#[test(docker)]
 fn source_that_a_sandbox_could_swap_for_a_symlink_is_a_config_error() {
     let host = Scratch::default();
     let (inner, writable) = (

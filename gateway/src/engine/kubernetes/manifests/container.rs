@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use crate::engine::machine::EtcFile;
 use crate::engine::{ContainerSpec, WORKSPACE};
 
 /// The name of the container that sessions run in.
@@ -19,6 +20,9 @@ pub const SANDBOX: &str = "sandbox";
 pub const INIT_VOLUMES: &str = "furnish";
 /// The name of the volume that holds the guest and the amended user files.
 pub const RUNTIME_VOLUME: &str = "kit";
+
+/// The name of the volume that holds the other files for /etc.
+pub const ETC_VOLUME: &str = "etc";
 
 /// Escapes `text`, as the kubelet expands `$(NAME)` in commands and variables.
 fn literal(text: &str) -> String {
@@ -143,7 +147,7 @@ pub fn guest(image: &str) -> Container {
 }
 
 /// Runs the guest in the sandbox's image, with its files.
-pub fn sandbox(spec: &ContainerSpec, facts: &ImageFacts) -> Container {
+pub fn sandbox(spec: &ContainerSpec, facts: &ImageFacts, etc_files: &[EtcFile]) -> Container {
     let mut container = guest(&spec.image);
     let home = facts.identity.home.as_str();
 
@@ -157,6 +161,10 @@ pub fn sandbox(spec: &ContainerSpec, facts: &ImageFacts) -> Container {
         let amended = mount_part(RUNTIME_VOLUME, file, &format!("/etc/{file}"));
         mounts.push(read_only(amended));
     }
+    for file in etc_files {
+        mounts.push(read_only(mount_part(ETC_VOLUME, file.name, file.target)));
+    }
+    mounts.push(mount("shm", "/dev/shm"));
     // containerd covers each `VOLUME` with a throw-away folder, unless a mount has its exact path.
     for path in &facts.volumes {
         if let Some((volume, folder)) = facts.identity.locate(path) {

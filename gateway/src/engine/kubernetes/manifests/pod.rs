@@ -2,19 +2,21 @@
 
 use arq_wire::pod::{IMAGE_REPORT, Identity, ImageFacts};
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, EmptyDirVolumeSource, LocalObjectReference, NodeAffinity, NodeSelector,
-    NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaimVolumeSource, Pod, PodAffinity,
-    PodAffinityTerm, PodDNSConfig, PodSecurityContext, PodSpec, ResourceRequirements,
-    SeccompProfile, Toleration, Volume,
+    Affinity, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource,
+    LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+    ObjectFieldSelector, PersistentVolumeClaimVolumeSource, Pod, PodAffinity, PodAffinityTerm,
+    PodDNSConfig, PodSecurityContext, PodSpec, ResourceRequirements, SeccompProfile, Toleration,
+    Volume,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
 
-use super::container::{self, RUNTIME_VOLUME, SANDBOX};
+use super::container::{self, ETC_VOLUME, RUNTIME_VOLUME, SANDBOX};
 use super::metadata::metadata;
 use crate::config::EngineSettings;
 use crate::engine::labels::{ID, Naming, ROLE, SPEC_HASH, role};
+use crate::engine::machine::{self, EtcFile};
 use crate::engine::{ContainerSpec, STOP_SECONDS, SandboxMeta};
 use crate::model::names::{Instance, SandboxId};
 
@@ -88,6 +90,32 @@ fn claimed(name: &str, claim: &str) -> Volume {
         persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
             claim_name: claim.into(),
             read_only: None,
+        }),
+        ..Volume::default()
+    }
+}
+
+/// The annotation that holds a file's text.
+fn annotation_of(file: &EtcFile) -> String {
+    format!("arq.{}", file.name)
+}
+
+/// Files that the kubelet writes from the Pod's annotations, which needs no object and no right.
+fn from_annotations(files: &[EtcFile]) -> Volume {
+    let items = files.iter().map(|file| DownwardAPIVolumeFile {
+        path: file.name.into(),
+        field_ref: Some(ObjectFieldSelector {
+            field_path: format!("metadata.annotations['{}']", annotation_of(file)),
+            api_version: None,
+        }),
+        mode: Some(0o444),
+        ..DownwardAPIVolumeFile::default()
+    });
+    Volume {
+        name: ETC_VOLUME.into(),
+        downward_api: Some(DownwardAPIVolumeSource {
+            items: Some(items.collect()),
+            ..DownwardAPIVolumeSource::default()
         }),
         ..Volume::default()
     }
@@ -215,15 +243,11 @@ impl PodManifests {
 
     /// The volumes for /tmp, the workspace and the home.
     fn file_volumes(&self, params: &PodParams<'_>) -> Vec<Volume> {
-        let in_memory = EmptyDirVolumeSource {
-            medium: Some("Memory".into()),
-            size_limit: Some(Quantity(params.spec.tmp_bytes().to_string())),
-        };
         let on_disk = EmptyDirVolumeSource {
             medium: None,
             size_limit: Some(Quantity(self.settings.storage_size.0.to_string())),
         };
-        let mut volumes = vec![empty_dir("tmp", in_memory)];
+        let mut volumes = vec![empty_dir("tmp", on_disk.clone())];
         let is_probe = matches!(params.task, Task::ProbeImage);
         for (name, claim) in params.claims.by_volume() {
             volumes.push(match claim.filter(|_| !is_probe) {
@@ -242,10 +266,18 @@ impl PodManifests {
             node_affinity: self.own_guest.and(own_platform()),
             ..Affinity::default()
         };
+        let mut etc_files = Vec::new();
         let (role, containers) = match &params.task {
             Task::Serve => {
                 let init = container::init_volumes(spec, facts, &[]);
-                (role::SANDBOX, vec![init, container::sandbox(spec, facts)])
+                let in_memory = EmptyDirVolumeSource {
+                    medium: Some("Memory".into()),
+                    size_limit: Some(Quantity(spec.tmpfs_bytes().to_string())),
+                };
+                etc_files = machine::etc_files(sandbox, spec);
+                volumes.extend([empty_dir("shm", in_memory), from_annotations(&etc_files)]);
+                let main = container::sandbox(spec, facts, &etc_files);
+                (role::SANDBOX, vec![init, main])
             }
             Task::Copy { source, beside } => {
                 let mut copied = Vec::new();
@@ -274,8 +306,7 @@ impl PodManifests {
         );
         let mut pod = self.base(uid, gid, containers, &resources);
         pod.volumes.get_or_insert_default().extend(volumes);
-        let hostname = sandbox.name.to_string().replace('.', "-");
-        pod.hostname = Some(hostname.trim_end_matches('-').into());
+        pod.hostname = Some(machine::hostname(sandbox));
         pod.runtime_class_name = spec.runtime.as_ref().map(ToString::to_string);
         pod.node_selector = Some(self.settings.node_selector.clone());
         pod.tolerations = Some(tolerations(&self.settings));
@@ -283,6 +314,11 @@ impl PodManifests {
 
         let mut labels = self.labels(sandbox, role);
         labels.insert(SPEC_HASH.into(), spec.digest());
+        labels.extend(
+            etc_files
+                .into_iter()
+                .map(|it| (annotation_of(&it), it.text)),
+        );
         Pod {
             metadata: metadata(&params.name, labels),
             spec: Some(pod),

@@ -62,6 +62,8 @@ fn pod(task: Task, facts: &ImageFacts) -> Pod {
         shared_home: false,
         mounts: Vec::new(),
         doors: Vec::new(),
+        without_resolver: false,
+        writable_sources: Vec::new(),
     };
     let params = PodParams {
         name: "pod".into(),
@@ -135,7 +137,8 @@ fn every_pod_is_restricted_and_under_the_policy_and_the_runtime() {
         let labels = pod.metadata.labels.as_ref().unwrap();
         assert!(labels.contains_key("arq.role"));
         for volume in spec.volumes.iter().flatten() {
-            assert!(volume.empty_dir.is_some() || volume.persistent_volume_claim.is_some());
+            let is_own = volume.empty_dir.is_some() || volume.downward_api.is_some();
+            assert!(is_own || volume.persistent_volume_claim.is_some());
         }
     }
 }
@@ -165,6 +168,9 @@ fn a_sandbox_cannot_change_its_guest_and_has_each_image_volume_in_its_claims() {
         "home/files /home/me rw",
         "kit/passwd /etc/passwd ro",
         "kit/group /etc/group ro",
+        "etc/login-path /etc/profile.d/00-arq.sh ro",
+        "etc/ssh-settings /etc/ssh/ssh_config.d/00-arq.conf ro",
+        "shm/ /dev/shm rw",
         "home/files/.m2 /home/me/.m2 rw",
         "workspace/files/a/b /workspace/a/b rw",
     ];
