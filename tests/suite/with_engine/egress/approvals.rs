@@ -149,7 +149,7 @@ fn refused_grants_only_the_hosts_that_this_user_was_shown() {
     let granted = ssh.control("allow dev --refused --json").json();
     assert_eq!(granted, json!({"hosts": ["one.test:80"], "unseen": 1}));
     assert!(reaches(ssh, "one.test") && !reaches(ssh, "two.test"));
-    let words = ["allow", "dev", "--refused", "--json", "one.test:80"];
+    let words = ["allow", "dev", "--refused", "one.test:80"];
     recorded(ssh, json!({"event": "control", "command": words}));
 
     for (answer, status) in [("n\r", 125), ("y\r", 0)] {
