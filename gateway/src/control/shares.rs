@@ -1,15 +1,21 @@
-//! Bounds how many control commands one user runs at once, and with that their buffers.
+//! Bounds how many control commands one user runs at once, and with that their buffers, and how
+//! many they begin in a second.
 
 use std::any::TypeId;
+use std::time::Duration;
 
 use crate::model::error::Error;
 use crate::model::names::UserName;
-use crate::runtime::{Share, ShareGuard};
+use crate::runtime::{Pace, Share, ShareGuard};
 
 const MAX_RUNNING: usize = 16;
 /// Those that run and those that wait for their turn, together.
 const MAX_ADMITTED: usize = 256;
 pub const MAX_LASTING: usize = 128;
+/// How many commands may begin in a burst, and then in each [`BURST_PERIOD`]. One that then finds
+/// its share used up counts too, or a client that retries would spin on refusals.
+const BURST: u32 = 500;
+const BURST_PERIOD: Duration = Duration::from_secs(10);
 
 /// How long a command may take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +34,7 @@ type Key = (UserName, TypeId);
 /// A share for each user and each kind of command, so that no number of `watch`es or slow `new`s
 /// holds up even their own user's `rm`.
 pub struct CommandShares {
+    pace: Pace<Key>,
     running: Share<Key>,
     admitted: Share<Key>,
     lasting: Share<Key>,
@@ -42,6 +49,7 @@ pub struct CommandSlot {
 impl Default for CommandShares {
     fn default() -> Self {
         Self {
+            pace: Pace::new(BURST, BURST_PERIOD),
             running: Share::new(MAX_RUNNING),
             admitted: Share::new(MAX_ADMITTED),
             lasting: Share::new(MAX_LASTING),
@@ -57,6 +65,7 @@ impl CommandShares {
         span: Span,
     ) -> Result<CommandSlot, Error> {
         let key = (user.clone(), TypeId::of::<C>());
+        self.pace.wait(&key).await;
         let (share, limit) = match span {
             Span::Bounded => (&self.admitted, MAX_ADMITTED),
             Span::Lasting | Span::Attached => (&self.lasting, MAX_LASTING),
@@ -126,6 +135,20 @@ mod tests {
         assert!(matches!(log(), Some(Err(ErrorKind::Limit))));
         held.pop();
         assert!(log().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_of_one_kind_is_slowed_and_holds_up_no_other_kind_or_user() {
+        let shares = CommandShares::default();
+        let alice = "alice".parse().unwrap();
+        let began = tokio::time::Instant::now();
+        for _ in 0..550 {
+            shares.admit::<Log>(&alice, Span::Bounded).await.unwrap();
+        }
+        assert_eq!(began.elapsed(), Duration::from_secs(1));
+        assert!(admit::<Log>(&shares, "alice", Span::Bounded).is_none());
+        assert!(admit::<Log>(&shares, "bob", Span::Bounded).is_some());
+        assert!(admit::<Remove>(&shares, "alice", Span::Bounded).is_some());
     }
 
     #[test]

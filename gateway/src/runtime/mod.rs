@@ -2,6 +2,7 @@
 
 mod disk;
 mod fair_queue;
+mod pace;
 mod share;
 mod single_flight;
 mod tasks;
@@ -9,6 +10,7 @@ mod token_bucket;
 
 pub use disk::DiskQueue;
 pub use fair_queue::FairQueue;
+pub use pace::Pace;
 pub use share::{Share, ShareGuard};
 pub use single_flight::SingleFlight;
 pub use tasks::Tasks;

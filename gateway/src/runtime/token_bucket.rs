@@ -23,6 +23,10 @@ impl TokenBucket {
         }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.full_at <= Instant::now()
+    }
+
     /// Takes a token, if there is one.
     pub fn try_take(&mut self) -> bool {
         let now = Instant::now();

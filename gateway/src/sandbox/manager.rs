@@ -17,6 +17,7 @@ use super::hooks::LifecycleHook;
 use super::images::{ImageProgress, Images};
 use super::machine::{Command, CreateSource, Force, Teardown};
 use super::mailbox::Mailbox;
+use super::measurements::Measurements;
 use super::operations::Operations;
 use super::quota::Quotas;
 use super::reconciler::Reconciler;
@@ -28,7 +29,7 @@ use crate::engine::{Backend, DiskUse, Filter, SandboxMeta, State};
 use crate::guest::{Link, LinkTimeouts};
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ProfileName, SandboxId, SandboxName, UserName};
-use crate::runtime::{SingleFlight, Tasks};
+use crate::runtime::Tasks;
 use crate::store::markers::{Marker, MarkerStore};
 use crate::store::state_dir::StateDir;
 
@@ -48,8 +49,7 @@ pub struct Sandboxes {
     directory: Directory,
     reconciler: Reconciler,
     pool: WarmPool,
-    /// By caller too, so that an admin never joins one that waits in its owner's share.
-    measurements: SingleFlight<(UserName, SandboxId), Option<DiskUse>>,
+    measurements: Measurements,
 }
 
 impl Sandboxes {
@@ -78,7 +78,7 @@ impl Sandboxes {
             directory: Directory::new(operations.clone(), registry.clone()),
             reconciler: Reconciler::new(operations.clone(), registry.clone()),
             pool: WarmPool::new(operations.clone(), registry.clone()),
-            measurements: SingleFlight::default(),
+            measurements: Measurements::default(),
             operations,
             registry,
         }))

@@ -16,6 +16,7 @@ mod images;
 mod machine;
 mod mailbox;
 mod manager;
+mod measurements;
 mod operations;
 mod quota;
 mod reconciler;

@@ -94,6 +94,27 @@ async fn measurements_are_shared_and_a_user_has_one_helper_at_a_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_polled_sandbox_repeats_its_figure_and_another_is_measured_at_once() {
+    let host = Host::new();
+    let gateway = host.start();
+    let polled = gateway.with_work("dev.polled").await;
+    let other = gateway.with_work("dev.other").await;
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(40) {
+        let used = gateway.sandboxes.disk_use(&polled.owner, &polled).await;
+        assert!(used.is_some());
+    }
+    // Four in the burst, and one each after 15 and 30 seconds.
+    assert_eq!(host.engine.calls(CallKind::Measure), 6);
+
+    let began = Instant::now();
+    let used = gateway.sandboxes.disk_use(&other.owner, &other).await;
+    assert!(used.is_some());
+    assert_eq!(host.engine.calls(CallKind::Measure), 7);
+    assert_eq!(began.elapsed().as_secs(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stalled_guest_delays_nothing_that_names_another_sandbox_nor_its_own_removal() {
     let host = Host::with("detachable = true", "");
     let gateway = host.start();
