@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::rig::{Host, wait};
 use crate::engine::State;
 use crate::engine::fake::{CallKind, Fault};
@@ -34,7 +36,8 @@ async fn measuring_a_sandbox_again_and_again_does_not_put_off_its_idle_stop() {
     let sandbox = gateway.with_work("dev").await;
     host.engine
         .set_delay(CallKind::Measure, Duration::from_secs(7));
-    for _ in 0..100 {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(700) {
         let measuring = gateway.sandboxes.disk_use(&sandbox.owner, &sandbox);
         assert!(measuring.await.is_some());
     }
