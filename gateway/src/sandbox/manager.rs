@@ -234,7 +234,7 @@ impl Sandboxes {
     }
 
     /// Measures a sandbox's files, once for all of a caller's requests at the same time.
-    /// `None` if that fails.
+    /// `None` if that fails. A caller who polls may get the last figure again.
     pub async fn disk_use(&self, caller: &UserName, sandbox: &Sandbox) -> Option<DiskUse> {
         if sandbox.state == State::Starting {
             return None;
