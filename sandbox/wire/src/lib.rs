@@ -44,8 +44,11 @@ pub const PROXY_PORT: u16 = 3128;
 /// A link to the socket of the latest agent that was forwarded to the main terminal.
 pub const AGENT_SOCKET: &str = "/tmp/.arq-agent";
 
-/// Undoes every mode that a program may have left a terminal in, and moves the cursor only back
+/// Undoes the modes that a program may have left a terminal in, and moves the cursor only back
 /// from the alternate screen.
+///
+/// Origin mode cannot be turned off without moving the cursor, but does nothing once the margins
+/// are gone. The guest, which knows the screen, undoes that too.
 pub const RESET_MODES: &str = concat!(
     // Cancel any unfinished sequence, and any synchronized update.
     "\x18\x1b[?2026l",
@@ -53,6 +56,8 @@ pub const RESET_MODES: &str = concat!(
     "\x1b[<99u\x1b7\x1b[?1049l\x1b[<99u\x1b[>4;0m",
     "\x1b[?9;1000;1002;1003;1004;1005;1006;1015;1016;2004;2031l\x1b[?1l\x1b>",
     "\x1b7\x1b[r\x1b8\x1b[?7;25h\x1b[0 q\x1b[m",
+    // Insert and newline modes, tab stops, character sets, and an open link.
+    "\x1b[4;20l\x1b[?5W\x1b(B\x1b)B\x1b*B\x1b+B\x0f\x1b]8;;\x1b\\",
 );
 
 pub const MAGIC: &[u8; 8] = b"arq-link";

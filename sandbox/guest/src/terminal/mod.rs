@@ -2,10 +2,8 @@
 //!
 //! Output goes untouched to each viewer, and into a model of the screen for those who come later.
 
-mod modes;
 pub mod screen;
 mod streams;
-mod tail;
 mod typing;
 mod viewer;
 
@@ -14,9 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arq_wire::frame::HEADER;
-use arq_wire::{
-    AGENT_SOCKET, Event, Exit, Process, RESET_MODES, Refusal, TerminalStatus, WindowSize,
-};
+use arq_wire::{AGENT_SOCKET, Event, Exit, Process, Refusal, TerminalStatus, WindowSize};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -287,7 +283,7 @@ impl MainTerminal {
                 self.viewers.borrow_mut().push(viewer.clone());
             } else {
                 if !is_plain {
-                    viewer.output(RESET_MODES.as_bytes());
+                    viewer.output(run.screen.reset().as_bytes());
                 }
                 if run.out_of_memory {
                     viewer.tell_out_of_memory();
