@@ -16,10 +16,15 @@ wanted() {
     [[ ${!sum-} =~ ^[0-9a-f]{64}$ ]] || die "$version is set, so $sum must be the SHA-256 of its download"
 }
 
+# verify NAME SHA256: checks the file in $download.
+verify() {
+    sha256sum --check --status <<<"$2  $download" || die "$1 does not have the SHA-256 $2"
+}
+
 # fetch URL SHA256: leaves the file in $download.
 fetch() {
     curl --fail --silent --show-error --location --proto '=https' --retry 3 --output "$download" "$1"
-    sha256sum --check --status <<<"$2  $download" || die "$1 does not have the SHA-256 $2"
+    verify "$1" "$2"
 }
 
 case $(uname -m) in
@@ -43,8 +48,9 @@ if wanted BUN; then
 fi
 
 if wanted PI; then
-    wanted NODE || die "pi needs a newer Node than Debian's: set NODE_VERSION and NODE_SHA256 too"
-    fetch "https://registry.npmjs.org/@earendil-works/pi-coding-agent/-/pi-coding-agent-$PI_VERSION.tgz" "$PI_SHA256"
+    packed=$(cd "$scratch" && npm pack --silent --cache "$scratch/npm" "@earendil-works/pi-coding-agent@$PI_VERSION")
+    mv "$scratch/$packed" "$download"
+    verify pi "$PI_SHA256"
     npm install --global --ignore-scripts --prefix /usr/local --cache "$scratch/npm" "$download"
 fi
 
@@ -52,7 +58,8 @@ if wanted CURSOR_AGENT; then
     fetch "https://downloads.cursor.com/lab/$CURSOR_AGENT_VERSION/linux/$arch/agent-cli-package.tar.gz" "$CURSOR_AGENT_SHA256"
     mkdir /opt/agents/cursor
     tar -xzf "$download" --no-same-owner --strip-components 1 -C /opt/agents/cursor
-    ln -s /opt/agents/cursor/cursor-agent /usr/local/bin/
+    ln -s ../cursor/cursor-agent /opt/agents/bin/
+    ln -s /opt/agents/bin/cursor-agent /usr/local/bin/
 fi
 
 if wanted HERDR; then

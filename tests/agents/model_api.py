@@ -8,11 +8,15 @@ the key in KEY_FILE, in its provider's header, and no other credential.
 The model answers the newest turn, so a conversation can go on for any number of them:
 
     a prompt that holds <run>COMMAND</run>    calls the agent's shell tool with COMMAND
+    a prompt that holds <fetch>URL</fetch>    calls Claude Code's WebFetch with URL
     a tool's result                           says "The task is finished."
     any other prompt                          says "There is nothing to run."
+
+If MODEL_API_RECORD names a file, the body of each request is added to it as a line.
 """
 
 import json
+import os
 import re
 import sys
 import uuid
@@ -32,23 +36,26 @@ def blocks(message):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def command_in(turn):
+def tagged(turn: list[dict], tag: str) -> str | None:
     text = "\n".join(block.get("text", "") for block in turn)
-    commands = re.findall(r"<run>(.*?)</run>", text, re.DOTALL)
-    return commands[-1] if commands else None
+    found = re.findall(rf"<{tag}>(.*?)</{tag}>", text, re.DOTALL)
+    return found[-1] if found else None
 
 
 def messages_events(request):
     turn = []
     for message in request["messages"]:
         turn = [] if message["role"] == "assistant" else turn + blocks(message)
-    command = command_in(turn)
-    # Requests on the side, such as for a title, quote the prompt and offer no tools.
-    has_shell = any(tool.get("name") == "Bash" for tool in request.get("tools", []))
+    tool, arguments = None, None
+    if command := tagged(turn, "run"):
+        tool, arguments = "Bash", {"command": command}
+    elif url := tagged(turn, "fetch"):
+        tool, arguments = "WebFetch", {"url": url, "prompt": "What does it say?"}
 
-    if command and has_shell:
-        block = {"type": "tool_use", "id": new_id("toolu"), "name": "Bash", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    # Requests on the side, such as for a title, quote the prompt and offer no tools.
+    if tool and any(offered.get("name") == "Bash" for offered in request.get("tools", [])):
+        block = {"type": "tool_use", "id": new_id("toolu"), "name": tool, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
         stop = "tool_use"
     else:
         finished = any(block["type"] == "tool_result" for block in turn)
@@ -78,7 +85,7 @@ def responses_events(request):
         elif item.get("type") == "function_call_output":
             turn, finished = [], True
 
-    if command := command_in(turn):
+    if command := tagged(turn, "run"):
         item = {
             "type": "function_call",
             "id": new_id("fc"),
@@ -122,7 +129,11 @@ class Handler(BaseHTTPRequestHandler):
         ]
         if credentials != [(header, form.format(self.server.key))]:
             return self.refuse(401, "authentication_error", "not the real key")
-        self.stream(model(json.loads(body)))
+        request = json.loads(body)
+        if record := os.environ.get("MODEL_API_RECORD"):
+            with open(record, "ab", buffering=0) as file:
+                file.write(json.dumps(request).encode() + b"\n")
+        self.stream(model(request))
 
     def stream(self, events):
         self.send_response(200)

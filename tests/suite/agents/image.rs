@@ -19,6 +19,26 @@ fn the_tools_work_for_the_user_dev() {
 }
 
 #[test(docker)]
+fn the_toolchain_is_the_pinned_one_and_node_is_new_enough_for_current_tools() {
+    let Agents { gateway, .. } = &Agents::start();
+    let pinned = include_str!("../../../sandbox/agents/toolchain/packages.txt");
+    let pins = Vec::from_iter(pinned.lines().filter_map(|line| line.split_once(" ==")));
+    assert_eq!(pins.len(), 4);
+    for (package, version) in pins {
+        let program = package.trim_end_matches("js");
+        assert_holds(
+            &gateway.client.run(&format!("{program} --version")).ok(),
+            version,
+        );
+    }
+    let major = gateway
+        .client
+        .run("node -p 'parseInt(process.versions.node)'")
+        .ok();
+    assert!(major.parse::<u32>().unwrap() >= 24, "{major}");
+}
+
+#[test(docker)]
 fn what_the_user_installs_is_on_the_path_of_commands_and_login_shells() {
     let Agents { gateway, .. } = &Agents::start();
     let install = r#"set -e
