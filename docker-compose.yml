@@ -13,6 +13,8 @@ services:
       - "${ARQ_BIND:-127.0.0.1}:${ARQ_PORT:-2222}:2222"
     environment:
       ARQ_CONFIG: /etc/arq/${ARQ_CONFIG_FILE:-gateway.toml}
+      # Logins to private registries.
+      DOCKER_CONFIG: /etc/arq/docker
       ARQ_LOG: ${ARQ_LOG:-info}
       ARQ_LOG_FORMAT: ${ARQ_LOG_FORMAT:-text}
     volumes:

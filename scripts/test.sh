@@ -11,9 +11,10 @@ source scripts/lib/marks.sh
 
 usage() {
     cat <<'TEXT'
-Usage: scripts/test.sh [--no-docker | --kubernetes [--kubeconfig FILE]] [--setup-only] [FILTER...]
+Usage: scripts/test.sh [--no-docker | --projects | --kubernetes [--kubeconfig FILE]] [--setup-only] [FILTER...]
 
   --no-docker        run only the tests that need no Docker engine
+  --projects         also run the sample projects, whose images take 3 GB
   --kubernetes       run the tests of sandboxes on a cluster of one node, which is started in a
                      container; its programs are installed with micromamba
   --kubeconfig FILE  use the cluster of that file's current context instead
@@ -42,10 +43,12 @@ venv=${CARGO_TARGET_DIR:-target}/venv
 install_packages() {
     local missing=() pair as_root=()
     local programs=(ssh:openssh-client git:git rsync:rsync cc:build-essential shellcheck:shellcheck)
+    # The screen model's tests record these.
+    programs+=(tmux:tmux vi:vim-tiny less:less top:procps)
     local modules=(ensurepip:python3-venv asyncssh:python3-asyncssh)
     if $docker; then
         # None of these packages starts a service.
-        programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core tmux:tmux)
+        programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core)
         programs+=(curl:curl openssl:openssl)
         modules+=(paramiko:python3-paramiko)
     fi
@@ -108,6 +111,7 @@ run_both_phases() {
 }
 
 docker=true
+projects=false
 kubernetes=false
 kubeconfig=
 setup_only=false
@@ -115,6 +119,7 @@ runner_args=()
 while (($#)); do
     case $1 in
     --no-docker) docker=false ;;
+    --projects) projects=true ;;
     --kubernetes) kubernetes=true ;;
     --kubeconfig)
         kubeconfig=$(cd "$caller" && realpath -e -- "${2-}") || die "--kubeconfig needs a file"
@@ -173,12 +178,18 @@ marks=(no_engine)
 if $docker; then
     marks+=(docker any_engine)
     if tests/suite/upgrade/build.sh --check; then marks+=(docker_history); fi
+    if $projects; then marks+=(docker_projects); fi
     # These mostly wait, so the compiler runs beside them.
     {
         tests/image/build.sh
         tests/image/build.sh busybox
         tests/clients/build.sh
         tests/suite/agents/build.sh
+        if $projects; then
+            for file in tests/projects/images/*.Dockerfile; do
+                tests/projects/images/build.sh "$(basename "$file" .Dockerfile)"
+            done
+        fi
     } >/dev/null &
     images=$!
 fi

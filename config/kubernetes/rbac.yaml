@@ -15,6 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
+  # For the last lines of a service's output.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # Events say why a Pod does not start.
   - apiGroups: [""]
     resources: [events]

@@ -31,6 +31,7 @@ report_left_out() {
         case $mark in
         no_engine | docker | any_engine) run='scripts/test.sh' ;;
         docker_history) run='scripts/test.sh, in a clone that has the whole history' ;;
+        docker_projects) run='scripts/test.sh --projects' ;;
         kubernetes | deployment) run='scripts/test.sh --kubernetes' ;;
         kubernetes_own_node | deployment_own_node) run='scripts/test.sh --kubernetes, without --kubeconfig' ;;
         *)

@@ -1,4 +1,4 @@
-# The test image, with full-screen programs, Squid and OpenSSH's regression tests.
+# The test image, with full-screen programs, Squid, an image registry and OpenSSH's regression tests.
 ARG BASE
 FROM ${BASE}
 
@@ -6,7 +6,8 @@ USER root
 WORKDIR /tmp
 # The regression tests are only unpacked: the suite copies them out and runs them on the host.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends squid tmux vim-tiny \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        docker-registry squid tmux vim-tiny \
     && apt-get download openssh-tests \
     && dpkg-deb --extract openssh-tests_*.deb unpacked \
     && mv unpacked/usr/lib/openssh/regress /opt/regress \

@@ -42,6 +42,15 @@ impl Delay {
 }
 
 impl DelayedCall {
+    /// Changes the first `from` in the call's first bytes to `to`, which must be as long.
+    #[track_caller]
+    pub fn edited(mut self, from: &str, to: &str) -> Self {
+        let mut windows = self.0.windows(from.len());
+        let at = windows.position(|it| it == from.as_bytes()).unwrap();
+        self.0[at..at + from.len()].copy_from_slice(to.as_bytes());
+        self
+    }
+
     /// Lets the call go on to the engine, and its reply back to the caller.
     pub fn resume(self) {
         forward(&self.0, &self.1, connect());

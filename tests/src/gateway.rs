@@ -55,11 +55,12 @@ impl Gateway {
         Self::serve_by(gateway_command(binary.as_ref()), setup)
     }
 
-    /// As [`Self::serve`], with one more variable in its environment.
+    /// As [`Self::serve`], with more variables in its environment.
     #[track_caller]
-    pub fn serve_with_variable(setup: Setup, name: &str, value: &str) -> Self {
+    pub fn serve_with_variables(setup: Setup, variables: &[(&str, &str)]) -> Self {
         setup.save();
-        Self::serve_by(arq_gateway([]).env(name, value), setup)
+        let add = |command: Cmd, (name, value): &(&str, &str)| command.env(name, value);
+        Self::serve_by(variables.iter().fold(arq_gateway([]), add), setup)
     }
 
     /// Serves from a container that, like the compose stack's, has the engine's socket and the

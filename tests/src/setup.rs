@@ -106,11 +106,22 @@ impl Setup {
     /// Gives the profile `dev` an image of busybox and these Dockerfile steps, on either engine.
     #[track_caller]
     pub fn with_image(self, steps: &str) -> Self {
+        let image = self.image(steps);
+        self.set("profiles.dev", &format!("image = '{image}'"))
+    }
+
+    /// Builds such an image, and returns its name, which starts with `arq-tests-`.
+    #[track_caller]
+    pub fn image(&self, steps: &str) -> String {
+        self.image_from(busybox_image(), steps)
+    }
+
+    /// The same, from another `base`.
+    #[track_caller]
+    pub fn image_from(&self, base: &str, steps: &str) -> String {
         let instance = &self.instance().name;
         let image = format!("arq-tests-{instance}:{}", unique());
-        let base = busybox_image();
-        let dockerfile =
-            format!("FROM {base}\nLABEL arq.instance={instance}\nUSER root\n{steps}\n");
+        let dockerfile = format!("FROM {base}\nLABEL arq.instance={instance}\nUSER 0:0\n{steps}\n");
         let build = docker([
             "build",
             "--force-rm",
@@ -130,7 +141,7 @@ impl Setup {
             };
             load.arg(&image).run().ok();
         }
-        self.set("profiles.dev", &format!("image = '{image}'"))
+        image
     }
 
     /// What the gateway has made on the engine.

@@ -6,6 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::model::hosts::Pattern;
 use crate::model::names::UserName;
 use crate::model::text;
 
@@ -112,6 +113,20 @@ pub enum Event {
     Removed {
         reason: Option<String>,
     },
+    SetupStarted {
+        command: String,
+        /// Whether it may reach the profile's `setup_allow`.
+        wide: bool,
+    },
+    SetupEnded {
+        #[serde(flatten)]
+        outcome: Outcome,
+        /// Those that it reached, and that stay granted.
+        hosts: Option<Vec<Pattern>>,
+        /// How many lines came before `output`.
+        omitted: Option<u64>,
+        output: Vec<String>,
+    },
     TerminalStarted,
     TerminalExited {
         #[serde(flatten)]
@@ -156,6 +171,8 @@ impl Event {
             Self::Started => "started",
             Self::Stopped { .. } => "stopped",
             Self::Removed { .. } => "removed",
+            Self::SetupStarted { .. } => "setup_started",
+            Self::SetupEnded { .. } => "setup_ended",
             Self::TerminalStarted => "terminal_started",
             Self::TerminalExited { .. } => "terminal_exited",
             Self::TerminalUnrecorded { .. } => "terminal_unrecorded",

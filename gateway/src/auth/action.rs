@@ -40,6 +40,8 @@ pub enum Action {
     Create,
     /// Copying a sandbox's files into a fork.
     Fork,
+    /// Running its set-up again.
+    SetUp,
     Stop,
     /// On a sandbox or a shared home.
     Remove,

@@ -72,6 +72,7 @@ pub fn authorize(
         | Action::ReadRecordings
         | Action::Create
         | Action::Fork
+        | Action::SetUp
         | Action::Stop
         | Action::Remove
         | Action::StartTerminal
@@ -223,6 +224,7 @@ impl Requester<'_> {
                 self.needs_pty()?;
                 self.needs_profile(name)
             }
+            Action::SetUp => self.needs_profile(name),
             Action::Allow => {
                 self.needs_profile(name)?;
                 if self.is_admin || profile.is_some_and(|profile| profile.egress.approvals) {

@@ -12,7 +12,7 @@ use crate::egress;
 use crate::model::error::Error;
 use crate::model::names::ProfileName;
 use crate::runtime::Tasks;
-use crate::sandbox::image_source;
+use crate::sandbox::ImageSource;
 use crate::store::state_dir::StateDir;
 
 #[derive(Default)]
@@ -195,12 +195,16 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
 }
 
 async fn check_image(name: &ProfileName, profile: &Profile, parts: &Parts, report: &mut Report) {
-    let source = image_source(profile);
     match parts.sandboxes.preflight(profile).await {
-        Ok(false) => report.warn(format!(
-            "profile {name}: the image {source} is not on the engine; the first login pulls or builds it"
-        )),
+        Ok(missing) if !missing.is_empty() => {
+            for source in missing {
+                report.warn(format!(
+                    "profile {name}: the image {source} is not on the engine; the first login pulls or builds it"
+                ));
+            }
+        }
         outcome => {
+            let source = ImageSource::of(profile);
             let outcome = outcome.map(|_| format!("sandboxes are made from {source}"));
             report.add(format!("profile {name}"), outcome);
         }

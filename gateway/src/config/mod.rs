@@ -9,6 +9,7 @@ mod limits;
 mod mounts;
 mod network;
 mod profile;
+mod service;
 mod template;
 mod units;
 mod upstream_proxy;
@@ -28,8 +29,9 @@ pub use error::ConfigError;
 use error::ValidationError;
 pub use limits::Limits;
 pub use mounts::Mode;
-pub use profile::{Home, MIN_MEMORY, Profile, Transport};
-pub use units::{Address, Cpus, Period, Size};
+pub use profile::{Home, Profile, Transport};
+pub use service::Service;
+pub use units::{Address, Cpus, MIN_MEMORY, Period, Size};
 
 use crate::model::names::{HostAlias, Instance, ProfileName, UserName};
 use crate::model::text;
@@ -139,6 +141,10 @@ impl Config {
             .collect();
         for profile in config.profiles.values_mut() {
             config.engine.adapt(profile);
+            // With no user named, a command in an existing container runs as that container's.
+            if profile.container.is_some() {
+                profile.run_as.take_if(|user| user.is_image());
+            }
             if profile.mounts.iter().any(|mount| mount.guard_git) {
                 profile.writable_sources = writable.clone();
             }

@@ -52,6 +52,10 @@ pub struct EgressSettings {
     pub allow_file: Option<PathBuf>,
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub approvals: bool,
+    /// Also allowed while a sandbox's first set-up runs, or one with `--wide`.
+    pub setup_allow: Vec<Pattern>,
+    /// Whether those of them that it reached become grants of that sandbox.
+    pub keep_setup_hosts: bool,
     /// Whether programs that ignore the proxy variables reach those hosts too.
     pub resolver: bool,
 }
@@ -63,6 +67,8 @@ impl Default for EgressSettings {
             allow_file: None,
             hosts: BTreeMap::new(),
             approvals: false,
+            setup_allow: Vec::new(),
+            keep_setup_hosts: false,
             resolver: true,
         }
     }

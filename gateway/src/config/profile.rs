@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -10,8 +11,12 @@ use super::credential::Credential;
 use super::error::ValidationError;
 use super::mounts::{self, Mount};
 use super::network::{Door, EgressSettings};
-use super::units::{Cpus, Period, Size};
-use crate::model::names::{CredentialName, ImageName, ResourceName, RunAs, VariableName};
+use super::service::Service;
+use super::units::{Cpus, MIN_MEMORY, Period, Size};
+use crate::model::images::ImagePattern;
+use crate::model::names::{
+    CredentialName, ImageName, ResourceName, RunAs, ServiceName, VariableName,
+};
 
 /// The keys that apply to every kind of profile. Any other is for sandboxes, or is `transport`.
 const COMMON_KEYS: [&str; 10] = [
@@ -27,9 +32,8 @@ const COMMON_KEYS: [&str; 10] = [
     "record",
 ];
 const MAX_SPARES: usize = 100;
-/// Below these the engine's own helper, or the guest, cannot start.
+/// Below this the engine's own helper, or the guest, cannot start.
 const MIN_PIDS: u32 = 16;
-pub const MIN_MEMORY: Size = Size(16 << 20);
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -37,6 +41,10 @@ pub struct Profile {
     pub container: Option<ResourceName>,
     pub image: Option<ImageName>,
     pub dockerfile: Option<PathBuf>,
+    /// What `--image` may name.
+    pub images: Vec<ImagePattern>,
+    /// An image whose agents are added to whatever image a sandbox has.
+    pub tools: Option<ImageName>,
     pub transport: Transport,
 
     pub run_as: Option<RunAs>,
@@ -65,6 +73,10 @@ pub struct Profile {
     pub home: Home,
     pub runtime: Option<ResourceName>,
     pub skeleton: Option<PathBuf>,
+    /// A shell command that runs when a sandbox is made.
+    pub setup: Option<String>,
+    pub setup_timeout: Period,
+    pub services: BTreeMap<ServiceName, Service>,
     pub idle_stop: Option<Period>,
     pub max_runtime: Option<Period>,
     pub mounts: Vec<Mount>,
@@ -82,6 +94,8 @@ impl Default for Profile {
             container: None,
             image: None,
             dockerfile: None,
+            images: Vec::new(),
+            tools: None,
             transport: Transport::Auto,
             run_as: None,
             workdir: None,
@@ -107,6 +121,9 @@ impl Default for Profile {
             home: Home::Own,
             runtime: None,
             skeleton: None,
+            setup: None,
+            setup_timeout: Period(Duration::from_secs(30 * 60)),
+            services: BTreeMap::new(),
             idle_stop: None,
             max_runtime: None,
             mounts: Vec::new(),
@@ -165,8 +182,7 @@ impl Profile {
 
     /// Whether `run_as` names root, in any image.
     pub fn runs_as_root(&self) -> bool {
-        let user = self.run_as.as_deref().and_then(|it| it.split(':').next());
-        user.is_some_and(|user| user == "root" || user.parse() == Ok(0_u32))
+        self.run_as.as_ref().is_some_and(RunAs::is_root)
     }
 
     /// The files that it names on the gateway's side.
@@ -237,10 +253,31 @@ impl Profile {
                 .validate()
                 .map_err(|invalid| invalid.under(&["credentials", name]))?;
         }
+        self.validate_services()?;
         match self.rules().into_iter().find(|(_, wrong, _)| *wrong) {
             Some((key, _, message)) => Err(ValidationError::at(&[key], message)),
             None => Ok(()),
         }
+    }
+
+    fn validate_services(&self) -> Result<(), ValidationError> {
+        let mut earlier: Vec<(&ServiceName, &Service)> = Vec::new();
+        for (name, service) in &self.services {
+            let place = ["services", name];
+            service.validate().map_err(|it| it.under(&place))?;
+            // Two that are only for --with may be alternatives, such as versions of one server.
+            let clashes = |other: &Service| {
+                other.port.is_some()
+                    && other.port == service.port
+                    && (other.default || service.default)
+            };
+            if let Some((other, _)) = earlier.iter().find(|(_, other)| clashes(other)) {
+                let message = format!("the service {other} has that port, on the same loopback");
+                return Err(ValidationError::at(&["port"], message).under(&place));
+            }
+            earlier.push((name, service));
+        }
+        Ok(())
     }
 
     /// Each rule as its key, whether it is broken, and what to say.
@@ -283,6 +320,17 @@ impl Profile {
                 self.spares > 0 && !ephemeral,
                 "needs lifetime = \"ephemeral\"",
             ),
+            ("setup", has_nul(&self.setup), NUL),
+            (
+                "spares",
+                self.spares > 0 && self.setup.is_some(),
+                "a spare has no user yet, so it cannot run `setup`",
+            ),
+            (
+                "egress",
+                self.egress.keep_setup_hosts && !self.egress.approvals,
+                "`keep_setup_hosts` makes grants of the owner's, so it needs `approvals = true`",
+            ),
             ("spares", self.spares > MAX_SPARES, "must be at most 100"),
             (
                 "spares",
@@ -312,7 +360,9 @@ impl Profile {
             (
                 "egress",
                 !self.is_offline()
-                    && (!self.egress.allow.is_empty() || self.egress.allow_file.is_some()),
+                    && (!self.egress.allow.is_empty()
+                        || !self.egress.setup_allow.is_empty()
+                        || self.egress.allow_file.is_some()),
                 "an allowlist holds only with network = \"none\"",
             ),
             (

@@ -11,6 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Size(pub u64);
 
+/// Below this the engine's own helper, or the guest, cannot start.
+pub const MIN_MEMORY: Size = Size(16 << 20);
+
 impl FromStr for Size {
     type Err = String;
 

@@ -19,6 +19,7 @@ mod name_arg;
 mod output;
 mod parse;
 mod pipeline;
+mod recipe_args;
 mod service;
 mod shares;
 #[cfg(test)]

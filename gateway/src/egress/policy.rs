@@ -34,6 +34,7 @@ pub enum Rule {
     SandboxGrant(Pattern),
     ProfileGrant(Pattern),
     UserGrant(Pattern),
+    Setup(Pattern),
     Paths(String),
     ExactPaths(String),
 }
@@ -99,6 +100,8 @@ pub struct Policy {
     pub sandbox_grants: Arc<Record>,
     pub profile_grants: Arc<Record>,
     pub user_grants: Arc<Record>,
+    /// Whether the profile's `setup_allow` is open.
+    pub is_in_setup: bool,
     pub now: Timestamp,
 }
 
@@ -126,8 +129,16 @@ impl Policy {
             .or_else(|| first_match(in_file, target).map(Rule::AllowFile))
             .or_else(|| granted(&self.sandbox_grants).map(Rule::SandboxGrant))
             .or_else(|| granted(&self.profile_grants).map(Rule::ProfileGrant))
-            .or_else(|| granted(&self.user_grants).map(Rule::UserGrant));
+            .or_else(|| granted(&self.user_grants).map(Rule::UserGrant))
+            .or_else(|| first_match(self.setup_allow(profile), target).map(Rule::Setup));
         rule.map_or(Decision::Deny(Denial::NotListed), Decision::Allow)
+    }
+
+    fn setup_allow<'a>(&self, profile: &'a Profile) -> &'a [Pattern] {
+        match self.is_in_setup {
+            true => &profile.egress.setup_allow,
+            false => &[],
+        }
     }
 
     /// The address that the operator gave for `host`, in the place of a look-up.
@@ -155,6 +166,7 @@ impl Policy {
         let (_, profile) = self.access().ok_or(Denial::NoAccess)?;
         let in_file = self.allow_file.iter().flat_map(|file| &file.patterns);
         let listed = (profile.egress.allow.iter().chain(in_file))
+            .chain(self.setup_allow(profile))
             .chain(self.sandbox_grants.hosts_in_force(false, self.now))
             .chain(self.profile_grants.hosts_in_force(false, self.now));
         let named = first_match(listed.filter(|it| !it.is_any_host()), target);
@@ -253,6 +265,7 @@ impl fmt::Display for Rule {
             Self::SandboxGrant(pattern) => write!(f, "grant {pattern}"),
             Self::ProfileGrant(pattern) => write!(f, "profile_grant {pattern}"),
             Self::UserGrant(pattern) => write!(f, "user_grant {pattern}"),
+            Self::Setup(pattern) => write!(f, "setup_allow {pattern}"),
             Self::Paths(prefix) => write!(f, "paths {prefix}"),
             Self::ExactPaths(path) => write!(f, "exact_paths {path}"),
         }

@@ -47,6 +47,7 @@ impl PolicySource {
             user_grants: (handle.owner())
                 .map(|owner| self.grants.get(&GrantScope::User(owner.clone())))
                 .unwrap_or_default(),
+            is_in_setup: handle.setup.as_ref().is_some_and(|it| it.is_open()),
             now: jiff::Timestamp::now(),
             config,
         }

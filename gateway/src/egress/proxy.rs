@@ -177,7 +177,9 @@ impl Proxy {
         let log = &connection.traffic.log;
         let policy = connection.policies.refreshed(&connection.handle).await;
         let attempt = match policy.decide_host(target) {
-            Decision::Allow(rule) => HostAttempt::begin(log, target, &rule).await,
+            Decision::Allow(rule) => {
+                HostAttempt::begin(log, connection.handle.setup.as_ref(), target, &rule).await
+            }
             Decision::Deny(denial) => {
                 let refusal = refusals::of_host(&denial, target, &policy);
                 log.host_refused(&target.host, target.port, &denial, &refusal.why);

@@ -29,7 +29,7 @@ use crate::model::error::Error;
 use crate::model::hosts::Pattern;
 use crate::model::names::{SandboxId, UserName};
 use crate::runtime::Tasks;
-use crate::sandbox::{LifecycleHook, SandboxHandle};
+use crate::sandbox::{LifecycleHook, SandboxHandle, Transition};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
 
@@ -239,6 +239,18 @@ impl LifecycleHook for Egress {
         self.listeners
             .start(Running { handle, link }, traffic)
             .await
+    }
+
+    async fn on_transition(&self, sandbox: &SandboxMeta, owner: &UserName, step: &Transition) {
+        let hosts = match step {
+            Transition::SetupEnded(report) if !report.kept_hosts.is_empty() => &report.kept_hosts,
+            _ => return,
+        };
+        let scope = GrantScope::Sandbox(sandbox.id.clone());
+        let granting = (self.editor).allow(owner, &scope, hosts.clone(), Grantor::Owner, None);
+        if let Err(error) = granting.await {
+            tracing::warn!(cause = error.to_string(), "cannot keep the set-up's hosts");
+        }
     }
 
     async fn on_remove(&self, sandbox: &SandboxId) {

@@ -13,7 +13,9 @@ use super::sandbox::{
 };
 use crate::config::Profile;
 use crate::model::error::Error;
-use crate::model::names::{ImageName, ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::names::{
+    ImageName, ProfileName, ResourceName, RunAs, SandboxId, ServiceName, UserName,
+};
 
 /// Keeps sandboxes, and is the only record of which exist and whose they are.
 ///
@@ -40,8 +42,15 @@ pub trait Engine: Send + Sync {
     /// A sandbox is listed for as long as any of its files exist.
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError>;
 
-    /// Starts a sandbox that is new, stopped or broken. Whatever it lacks is made, a container of
-    /// another spec is replaced, and its files are kept.
+    /// The `USER` of `spec`'s image, unless that is root. `sandbox` is about to be made.
+    async fn image_user(
+        &self,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<Option<RunAs>, EngineError>;
+
+    /// Starts a sandbox that is new, stopped or broken, and its services. Whatever it lacks is made,
+    /// a container of another spec is replaced, and its files are kept. A service may have ended.
     async fn start(&self, request: StartRequest<'_>) -> Result<(), EngineError>;
 
     /// Opens a byte stream to the guest of a running sandbox.
@@ -50,13 +59,20 @@ pub trait Engine: Send + Sync {
     /// Fails with [`EngineError::Stopped`] or [`EngineError::Missing`] if the sandbox does not run.
     async fn check_running(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
 
-    /// Ends its processes, and keeps its files.
+    /// The last lines that a service wrote, as it wrote them.
+    async fn service_output(
+        &self,
+        sandbox: &SandboxId,
+        service: &ServiceName,
+    ) -> Result<String, EngineError>;
+
+    /// Ends its processes and its services', and keeps their files.
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError>;
 
     /// Deletes all of it, its files too, but for a shared home.
     async fn remove(&self, sandbox: &SandboxId, runtimes: &Runtimes) -> Result<(), EngineError>;
 
-    /// Gives `to`, which does not exist yet, a copy of the workspace and own home of `from`.
+    /// Gives `to`, which does not exist yet, a copy of `from`'s workspace, own home and services' data.
     /// If this fails or is dropped, removing `to` clears whatever it left.
     async fn fork(
         &self,

@@ -2,19 +2,25 @@
 
 use std::collections::HashMap;
 
-use super::SandboxMeta;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::{Recipe, SandboxMeta};
 use crate::model::digest;
 use crate::model::names::{Instance, ProfileName, SandboxId, UserName};
 
 pub type Labels = HashMap<String, String>;
 
 const FORMAT: &str = "1";
+/// Tells `--setup ""`, which turns the profile's set-up off, from no `--setup`.
+const SETUP_PREFIX: &str = "sh:";
 pub const ROLE: &str = "arq.role";
 pub const ID: &str = "arq.id";
 pub const SPEC_HASH: &str = "arq.shape";
 /// On a nested volume, the role of the volume that it lies in, and its path from there.
 pub const BASE: &str = "arq.base";
 pub const PATH: &str = "arq.path";
+/// On a service's container and volume, its name.
+pub const SERVICE: &str = "arq.service";
 
 pub mod role {
     pub const SANDBOX: &str = "sandbox";
@@ -29,6 +35,12 @@ pub mod role {
     pub const NESTED: &str = "nested";
     /// An empty volume which says that a nested one is not whole yet.
     pub const FILLING: &str = "filling";
+    /// The volume with the agents of one `tools` image.
+    pub const TOOLS: &str = "tools";
+    /// The container of one of a sandbox's services.
+    pub const SERVICE: &str = "service";
+    /// The volume with a service's data.
+    pub const DATA: &str = "data";
 }
 
 pub fn label<'a>(labels: &'a Labels, key: &str) -> &'a str {
@@ -49,7 +61,46 @@ pub fn sandbox_of(labels: &Labels) -> Option<SandboxMeta> {
         ephemeral: get("arq.lifetime") == "ephemeral",
         cpus: get("arq.cpus").parse().ok(),
         memory: get("arq.memory").parse().ok(),
+        recipe: recipe_of(labels).into(),
     })
+}
+
+/// A label that is missing reads as an empty one, which is the profile's choice.
+fn recipe_of(labels: &Labels) -> Recipe {
+    let setup = label(labels, "arq.setup").strip_prefix(SETUP_PREFIX);
+    let with = label(labels, "arq.with").split(',');
+    Recipe {
+        image: label(labels, "arq.image").parse().ok(),
+        setup: setup.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned()),
+        with: with.filter_map(|name| name.parse().ok()).collect(),
+        run_as: label(labels, "arq.run-as").parse().ok(),
+    }
+}
+
+/// The command is percent-encoded, so that each label stays one word for a backup script.
+fn recipe_labels(recipe: &Recipe) -> [(&'static str, String); 4] {
+    let Recipe {
+        image,
+        setup,
+        with,
+        run_as,
+    } = recipe;
+    let setup = setup.as_ref().map(|command| {
+        format!(
+            "{SETUP_PREFIX}{}",
+            utf8_percent_encode(command, NON_ALPHANUMERIC)
+        )
+    });
+    let with: Vec<&str> = with.iter().map(|name| &**name).collect();
+    [
+        ("arq.image", image.as_deref().unwrap_or_default().to_owned()),
+        ("arq.setup", setup.unwrap_or_default()),
+        ("arq.with", with.join(",")),
+        (
+            "arq.run-as",
+            run_as.as_deref().unwrap_or_default().to_owned(),
+        ),
+    ]
 }
 
 pub trait Naming {
@@ -113,11 +164,21 @@ pub trait Naming {
                 shown(sandbox.memory.map(|memory| memory.0.to_string())),
             ),
         ];
+        let none = Recipe::default();
         pairs
             .into_iter()
+            .chain(recipe_labels(if shared { &none } else { &sandbox.recipe }))
             .map(|(key, value)| (key.to_owned(), value))
             .chain(self.own_label())
             .collect()
+    }
+
+    /// For an object that is no one sandbox's or user's.
+    fn shared_labels(&self, role: &str) -> Labels {
+        let mut labels = self.own_label();
+        labels.insert("arq.format".into(), FORMAT.into());
+        labels.insert(ROLE.into(), role.into());
+        labels
     }
 
     fn own_label(&self) -> Labels {

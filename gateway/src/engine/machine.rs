@@ -1,7 +1,7 @@
 //! What every engine gives a sandbox so that it is an ordinary machine: a name, and files in /etc.
 
 use arq_wire::GUEST_PATH;
-use arq_wire::machine::SSH_SETTINGS;
+use arq_wire::machine::{PROXY_URL, SSH_SETTINGS};
 
 use super::sandbox::{ContainerSpec, SandboxMeta};
 
@@ -40,6 +40,16 @@ pub fn etc_files(sandbox: &SandboxMeta, spec: &ContainerSpec) -> Vec<EtcFile> {
             text: format!(
                 "Match host *,!localhost,!*.localhost,!127.*,!::1,!0.0.0.0,!{host}\n    \
                  ProxyCommand {GUEST_PATH} tunnel %h %p\n"
+            ),
+        });
+    }
+    // `sudo` drops the proxy variables.
+    if spec.is_offline() && !spec.read_only {
+        files.push(EtcFile {
+            name: "apt-settings",
+            target: "/etc/apt/apt.conf.d/00-arq",
+            text: format!(
+                "Acquire::http::Proxy \"{PROXY_URL}\";\nAcquire::https::Proxy \"{PROXY_URL}\";\n"
             ),
         });
     }

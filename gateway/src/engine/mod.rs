@@ -16,11 +16,16 @@ pub mod fake;
 pub mod kubernetes;
 mod labels;
 mod machine;
+mod recipe;
 mod sandbox;
+mod service;
+mod tools;
 
 pub use api::*;
 #[cfg(test)]
 pub use contract::run_on;
 pub use error::EngineError;
 pub use exec::*;
+pub use recipe::Recipe;
 pub use sandbox::*;
+pub use service::{ServiceSpec, ServiceState, ServiceStates};

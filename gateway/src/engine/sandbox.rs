@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use serde::Serialize;
 
+use super::recipe::Recipe;
+use super::service::{ServiceSpec, ServiceStates};
 use crate::config::{Cpus, Mode, Size};
 use crate::model::digest;
 use crate::model::error::Error;
 use crate::model::names::{
-    ImageName, ProfileName, ResourceName, RunAs, SandboxId, SandboxName, UserName,
+    ImageName, ProfileName, ResourceName, RunAs, SandboxId, SandboxName, UserName, VariableName,
 };
 
 pub use arq_wire::pod::WORKSPACE;
@@ -32,6 +34,7 @@ pub struct SandboxMeta {
     /// As asked for with `new`, in the place of the profile's.
     pub cpus: Option<Cpus>,
     pub memory: Option<Size>,
+    pub recipe: Box<Recipe>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -74,6 +77,7 @@ pub struct ObservedSandbox {
     pub state: State,
     /// The [`ContainerSpec::digest`] that its container was made with, if it has one.
     pub spec_hash: Option<String>,
+    pub services: ServiceStates,
 }
 
 /// All about a sandbox that can change only with a new container.
@@ -97,6 +101,11 @@ pub struct ContainerSpec {
     pub doors: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub without_resolver: bool,
+    /// The id of the image whose agents it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<ImageName>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceSpec>,
     /// The `rw` sources of all profiles, with their placeholders, if a mount has `guard_git`.
     #[serde(skip)]
     pub writable_sources: Vec<String>,
@@ -105,6 +114,23 @@ pub struct ContainerSpec {
 impl ContainerSpec {
     pub fn digest(&self) -> String {
         digest::short(serde_json::to_vec(self))
+    }
+
+    /// The variables that its services give its programs.
+    pub(super) fn exports(&self) -> impl Iterator<Item = (&VariableName, &String)> {
+        self.services.iter().flat_map(|service| &service.exports)
+    }
+
+    /// This with the image, user and memory of one of its services, and nothing added.
+    pub(super) fn as_service(&self, service: &ServiceSpec) -> Self {
+        Self {
+            image: service.image.clone(),
+            run_as: service.run_as.clone(),
+            memory: service.memory,
+            tools: None,
+            services: Vec::new(),
+            ..self.clone()
+        }
     }
 
     pub fn is_offline(&self) -> bool {

@@ -36,6 +36,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    output: Box<[String]>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -46,6 +47,7 @@ impl Error {
             kind,
             message: text::sanitize(&message.to_string()),
             hint: None,
+            output: Box::default(),
             source: None,
         }
     }
@@ -82,6 +84,22 @@ impl Error {
     pub fn with_hint(mut self, hint: impl Display) -> Self {
         self.hint = Some(text::sanitize(&hint.to_string()));
         self
+    }
+
+    /// Adds the last lines of the program whose failure this is. They are shown before the error.
+    pub fn with_output(mut self, lines: &[String]) -> Self {
+        self.output = lines.iter().map(|line| text::inert_line(line)).collect();
+        self
+    }
+
+    pub fn output(&self) -> &[String] {
+        &self.output
+    }
+
+    /// All that a user is shown: the output, if any, and the `arq:` line.
+    pub fn report(&self, line_end: &str) -> String {
+        let lines = self.output.iter().map(|line| format!("  {line}{line_end}"));
+        lines.chain([format!("arq: {self}{line_end}")]).collect()
     }
 
     /// Keeps the underlying error for the operator's log. Users are not shown it.

@@ -3,6 +3,7 @@
 pub mod digest;
 pub mod error;
 pub mod hosts;
+pub mod images;
 pub mod names;
 pub mod pattern;
 pub mod text;

@@ -81,6 +81,13 @@ name!(
 );
 
 name!(
+    /// A key of a profile's `services`.
+    ServiceName,
+    |name| matches_charset(name, 31, lower, "-") && !name.ends_with('-'),
+    "a service's name: use up to 31 of a-z, 0-9 and `-`, not starting or ending with `-`"
+);
+
+name!(
     /// The part of a login name after the dot.
     Suffix,
     |name| matches_charset(name, 31, lower, "-"),
@@ -149,6 +156,19 @@ name!(
 impl Default for HostAlias {
     fn default() -> Self {
         Self("arq-runner".into())
+    }
+}
+
+impl RunAs {
+    /// Whether it is `"image"`, which stands for the image's own `USER`.
+    pub fn is_image(&self) -> bool {
+        self.0 == "image"
+    }
+
+    /// Whether it names root, in any image.
+    pub fn is_root(&self) -> bool {
+        let user = self.0.split(':').next().unwrap_or_default();
+        user == "root" || user.parse() == Ok(0_u32)
     }
 }
 

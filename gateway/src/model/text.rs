@@ -46,8 +46,12 @@ pub fn is_unsafe_char(c: char) -> bool {
 
 /// One line with no control or direction-changing character.
 pub fn sanitize(text: &str) -> String {
-    text.trim()
-        .chars()
+    inert_line(text.trim())
+}
+
+/// As [`sanitize`], and its indentation stays.
+pub fn inert_line(text: &str) -> String {
+    text.chars()
         .filter_map(|c| match c {
             '\n' | '\t' | '\u{2028}' | '\u{2029}' => Some(' '),
             c if is_unsafe_char(c) => None,

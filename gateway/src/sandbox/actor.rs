@@ -271,7 +271,11 @@ impl Actor {
             }
             Operation::Start(observed) => {
                 self.starting = Some(observed.sandbox.clone());
-                work.start(observed).map(no_link).boxed()
+                work.start(observed, None).map(no_link).boxed()
+            }
+            Operation::StartAndSetUp(observed, command) => {
+                self.starting = Some(observed.sandbox.clone());
+                work.start(observed, Some(command)).map(no_link).boxed()
             }
             Operation::Connect(sandbox) => work.connect(sandbox).boxed(),
             Operation::CheckTerminal => {

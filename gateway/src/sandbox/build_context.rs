@@ -54,7 +54,9 @@ impl BuildContexts {
         let fingerprint = tree::fingerprint(dir, &self.state_dir, &ignored)?;
         let files = tree::read(dir, &self.state_dir, &ignored)?;
         let name = name_of(dockerfile);
-        let hash = digest::short(files.iter().map(hash_of).chain([name.clone()]));
+        // The builder counts too: an image that the legacy one made of the same files may be wrong.
+        let others = [name.clone(), "buildkit".into()];
+        let hash = digest::short(files.iter().map(hash_of).chain(others));
         let tag: ImageName = format!("arq-built:{hash}")
             .parse()
             .map_err(io::Error::other)?;

@@ -2,23 +2,24 @@
 //!
 //! Finding asks no guest, and describing asks only the guests of those that are described.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::key::Key;
 use super::mailbox::Mailbox;
 use super::operations::{Operations, STATUS_TIMEOUT};
-use super::registry::{Key, Registry};
+use super::registry::Registry;
 use super::shares::Call;
-use super::spec;
+use super::spec::{self, ImageIds};
 use crate::audit::SandboxRef;
 use crate::config::Config;
-use crate::engine::{ContainerSpec, Filter, ObservedSandbox, SandboxMeta, State};
+use crate::engine::{ContainerSpec, Filter, ObservedSandbox, SandboxMeta, ServiceState, State};
 use crate::guest::{Link, TerminalStatus};
 use crate::model::error::Error;
-use crate::model::names::{ImageName, ProfileName, UserName};
+use crate::model::names::{ServiceName, UserName};
 
 /// A user's sandbox, as it was a moment ago.
 #[derive(Debug, Clone)]
@@ -28,6 +29,9 @@ pub struct Sandbox {
     pub state: State,
     /// The number of open channels.
     pub channels: usize,
+    /// Those that it should have or has, each with its state if it has a container.
+    pub services: BTreeMap<ServiceName, Option<ServiceState>>,
+    pub is_being_set_up: bool,
     spec_hash: Option<String>,
 }
 
@@ -37,12 +41,18 @@ impl Sandbox {
         SandboxRef::new(&self.meta, &self.owner)
     }
 
-    pub(super) fn just_created(meta: SandboxMeta, owner: UserName) -> Self {
+    pub(super) fn just_created(
+        meta: SandboxMeta,
+        owner: UserName,
+        services: BTreeMap<ServiceName, Option<ServiceState>>,
+    ) -> Self {
         Self {
             meta,
             owner,
             state: State::Running,
             channels: 0,
+            services,
+            is_being_set_up: false,
             spec_hash: None,
         }
     }
@@ -85,6 +95,7 @@ impl Directory {
                     sandbox,
                     state: State::Starting,
                     spec_hash: None,
+                    services: Default::default(),
                 });
             } else if let Some(sandbox) =
                 snapshot.supervised.or(snapshot.ephemeral).filter(is_wanted)
@@ -127,7 +138,19 @@ impl Directory {
             return None;
         }
         let assigned = mailbox.and_then(|it| it.activity.owner().cloned());
+        let config = self.operations.config.get();
+        let profile = spec::profile(&config, &meta.name.profile).ok();
+        let wanted = profile
+            .iter()
+            .flat_map(|it| spec::services(&meta.recipe, it));
+        let wanted = wanted.map(|(name, _)| (name.clone(), None));
+        let found = observed
+            .services
+            .into_iter()
+            .map(|(name, it)| (name, Some(it)));
         Some(Sandbox {
+            services: wanted.chain(found).collect(),
+            is_being_set_up: self.operations.setups.has(&meta.id),
             owner: meta.owner.clone().or(assigned)?,
             meta,
             state: observed.state,
@@ -142,10 +165,7 @@ impl Directory {
         let describing = sandboxes.into_iter().map(|sandbox| async {
             let name = &sandbox.meta.name.profile;
             let profile = spec::profile(&config, name).ok();
-            let image = images.get(name).cloned().flatten();
-            let spec = profile
-                .zip(image)
-                .map(|(profile, image)| spec::container_spec(&sandbox.meta, profile, image));
+            let spec = profile.and_then(|it| spec::container_spec(&sandbox.meta, it, &images));
             let pending = profile.is_some()
                 && sandbox.spec_hash.is_some()
                 && sandbox.spec_hash != spec.as_ref().map(ContainerSpec::digest);
@@ -163,26 +183,25 @@ impl Directory {
         join_all(describing).await
     }
 
-    /// The id of the image of each of these sandboxes' profiles, if the engine has it.
+    /// The ids of these sandboxes' images, as far as the engine has them.
     async fn image_ids(
         &self,
         caller: &UserName,
         config: &Config,
         sandboxes: &[Sandbox],
-    ) -> HashMap<ProfileName, Option<ImageName>> {
+    ) -> ImageIds {
         let _permit = self
             .operations
             .shares
             .acquire(Some(caller), Call::Query)
             .await;
-        let mut ids = HashMap::new();
-        for name in sandboxes.iter().map(|it| &it.meta.name.profile) {
-            if let (false, Ok(profile)) = (ids.contains_key(name), spec::profile(config, name)) {
-                let id = self.operations.images.find(profile).await;
-                ids.insert(name.clone(), id.ok().flatten());
+        let mut sources = Vec::new();
+        for sandbox in sandboxes.iter().map(|it| &it.meta) {
+            if let Ok(profile) = spec::profile(config, &sandbox.name.profile) {
+                sources.extend(spec::image_sources(&sandbox.recipe, profile));
             }
         }
-        ids
+        self.operations.image_ids(sources).await
     }
 
     async fn terminal_status(&self, sandbox: &Sandbox) -> Option<TerminalStatus> {

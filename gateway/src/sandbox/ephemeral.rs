@@ -15,7 +15,7 @@ use super::operations::Operations;
 use super::registry::Registry;
 use super::spec;
 use crate::config::Profile;
-use crate::engine::{Filter, SandboxMeta};
+use crate::engine::{Filter, Recipe, SandboxMeta, ServiceState};
 use crate::model::error::Error;
 use crate::model::names::{ProfileName, SandboxId, SandboxName, UserName};
 
@@ -24,8 +24,20 @@ const REFILL_PAUSE: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 /// One connection's ephemeral sandbox, if it has asked for one. Dropping this removes it.
-#[derive(Default)]
-pub struct EphemeralLease(OnceCell<EphemeralSandbox>);
+pub struct EphemeralLease {
+    /// The id that its sandbox gets, unless that is a spare.
+    pub(super) id: SandboxId,
+    sandbox: OnceCell<EphemeralSandbox>,
+}
+
+impl Default for EphemeralLease {
+    fn default() -> Self {
+        Self {
+            id: SandboxId::random(),
+            sandbox: OnceCell::new(),
+        }
+    }
+}
 
 struct EphemeralSandbox {
     sandbox: SandboxMeta,
@@ -57,18 +69,20 @@ impl WarmPool {
         name: &ProfileName,
         profile: &Profile,
     ) -> Result<Mailbox, Error> {
-        let leased = lease.0.get_or_try_init(|| self.take(user, name, profile));
+        let leased =
+            (lease.sandbox).get_or_try_init(|| self.take(lease.id.clone(), user, name, profile));
         Ok(leased.await?.mailbox.clone())
     }
 
     async fn take(
         &self,
+        id: SandboxId,
         user: &UserName,
         name: &ProfileName,
         profile: &Profile,
     ) -> Result<EphemeralSandbox, Error> {
-        let id = SandboxId::random();
-        let reservation = self.operations.reserve(user, &id).await?;
+        let size = spec::size(&Recipe::default(), profile);
+        let reservation = self.operations.reserve(user, &id, size).await?;
         let taken = match self.take_spare(user, name, profile).await {
             Some(spare) => {
                 let recording =
@@ -111,14 +125,18 @@ impl WarmPool {
 
     /// Whether a spare is what `profile` would make now.
     async fn is_current(&self, user: &UserName, spare: &SandboxMeta, profile: &Profile) -> bool {
-        let (image, observed) = tokio::join!(
-            self.operations.images.find(profile),
+        let (ids, observed) = tokio::join!(
+            self.operations
+                .image_ids(spec::image_sources(&spare.recipe, profile)),
             self.operations.inspect(Some(user), Filter::Id(&spare.id))
         );
-        let (Ok(Some(image)), Ok(Some(observed))) = (image, observed) else {
+        let Ok(Some(observed)) = observed else {
             return false;
         };
-        observed.spec_hash == Some(spec::container_spec(spare, profile, image).digest())
+        let wanted = spec::container_spec(&observed.sandbox, profile, &ids);
+        let mut services = observed.services.values();
+        wanted.is_some_and(|wanted| observed.spec_hash == Some(wanted.digest()))
+            && services.all(|state| *state == ServiceState::Running)
     }
 
     fn new_sandbox(
@@ -134,6 +152,7 @@ impl WarmPool {
             ephemeral: true,
             cpus: None,
             memory: None,
+            recipe: Default::default(),
         };
         let released = CancellationToken::new();
         EphemeralSandbox {

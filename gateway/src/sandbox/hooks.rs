@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::activity::{Activity, ActivityGuard};
+use super::setup::{SetupReport, SetupWindow};
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
@@ -34,18 +35,30 @@ pub enum Transition {
     Stopped(String),
     /// Comes before anything is deleted.
     Removed(Option<String>),
+    SetupStarted {
+        command: String,
+        /// Whether it may reach the profile's `setup_allow`.
+        is_wide: bool,
+    },
+    SetupEnded(Box<SetupReport>),
 }
 
 /// A running sandbox, as a hook sees it.
 #[derive(Clone)]
 pub struct SandboxHandle {
     pub sandbox: SandboxMeta,
+    /// Only on the link that is made for a set-up.
+    pub setup: Option<Arc<SetupWindow>>,
     activity: Arc<Activity>,
 }
 
 impl SandboxHandle {
     pub(super) fn new(sandbox: SandboxMeta, activity: Arc<Activity>) -> Self {
-        Self { sandbox, activity }
+        Self {
+            sandbox,
+            setup: None,
+            activity,
+        }
     }
 
     /// `None` while it is a spare.

@@ -1,8 +1,8 @@
 //! What a profile's sandboxes are made from: its image, pulled or built once, and its skeleton.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use tokio::sync::broadcast;
 
@@ -11,20 +11,38 @@ use super::tree::{self, Ignored};
 use crate::config::Profile;
 use crate::engine::{FileEntry, ImageStore};
 use crate::model::error::Error;
-use crate::model::names::ImageName;
+use crate::model::names::{ImageName, UserName};
 use crate::model::text;
-use crate::runtime::{DiskQueue, SingleFlight, Tasks};
+use crate::runtime::{DiskQueue, Share, SingleFlight, Tasks};
 
 /// A watcher that falls further behind than this misses lines.
 const PROGRESS_LINES: usize = 256;
 const DISK_THREADS: usize = 4;
 
-/// The profile's `image`, or the path of its `dockerfile`.
-pub fn source(profile: &Profile) -> String {
-    match (&profile.image, &profile.dockerfile) {
-        (Some(image), _) => image.to_string(),
-        (None, Some(dockerfile)) => dockerfile.display().to_string(),
-        (None, None) => String::new(),
+/// Where an image comes from. It displays as a profile spells it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum ImageSource {
+    Named(ImageName),
+    /// The path of a Dockerfile.
+    Built(PathBuf),
+}
+
+impl ImageSource {
+    /// The profile's own `image` or `dockerfile`.
+    pub fn of(profile: &Profile) -> Self {
+        match &profile.image {
+            Some(image) => Self::Named(image.clone()),
+            None => Self::Built(profile.dockerfile.clone().unwrap_or_default()),
+        }
+    }
+}
+
+impl fmt::Display for ImageSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(image) => image.fmt(f),
+            Self::Built(dockerfile) => dockerfile.display().fmt(f),
+        }
     }
 }
 
@@ -40,8 +58,10 @@ pub struct Images {
     contexts: SingleFlight<PathBuf, Result<Arc<BuildContext>, Error>>,
     skeletons: SingleFlight<PathBuf, Result<Vec<FileEntry>, Error>>,
     fetches: SingleFlight<ImageName, Result<(), Error>>,
-    /// Lines, each with the [`source`] that it is about.
-    progress: broadcast::Sender<(String, String)>,
+    /// One for each user who has a fetch under way of an image that they chose.
+    chosen_fetches: Share<UserName>,
+    /// Lines, each with the tag that it is about.
+    progress: broadcast::Sender<(ImageName, String)>,
 }
 
 impl Images {
@@ -56,58 +76,73 @@ impl Images {
             contexts: SingleFlight::default(),
             skeletons: SingleFlight::default(),
             fetches: SingleFlight::default(),
+            chosen_fetches: Share::new(1),
             progress: broadcast::Sender::new(PROGRESS_LINES),
         }
     }
 
-    pub fn watch(&self, profile: &Profile) -> ImageProgress {
-        ImageProgress {
-            source: source(profile),
-            lines: self.progress.subscribe(),
-        }
-    }
-
-    /// The profile's `image`, or the tag that its `dockerfile` is built under.
-    pub async fn tag(&self, profile: &Profile) -> Result<ImageName, Error> {
-        if let Some(image) = &profile.image {
-            return Ok(image.clone());
-        }
-        let dockerfile = profile.dockerfile.clone().unwrap_or_default();
+    /// The image's name, or the tag that it is built under.
+    pub async fn tag(&self, source: &ImageSource) -> Result<ImageName, Error> {
+        let dockerfile = match source {
+            ImageSource::Named(image) => return Ok(image.clone()),
+            ImageSource::Built(dockerfile) => dockerfile.clone(),
+        };
         let contexts = self.build_contexts.clone();
         let look = move |path: &Path| contexts.tag(path).map_err(|why| bad_context(path, &why));
         self.read_once(&self.tags, dockerfile, look).await
     }
 
     /// The image's id, if the engine has it.
-    pub async fn find(&self, profile: &Profile) -> Result<Option<ImageName>, Error> {
-        let tag = self.tag(profile).await?;
+    pub async fn find(&self, source: &ImageSource) -> Result<Option<ImageName>, Error> {
+        let tag = self.tag(source).await?;
         match &self.store {
             Some(store) => Ok(store.find(&tag).await?),
             None => Ok(Some(tag)),
         }
     }
 
-    /// The image's id, once it has been pulled or built if need be.
-    pub async fn ensure(&self, profile: &Profile) -> Result<ImageName, Error> {
-        let (tag, context) = self.resolve(profile).await?;
+    /// The image's id, once it has been pulled or built if need be. `show` gets the lines of that.
+    /// A `chooser` has one fetch at a time.
+    pub async fn ensure(
+        &self,
+        source: &ImageSource,
+        chooser: Option<&UserName>,
+        show: impl Fn(&str),
+    ) -> Result<ImageName, Error> {
+        let (tag, context) = self.resolve(source).await?;
         let Some(store) = &self.store else {
             return Ok(tag);
         };
         if let Some(id) = store.find(&tag).await? {
             return Ok(id);
         }
-        let progress = self.progress.clone();
-        let work = fetch(
-            store.clone(),
-            tag.clone(),
-            context,
-            source(profile),
-            progress,
-        );
-        let fetching = self.fetches.run(tag.clone(), work);
+        let turn = match chooser {
+            Some(user) => Some(self.chosen_fetches.acquire(user).await),
+            None => None,
+        };
+        let mut lines = self.progress.subscribe();
+        let work = fetch(store.clone(), tag.clone(), context, self.progress.clone());
+        let fetching = self.fetches.run(tag.clone(), async move {
+            let _turn = turn;
+            work.await
+        });
         // It goes on if all who wait leave, so that the next login need not begin again.
         self.tasks.spawn_until_stopping(fetching.clone());
-        fetching.await?;
+        let showing = async {
+            loop {
+                // `self` holds the sender, so this fails only when lines have been missed.
+                if let Ok((about, line)) = lines.recv().await
+                    && about == tag
+                {
+                    show(&line);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            never = showing => never,
+            fetched = fetching => fetched?,
+        }
         store.find(&tag).await?.ok_or_else(|| {
             Error::unavailable(format!(
                 "the image {tag} vanished as soon as it was fetched"
@@ -135,12 +170,12 @@ impl Images {
     /// The image's tag, and what to build it from if it is not pulled.
     async fn resolve(
         &self,
-        profile: &Profile,
+        source: &ImageSource,
     ) -> Result<(ImageName, Option<Arc<BuildContext>>), Error> {
-        if let Some(image) = &profile.image {
-            return Ok((image.clone(), None));
-        }
-        let dockerfile = profile.dockerfile.clone().unwrap_or_default();
+        let dockerfile = match source {
+            ImageSource::Named(image) => return Ok((image.clone(), None)),
+            ImageSource::Built(dockerfile) => dockerfile.clone(),
+        };
         let contexts = self.build_contexts.clone();
         let read = move |path: &Path| {
             contexts
@@ -183,15 +218,14 @@ async fn fetch(
     store: Arc<dyn ImageStore>,
     tag: ImageName,
     context: Option<Arc<BuildContext>>,
-    source: String,
-    lines: broadcast::Sender<(String, String)>,
+    lines: broadcast::Sender<(ImageName, String)>,
 ) -> Result<(), Error> {
     // Another fetch may have ended since the caller looked.
     if store.find(&tag).await?.is_some() {
         return Ok(());
     }
     let progress = |line: &str| {
-        let _ = lines.send((source.clone(), text::sanitize(&format!("{line:.200}"))));
+        let _ = lines.send((tag.clone(), text::sanitize(&format!("{line:.200}"))));
     };
     let verb = context.as_ref().map_or("pulling", |_| "building");
     tracing::info!(image = &*tag, "{verb} the image");
@@ -205,25 +239,6 @@ async fn fetch(
         None => store.pull(&tag, &progress).await?,
     }
     Ok(())
-}
-
-/// The progress of the pull or build of one profile's image.
-pub struct ImageProgress {
-    source: String,
-    lines: broadcast::Receiver<(String, String)>,
-}
-
-impl ImageProgress {
-    /// Waits for the next line, for ever if nothing is being fetched.
-    pub async fn next(&mut self) -> String {
-        loop {
-            match self.lines.recv().await {
-                Ok((source, line)) if source == self.source => return line,
-                Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
-                _ => {}
-            }
-        }
-    }
 }
 
 #[cfg(test)]

@@ -12,23 +12,26 @@ use tokio_util::sync::DropGuard;
 use super::activity::ActivityGuard;
 use super::directory::{Directory, Sandbox, SandboxStatus};
 use super::ephemeral::{EphemeralLease, WarmPool};
+use super::equipping::Equipping;
 use super::gc_queue::GcQueue;
 use super::hooks::LifecycleHook;
-use super::images::{ImageProgress, Images};
+use super::images::{ImageSource, Images};
+use super::key::Key;
 use super::machine::{Command, CreateSource, Force, Teardown};
 use super::mailbox::Mailbox;
 use super::measurements::Measurements;
 use super::operations::Operations;
+use super::progress::Progress;
 use super::quota::Quotas;
 use super::reconciler::Reconciler;
-use super::registry::{Key, Registry};
+use super::registry::Registry;
 use super::shares::Call;
 use super::spec;
 use crate::config::{LiveConfig, Profile};
-use crate::engine::{Backend, DiskUse, Filter, SandboxMeta, State};
+use crate::engine::{Backend, DiskUse, Filter, Recipe, SandboxMeta, ServiceState, State};
 use crate::guest::{Link, LinkTimeouts};
 use crate::model::error::Error;
-use crate::model::names::{ImageName, ProfileName, SandboxId, SandboxName, UserName};
+use crate::model::names::{ImageName, ProfileName, SandboxId, SandboxName, ServiceName, UserName};
 use crate::runtime::Tasks;
 use crate::store::markers::{Marker, MarkerStore};
 use crate::store::state_dir::StateDir;
@@ -68,6 +71,8 @@ impl Sandboxes {
             hooks,
             markers: MarkerStore::open(state)?,
             images: Images::new(backend.images.clone(), state.path().into(), tasks.clone()),
+            progress: Default::default(),
+            setups: Default::default(),
             quotas: Quotas::default(),
             shares: Arc::default(),
             gc_queue: GcQueue::default(),
@@ -143,7 +148,13 @@ impl Sandboxes {
             .await?
             .snapshot;
         let meta = made.supervised.ok_or_else(stopped_meanwhile)?;
-        Ok(Sandbox::just_created(meta, owner.clone()))
+        let config = self.operations.config.get();
+        let profile = spec::profile(&config, &name.profile)?;
+        let services = spec::services(&meta.recipe, profile);
+        let services = services
+            .map(|(name, _)| (name.clone(), Some(ServiceState::Running)))
+            .collect();
+        Ok(Sandbox::just_created(meta, owner.clone(), services))
     }
 
     /// Ends a sandbox's processes, and keeps its files.
@@ -175,7 +186,13 @@ impl Sandboxes {
         force: Force,
     ) -> Result<(), Error> {
         let mut mailbox = self.mailbox_of(&sandbox.meta)?;
-        if force == Force::No {
+        let setups = &self.operations.setups;
+        if force == Force::Yes {
+            setups.interrupt(&sandbox.meta.id);
+        } else if setups.has(&sandbox.meta.id) {
+            let message = format!("the set-up of {} is running", sandbox.meta.name);
+            return Err(Error::conflict(message).with_hint("wait for it, or add --force"));
+        } else {
             let _ = timeout(
                 CLOSE_GRACE,
                 mailbox.snapshot.wait_for(|it| it.sessions == 0),
@@ -187,6 +204,87 @@ impl Sandboxes {
         let command = Command::TearDown(sandbox.meta.id.clone(), how, force);
         mailbox.command(caller, command).await?;
         Ok(())
+    }
+
+    /// Runs a sandbox's set-up again, or `command` in its place, with the hosts that it always has.
+    /// It is started if need be.
+    pub async fn set_up(&self, sandbox: &Sandbox, command: Option<String>) -> Result<(), Error> {
+        let (profile, command) = self.setup_of(&sandbox.meta, command)?;
+        let run = self.operations.setups.begin(&sandbox.meta, &command)?;
+        let mailbox = self.mailbox_of(&sandbox.meta)?;
+        let (link, session) = log_in(&mailbox).await?;
+        let (operations, sandbox) = (self.operations.clone(), sandbox.meta.clone());
+        let cancel = operations.tasks.stopping().child_token();
+        let _cancelled_on_drop = cancel.clone().drop_guard();
+        // A task of its own puts the end on record if the client leaves.
+        let running = self.operations.tasks.spawn(async move {
+            let _session = session;
+            let equipping = Equipping {
+                operations: &operations,
+                sandbox: &sandbox,
+                profile: &profile,
+                activity: &mailbox.activity,
+                cancel: &cancel,
+            };
+            equipping.beside_logins(&link, &run).await
+        });
+        running.await.ok().flatten().ok_or_else(shutting_down)?
+    }
+
+    /// Restarts a sandbox, and runs its set-up under `setup_allow` before anything else.
+    pub async fn set_up_wide(
+        &self,
+        caller: &UserName,
+        sandbox: &Sandbox,
+        command: Option<String>,
+        force: Force,
+    ) -> Result<(), Error> {
+        let SandboxMeta { id, name, .. } = &sandbox.meta;
+        let (profile, command) = self.setup_of(&sandbox.meta, command)?;
+        let obstacle = match profile.egress.setup_allow.is_empty() {
+            true => Some(format!("the profile {} has no `setup_allow`", name.profile)),
+            false => (sandbox.meta.ephemeral).then(|| "an ephemeral sandbox cannot restart".into()),
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Error::invalid(obstacle).with_hint("leave out --wide"));
+        }
+        if sandbox.state != State::Stopped {
+            self.stop(caller, sandbox, force).await?;
+        }
+        let mailbox = self.mailbox_of(&sandbox.meta)?;
+        mailbox
+            .command(caller, Command::SetUp(id.clone(), command))
+            .await?;
+        Ok(())
+    }
+
+    /// The sandbox's profile, and `command` or else its own.
+    fn setup_of(
+        &self,
+        sandbox: &SandboxMeta,
+        command: Option<String>,
+    ) -> Result<(Profile, String), Error> {
+        let config = self.operations.config.get();
+        let profile = spec::profile(&config, &sandbox.name.profile)?;
+        let own = || spec::setup(&sandbox.recipe, profile).map(String::from);
+        let command = command.or_else(own).ok_or_else(|| {
+            Error::not_found(format!("the sandbox {} has no set-up", sandbox.name))
+                .with_hint("give one with --command")
+        })?;
+        Ok((profile.clone(), command))
+    }
+
+    /// The last lines of a service's output, as inert text.
+    pub async fn service_output(
+        &self,
+        caller: &UserName,
+        sandbox: &Sandbox,
+        service: &ServiceName,
+    ) -> Vec<String> {
+        let id = &sandbox.meta.id;
+        self.operations
+            .service_output(Some(caller), id, service)
+            .await
     }
 
     pub async fn remove_shared_home(
@@ -213,7 +311,7 @@ impl Sandboxes {
         match removing.await.ok().flatten().transpose()? {
             Some(true) => Ok(()),
             Some(false) => Err(Error::not_found(missing)),
-            None => Err(Error::unavailable("the gateway is shutting down")),
+            None => Err(shutting_down()),
         }
     }
 
@@ -295,23 +393,46 @@ impl Sandboxes {
         }
     }
 
-    /// The profile's `image`, or the tag that its `dockerfile` is built under.
-    pub async fn image_tag(&self, profile: &Profile) -> Option<ImageName> {
-        self.operations.images.tag(profile).await.ok()
+    /// The name of the sandbox's image, or the tag that its `dockerfile` is built under.
+    pub async fn image_tag(&self, sandbox: &SandboxMeta, profile: &Profile) -> Option<ImageName> {
+        let source = spec::image_source(&sandbox.recipe, profile);
+        self.operations.images.tag(&source).await.ok()
     }
 
-    pub fn watch_image(&self, profile: &Profile) -> ImageProgress {
-        self.operations.images.watch(profile)
+    pub fn watch(&self, sandbox: &Sandbox) -> Progress {
+        self.operations.progress.watch(Key::of(&sandbox.meta))
     }
 
-    /// Checks what a profile needs, and makes nothing. Returns whether its image is there already.
-    pub async fn preflight(&self, profile: &Profile) -> Result<bool, Error> {
+    /// The progress of the sandbox that [`Self::acquire`] leads to, which need not exist yet.
+    pub fn watch_target(
+        &self,
+        lease: &EphemeralLease,
+        owner: &UserName,
+        name: &SandboxName,
+        profile: &Profile,
+    ) -> Progress {
+        self.operations
+            .progress
+            .watch(match profile.is_persistent() {
+                true => Key::Persistent(owner.clone(), name.clone()),
+                false => Key::Ephemeral(lease.id.clone()),
+            })
+    }
+
+    /// Checks what a profile needs, and makes nothing. Returns the images that are not there yet.
+    pub async fn preflight(&self, profile: &Profile) -> Result<Vec<ImageSource>, Error> {
         let operations = &self.operations;
         if let Some(runtime) = &profile.runtime {
             operations.engine.check_runtime(runtime).await?;
         }
         operations.images.skeleton(profile).await?;
-        Ok(operations.images.find(profile).await?.is_some())
+        let mut missing = Vec::new();
+        for source in spec::image_sources(&Recipe::default(), profile) {
+            if !missing.contains(&source) && operations.images.find(&source).await?.is_none() {
+                missing.push(source);
+            }
+        }
+        Ok(missing)
     }
 
     /// An ephemeral sandbox that has no actor has lost its connection, and is as good as gone.
@@ -342,4 +463,8 @@ fn is_running(mailbox: &Mailbox) -> bool {
 
 fn stopped_meanwhile() -> Error {
     Error::conflict("the sandbox was stopped as soon as it had started").with_hint("connect again")
+}
+
+fn shutting_down() -> Error {
+    Error::unavailable("the gateway is shutting down")
 }

@@ -1,33 +1,33 @@
-//! The steps that list, create, start, link, stop and remove sandboxes: calls to the engine, markers
-//! and hooks. They know nothing of the state machine. `work` runs them for an actor, and the
-//! reconciler and the directory call them directly.
+//! The steps that list, link, stop and remove sandboxes: calls to the engine, markers and hooks.
+//! They know nothing of the state machine. `work` runs them for an actor, and the reconciler and the
+//! directory call them directly.
 //!
-//! A tombstone brackets every creation and removal, so that a crash between any two lines leaves
-//! either a whole sandbox or one that the reconciler deletes.
+//! A tombstone brackets every removal, so that a crash between any two lines leaves either a whole
+//! sandbox or one that the reconciler deletes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
 use super::gc_queue::GcQueue;
 use super::hooks::{LifecycleHook, SandboxHandle, Transition};
-use super::images::Images;
+use super::images::{ImageSource, Images};
+use super::progress::ProgressBoard;
 use super::quota::{Quotas, Reservation};
+use super::setup::{SetupRuns, SetupWindow};
 use super::shares::{Call, EngineShares};
-use super::spec;
-use crate::config::{LiveConfig, Profile};
-use crate::engine::{
-    ContainerSpec, Engine, EngineError, Filter, ObservedSandbox, SandboxMeta, StartRequest, State,
-    WORKSPACE,
-};
-use crate::guest::{GUEST, GuestHost, Link, LinkTimeouts, Liveness, Opened};
+use super::spec::{self, ImageIds};
+use super::tail::Tail;
+use crate::config::LiveConfig;
+use crate::engine::{Engine, EngineError, Filter, ObservedSandbox, SandboxMeta, State};
+use crate::guest::{GuestHost, Link, LinkTimeouts, Liveness, Opened};
 use crate::model::error::Error;
-use crate::model::names::{SandboxId, UserName};
+use crate::model::names::{SandboxId, ServiceName, UserName};
 use crate::runtime::Tasks;
 use crate::store::markers::{Marker, MarkerStore};
 
@@ -46,6 +46,8 @@ pub struct Operations {
     pub hooks: Vec<Arc<dyn LifecycleHook>>,
     pub markers: MarkerStore,
     pub images: Images,
+    pub progress: ProgressBoard,
+    pub setups: SetupRuns,
     pub quotas: Quotas,
     pub shares: Arc<EngineShares>,
     pub gc_queue: GcQueue,
@@ -108,78 +110,49 @@ impl Operations {
         }
     }
 
-    pub async fn reserve(&self, user: &UserName, id: &SandboxId) -> Result<Reservation, Error> {
+    /// Reserves `size` of the user's `max_sandboxes` for the sandbox `id`.
+    pub async fn reserve(
+        &self,
+        user: &UserName,
+        id: &SandboxId,
+        size: usize,
+    ) -> Result<Reservation, Error> {
+        let config = self.config.get();
+        let size_of = |sandbox: &SandboxMeta| {
+            let profile = spec::profile(&config, &sandbox.name.profile);
+            profile.map_or(1, |profile| spec::size(&sandbox.recipe, profile))
+        };
         let persistent = async {
             let own = self.list(Some(user), Filter::Owner(user)).await?;
-            let persistent = own.into_iter().filter(|it| !it.sandbox.ephemeral);
-            Ok(persistent.map(|it| it.sandbox.id).collect())
+            let persistent = own.iter().map(|it| &it.sandbox).filter(|it| !it.ephemeral);
+            Ok(persistent.map(|it| (it.id.clone(), size_of(it))).collect())
         };
-        let config = self.config.get();
-        self.quotas.reserve(&config, user, id, persistent).await
+        self.quotas
+            .reserve(&config, user, id, size, persistent)
+            .await
     }
 
-    /// Makes and starts a sandbox, with the files of `source` if that is given.
-    pub async fn create(
-        &self,
-        user: Option<&UserName>,
-        sandbox: &SandboxMeta,
-        source: Option<&SandboxMeta>,
-        cancel: &CancellationToken,
-    ) -> Result<(), Error> {
-        let config = self.config.get();
-        let profile = spec::profile(&config, &sandbox.name.profile)?;
-        let preparing = async {
-            // An ephemeral sandbox has had its reservation since its connection asked for it.
-            let reservation = match user.filter(|_| !sandbox.ephemeral) {
-                Some(user) => Some(self.reserve(user, &sandbox.id).await?),
-                None => None,
-            };
-            Ok((reservation, self.prepare(sandbox, profile).await?))
-        };
-        let (_reservation, spec) = unless_cancelled(cancel, preparing).await?;
-        if source.is_some() && spec.mounts.iter().any(|mount| mount.target == WORKSPACE) {
-            let message = format!(
-                "{WORKSPACE} in the profile {} is a mount from the host, which fork cannot copy",
-                sandbox.name.profile
-            );
-            return Err(Error::conflict(message).with_hint("use git"));
-        }
-        // An ephemeral sandbox needs none: the reconciler deletes any that has no connection.
-        if !sandbox.ephemeral {
-            self.markers.set(&sandbox.id, Marker::Tombstone).await?;
-        }
-        let making = async {
-            if let Some(source) = source {
-                let copy = async { Ok(self.engine.fork(source, sandbox, &spec).await?) };
-                unless_cancelled(cancel, self.shares.run(user, Call::Fork, copy)).await?;
+    /// The ids of those of these images that the engine has.
+    pub async fn image_ids(&self, sources: impl IntoIterator<Item = ImageSource>) -> ImageIds {
+        let mut ids = ImageIds::new();
+        for source in HashSet::<ImageSource>::from_iter(sources) {
+            if let Ok(Some(id)) = self.images.find(&source).await {
+                ids.insert(source, id);
             }
-            let request = self.start_request(sandbox, profile, &spec, None);
-            self.start_on_engine(user, request, cancel).await?;
-            self.markers.clear(&sandbox.id, Marker::Tombstone).await
-        };
-        if let Err(error) = making.await {
-            self.roll_back(user, sandbox).await;
-            return Err(error);
         }
-        self.record(sandbox, user, Transition::Created).await;
-        Ok(())
+        ids
     }
 
-    /// Starts a sandbox that exists, in a new container if its profile or image has changed.
-    pub async fn start(
+    /// The last lines of a service's output, as inert text, or else why they cannot be read.
+    pub async fn service_output(
         &self,
         user: Option<&UserName>,
-        observed: &ObservedSandbox,
-        cancel: &CancellationToken,
-    ) -> Result<(), Error> {
-        let sandbox = &observed.sandbox;
-        let config = self.config.get();
-        let profile = spec::profile(&config, &sandbox.name.profile)?;
-        let spec = unless_cancelled(cancel, self.prepare(sandbox, profile)).await?;
-        let request = self.start_request(sandbox, profile, &spec, Some(observed));
-        self.start_on_engine(user, request, cancel).await?;
-        self.record(sandbox, user, Transition::Started).await;
-        Ok(())
+        sandbox: &SandboxId,
+        service: &ServiceName,
+    ) -> Vec<String> {
+        let reading = self.engine.service_output(sandbox, service);
+        let output = self.shares.run(user, Call::Query, reading).await;
+        Tail::of(&output.unwrap_or_else(|error| format!("arq: cannot read its output: {error}")))
     }
 
     /// Links to a running sandbox's guest, and lets the hooks attach to the link.
@@ -187,6 +160,7 @@ impl Operations {
         &self,
         sandbox: &SandboxMeta,
         activity: &Arc<Activity>,
+        setup: Option<&Arc<SetupWindow>>,
     ) -> Result<Arc<Link>, Error> {
         let name = &sandbox.name;
         let explain = |error| match error {
@@ -206,7 +180,8 @@ impl Operations {
         if sandbox.owner.is_some() {
             activity.set_uptime(stream.uptime);
         }
-        let handle = SandboxHandle::new(sandbox.clone(), activity.clone());
+        let mut handle = SandboxHandle::new(sandbox.clone(), activity.clone());
+        handle.setup = setup.cloned();
         let liveness = Arc::new(SandboxLiveness {
             engine: self.engine.clone(),
             shares: self.shares.clone(),
@@ -308,67 +283,14 @@ impl Operations {
             Transition::Started => ("started", None),
             Transition::Stopped(reason) => ("stopped", Some(reason)),
             Transition::Removed(reason) => ("removed", reason.as_ref()),
+            Transition::SetupStarted { .. } => ("set-up started", None),
+            Transition::SetupEnded(_) => ("set-up ended", None),
         };
         tracing::info!(sandbox = %sandbox.name, id = %sandbox.id, reason, "sandbox {event}");
         if let Some(owner) = owner {
             for hook in &self.hooks {
                 hook.on_transition(sandbox, owner, &step).await;
             }
-        }
-    }
-
-    /// Checks the runtime, fetches the image, and says what the container is to be.
-    async fn prepare(
-        &self,
-        sandbox: &SandboxMeta,
-        profile: &Profile,
-    ) -> Result<ContainerSpec, Error> {
-        if let Some(runtime) = &profile.runtime {
-            self.engine.check_runtime(runtime).await?;
-        }
-        let image = self.images.ensure(profile).await?;
-        Ok(spec::container_spec(sandbox, profile, image))
-    }
-
-    fn start_request<'a>(
-        &'a self,
-        sandbox: &'a SandboxMeta,
-        profile: &'a Profile,
-        spec: &'a ContainerSpec,
-        observed: Option<&'a ObservedSandbox>,
-    ) -> StartRequest<'a> {
-        StartRequest {
-            sandbox,
-            spec,
-            guest: GUEST,
-            skeleton: self.images.skeleton(profile).boxed(),
-            observed,
-        }
-    }
-
-    /// Can be cancelled while it waits for its turn, and no longer once the engine is at work.
-    async fn start_on_engine(
-        &self,
-        user: Option<&UserName>,
-        request: StartRequest<'_>,
-        cancel: &CancellationToken,
-    ) -> Result<(), Error> {
-        let turn = self.shares.acquire(user, Call::Start).map(Ok);
-        let _permit = unless_cancelled(cancel, turn).await?;
-        Ok(self.engine.start(request).await?)
-    }
-
-    /// Deletes a half-made sandbox. Its tombstone stays, as the failed call may yet add to it.
-    async fn roll_back(&self, user: Option<&UserName>, sandbox: &SandboxMeta) {
-        if let Err(error) = self.delete(user, &sandbox.id).await {
-            tracing::debug!(
-                cause = error.to_string(),
-                "cannot roll the sandbox back yet"
-            );
-        }
-        // Only now, or the reconciler would delete it at the same time.
-        if !sandbox.ephemeral {
-            self.gc_queue.add(&sandbox.id);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Holds each user to `max_sandboxes`, counting those that the engine does not list yet.
+//! Holds each user to `max_sandboxes`, counting services, and what the engine does not list yet.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,7 +10,9 @@ use crate::model::error::Error;
 use crate::model::names::{SandboxId, UserName};
 use crate::runtime::Share;
 
-type Reserved = Arc<Mutex<HashMap<SandboxId, UserName>>>;
+/// How much of the limit each sandbox takes.
+type Sizes = HashMap<SandboxId, usize>;
+type Reserved = Arc<Mutex<HashMap<SandboxId, (UserName, usize)>>>;
 
 pub struct Quotas {
     /// Lets one count go on at a time for each user.
@@ -41,31 +43,41 @@ impl Quotas {
         config: &Config,
         user: &UserName,
         id: &SandboxId,
-        persistent: impl Future<Output = Result<Vec<SandboxId>, Error>>,
+        size: usize,
+        persistent: impl Future<Output = Result<Sizes, Error>>,
     ) -> Result<Reservation, Error> {
         let _counting = self.counting.acquire(user).await;
         // Reservations first: one that ends while the engine answers is then in one list at least.
         let mut taken = self.reserved_by(user);
         taken.extend(persistent.await?);
         let limit = config.users.get(user).map_or(0, |user| user.max_sandboxes);
-        if taken.len() >= limit {
+        let used: usize = taken.values().sum();
+        if used + size > limit {
             let (count, host) = (taken.len(), &config.host_alias);
-            let message = format!("{user} has {count} sandboxes, and max_sandboxes is {limit}");
+            let message = match (used - count, size - 1) {
+                (0, 0) => format!("{user} has {count} sandboxes, and max_sandboxes is {limit}"),
+                (services, more) => format!(
+                    "{user} has {count} sandboxes with {services} services, a new one would have \
+                     {more}, and max_sandboxes, which counts both, is {limit}"
+                ),
+            };
             return Err(Error::limit(message).with_hint(format!(
                 "list them with `ssh arq@{host} ls`, and remove one with `rm`"
             )));
         }
-        self.reserved.lock().insert(id.clone(), user.clone());
+        self.reserved
+            .lock()
+            .insert(id.clone(), (user.clone(), size));
         Ok(Reservation {
             reserved: self.reserved.clone(),
             id: id.clone(),
         })
     }
 
-    fn reserved_by(&self, user: &UserName) -> HashSet<SandboxId> {
+    fn reserved_by(&self, user: &UserName) -> Sizes {
         let reserved = self.reserved.lock();
-        let own = reserved.iter().filter(|(_, owner)| *owner == user);
-        own.map(|(id, _)| id.clone()).collect()
+        let own = reserved.iter().filter(|(_, (owner, _))| owner == user);
+        own.map(|(id, (_, size))| (id.clone(), *size)).collect()
     }
 }
 

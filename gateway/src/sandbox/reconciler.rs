@@ -11,9 +11,10 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::hooks::Transition;
+use super::key::Key;
 use super::mailbox::Message;
 use super::operations::Operations;
-use super::registry::{Key, Registry};
+use super::registry::Registry;
 use crate::engine::{Filter, SandboxMeta, State};
 use crate::model::error::Error;
 use crate::model::names::SandboxId;

@@ -9,28 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
 use super::actor::Actor;
+use super::key::Key;
 use super::mailbox::{Envelope, Mailbox, Snapshot};
 use super::operations::Operations;
 use super::work::Identity;
 use crate::engine::SandboxMeta;
-use crate::model::names::{SandboxId, SandboxName, UserName};
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Key {
-    Persistent(UserName, SandboxName),
-    Ephemeral(SandboxId),
-}
-
-impl Key {
-    pub fn of(sandbox: &SandboxMeta) -> Self {
-        match &sandbox.owner {
-            Some(owner) if !sandbox.ephemeral => {
-                Self::Persistent(owner.clone(), sandbox.name.clone())
-            }
-            _ => Self::Ephemeral(sandbox.id.clone()),
-        }
-    }
-}
+use crate::model::names::{SandboxName, UserName};
 
 /// A [`Mailbox`] that does not keep its actor alive.
 struct Entry {

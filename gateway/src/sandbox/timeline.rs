@@ -15,6 +15,16 @@ impl LifecycleHook for Audit {
             Transition::Started => Event::Started,
             Transition::Stopped(reason) => Event::Stopped { reason },
             Transition::Removed(reason) => Event::Removed { reason },
+            Transition::SetupStarted { command, is_wide } => Event::SetupStarted {
+                command,
+                wide: is_wide,
+            },
+            Transition::SetupEnded(report) => Event::SetupEnded {
+                outcome: report.outcome,
+                hosts: (!report.kept_hosts.is_empty()).then_some(report.kept_hosts),
+                omitted: Some(report.omitted).filter(|count| *count > 0),
+                output: report.output,
+            },
         };
         self.record(Some(&SandboxRef::new(sandbox, owner)), event)
             .await;

@@ -9,6 +9,7 @@ use super::activity::Activity;
 use super::machine::{CreateSource, Event};
 use super::operations::{Operations, runs_a_program, unless_cancelled};
 use super::spec;
+use super::startup::Startup;
 use crate::engine::{Filter, ObservedSandbox, SandboxMeta};
 use crate::guest::Link;
 use crate::model::names::{SandboxId, SandboxName, UserName};
@@ -39,9 +40,13 @@ impl Identity {
 
     /// What a sandbox that is made now would be.
     pub fn new_sandbox(&self, source: &CreateSource) -> SandboxMeta {
-        let (cpus, memory) = match source {
-            CreateSource::Image { cpus, memory } => (*cpus, *memory),
-            CreateSource::Fork(source) => (source.cpus, source.memory),
+        let (cpus, memory, recipe) = match source {
+            CreateSource::Image {
+                cpus,
+                memory,
+                recipe,
+            } => (*cpus, *memory, recipe),
+            CreateSource::Fork(source) => (source.cpus, source.memory, &*source.recipe),
         };
         match self {
             Self::Ephemeral(sandbox, _) => sandbox.clone(),
@@ -52,6 +57,7 @@ impl Identity {
                 ephemeral: false,
                 cpus,
                 memory,
+                recipe: recipe.clone().into(),
             },
         }
     }
@@ -80,6 +86,14 @@ impl Work {
         self.caller.as_ref().or(self.owner())
     }
 
+    fn startup(&self) -> Startup<'_> {
+        Startup {
+            operations: &self.operations,
+            activity: &self.activity,
+            cancel: &self.cancel,
+        }
+    }
+
     pub async fn inspect(self) -> Event {
         let asking = self
             .operations
@@ -98,19 +112,16 @@ impl Work {
             CreateSource::Fork(source) => Some(source),
             CreateSource::Image { .. } => None,
         };
-        let creating = self
-            .operations
-            .create(self.owner(), &sandbox, source, &self.cancel);
-        Event::Started(creating.await.map(|()| sandbox))
+        Event::Started(self.startup().create(sandbox, source).await)
     }
 
-    pub async fn start(self, observed: ObservedSandbox) -> Event {
-        let starting = self.operations.start(self.owner(), &observed, &self.cancel);
-        Event::Started(starting.await.map(|()| observed.sandbox))
+    pub async fn start(self, observed: ObservedSandbox, setup: Option<String>) -> Event {
+        let started = self.startup().start(&observed, setup.as_deref()).await;
+        Event::Started(started.map(|()| observed.sandbox))
     }
 
     pub async fn connect(self, sandbox: SandboxMeta) -> Outcome {
-        let connecting = self.operations.connect(&sandbox, &self.activity);
+        let connecting = self.operations.connect(&sandbox, &self.activity, None);
         match unless_cancelled(&self.cancel, connecting).await {
             Ok(link) => (Event::Connected(Ok(())), Some(link)),
             Err(error) => {

@@ -18,7 +18,7 @@ pub struct ConnectionContext {
     /// The gateway's end of the socket.
     pub(super) local: SocketAddr,
     /// Its sandbox of an ephemeral profile, which is removed when this is dropped.
-    pub(super) ephemeral: EphemeralLease,
+    pub ephemeral: EphemeralLease,
 }
 
 impl ConnectionContext {

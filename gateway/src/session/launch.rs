@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use arq_wire::machine::{GIT_SSH_COMMAND, NO_PROXY, PROXY_URL};
 use arq_wire::{Process, Program, Terminal};
 
 use super::connection::ConnectionContext;
@@ -11,6 +10,7 @@ use crate::config::Profile;
 use crate::engine::WORKSPACE;
 use crate::model::error::Error;
 use crate::model::names::{RunAs, VariableName};
+use crate::sandbox::variables;
 
 /// As with sshd, this forced command means the built-in SFTP server.
 const INTERNAL_SFTP: &str = "internal-sftp";
@@ -94,17 +94,19 @@ impl ProcessSpec {
             terminal,
             mut env,
         } = request;
-        let profile = &permit.target()?.profile;
+        let target = permit.target()?;
+        let profile = &target.profile;
         if matches!(&kind, RequestKind::Exec(command) if command.contains(&0)) {
             return Err(Error::invalid("a command cannot hold a NUL byte")
                 .with_hint("send such data on stdin"));
         }
         let defaults = Self::of_profile(profile);
         env.retain(|name, _| profile.accepts(name) && name != "SSH_ORIGINAL_COMMAND");
-        if profile.is_offline() {
-            env.extend(proxy_variables());
-        }
-        env.extend(defaults.env);
+        env.extend(variables(
+            profile,
+            &target.name,
+            &permit.config().host_alias,
+        ));
         env.extend(address_variables(connection));
         if let Some(terminal) = terminal
             .as_ref()
@@ -246,22 +248,6 @@ fn address_variables(connection: &ConnectionContext) -> [(String, String); 2] {
             format!("{client} {address} {port}"),
         ),
     ]
-}
-
-/// What makes the usual tools go through the sandbox's proxy port. The guest adds to these.
-fn proxy_variables() -> impl Iterator<Item = (String, String)> {
-    let variables = [
-        ("HTTP_PROXY", PROXY_URL),
-        ("http_proxy", PROXY_URL),
-        ("HTTPS_PROXY", PROXY_URL),
-        ("https_proxy", PROXY_URL),
-        ("NO_PROXY", NO_PROXY),
-        ("no_proxy", NO_PROXY),
-        ("NODE_USE_ENV_PROXY", "1"),
-        ("GIT_SSH_COMMAND", GIT_SSH_COMMAND),
-    ];
-    let variables = variables.into_iter();
-    variables.map(|(name, value)| (name.into(), value.into()))
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! What the gateway tells a user on stderr, only when there is a terminal.
 
+use tokio::sync::oneshot;
+
 use super::client::{Output, Stream};
 use crate::model::names::SandboxName;
-use crate::sandbox::ImageProgress;
+use crate::sandbox::Progress;
 
 pub async fn notice(terminal: &dyn Output, line: &str) {
     terminal
@@ -10,25 +12,31 @@ pub async fn notice(terminal: &dyn Output, line: &str) {
         .await;
 }
 
-/// Shows the pull or build of an image, if there is one, until `work` is done.
+/// Shows a sandbox's progress, if it makes any, until `work` is done.
 pub async fn with_progress<T>(
-    mut progress: ImageProgress,
+    mut progress: Progress,
     terminal: Option<&dyn Output>,
     work: impl Future<Output = T>,
 ) -> T {
     let Some(terminal) = terminal else {
         return work.await;
     };
+    let (finish, mut finished) = oneshot::channel::<()>();
+    // A line is never dropped half written, and those that have come are all shown.
     let showing = async {
         loop {
-            notice(terminal, &progress.next().await).await;
+            tokio::select! {
+                biased;
+                line = progress.next() => notice(terminal, &line).await,
+                _ = &mut finished => return,
+            }
         }
     };
-    tokio::select! {
-        biased;
-        never = showing => never,
-        done = work => done,
-    }
+    let working = async {
+        let _finish = finish;
+        work.await
+    };
+    tokio::join!(showing, working).1
 }
 
 /// Tells a user who logs out that the sandbox stays, and what they can do with it.

@@ -228,7 +228,9 @@ impl Sessions {
             }
             let terminal = has_terminal.then_some(&*client.output);
             let entering = permit.while_valid(self.targets.enter(connection, &permit));
-            let entering = with_progress(sandboxes.watch_image(&to.profile), terminal, entering);
+            let progress =
+                sandboxes.watch_target(&connection.ephemeral, &to.owner, &to.name, &to.profile);
+            let entering = with_progress(progress, terminal, entering);
             match client.closed.run_until_cancelled(entering).await {
                 Some(entered) => entered?,
                 None => return Ok(None),

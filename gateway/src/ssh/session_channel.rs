@@ -141,7 +141,7 @@ impl SessionChannel {
             Err(why) => {
                 log_failure(&why);
                 writer
-                    .write(Stream::Stderr, format!("arq: {why}{line_end}").into())
+                    .write(Stream::Stderr, why.report(line_end).into())
                     .await;
                 Exit::Status(EXIT_STATUS)
             }

@@ -33,13 +33,16 @@ mod proxy;
 mod pty;
 mod resolver;
 mod saved_volumes;
+mod service;
 mod session;
+mod setup;
 pub mod sftp;
 mod signals;
 mod state;
 #[allow(unsafe_code)]
 mod sys;
 mod terminal;
+mod tools;
 mod usage;
 
 pub use terminal::screen::Screen;
@@ -66,16 +69,22 @@ pub fn run() -> ExitCode {
             Ok(code) => return code,
             Err(error) => Err(error),
         },
+        ["furnish-service", name, run_as, data] => service::prepare(name, run_as, data),
+        ["report-user"] => return pod::report_user(),
         ["unpack", folder] => pod::unpack(Path::new(folder)),
         ["make-way", ref pairs @ ..] => image_volumes::make_way(pairs),
         ["save-volumes", sandbox, home, ref volumes @ ..] => {
             saved_volumes::save(sandbox, home, volumes)
         }
         ["own", uid, gid, ref folders @ ..] => ownership::give(uid, gid, folders),
+        ["copy-tools"] => tools::copy(tools::Lifetime::OnePod),
+        ["copy-tools", "lasting"] => tools::copy(tools::Lifetime::Lasting),
+        ["try-tools"] => tools::try_all(),
         ["mirror-caches"] => machine::mirror_caches(),
         ["sweep-tmp"] => machine::sweep_tmp(),
         ["print-env"] => machine::print_variables(),
         ["probe", address] => pod::probe(address),
+        ["await-cut-off", address] => pod::wait_until_cut_off(address),
         ["serve"] => daemon::serve(),
         ["tunnel", host, port] => proxy::tunnel(host, port),
         ["sftp"] => return sftp::run(),

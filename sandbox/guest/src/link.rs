@@ -11,7 +11,7 @@ use crate::listen::{self, Waiting};
 use crate::outcome::StreamOutcome;
 use crate::session::{self, Processes};
 use crate::state::Guest;
-use crate::{dial, handover, pipe, usage};
+use crate::{dial, handover, pipe, setup, usage};
 
 /// What the streams of one link share.
 struct Link {
@@ -57,6 +57,10 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         Ok(Request::Start(process)) => {
             let process = link.guest.complete(process).await;
             session::run(children, &link.processes, process, &mut stream).await
+        }
+        Ok(Request::Setup { process, alone }) => {
+            let process = link.guest.complete(process).await;
+            Box::pin(setup::run(children, process, alone, &mut stream)).await
         }
         Ok(Request::Resize { process, size }) => link
             .processes

@@ -14,6 +14,8 @@ use arq_wire::pod::{
     ImageFacts, OTHER_IDENTITY, REACHED, RUNTIME_DIR, SOURCES, VOLUMES, WORKSPACE,
 };
 
+use rustix::process::{getgid, getuid};
+
 use crate::{copy, image_volumes, saved_volumes};
 
 /// The errors that a NetworkPolicy can cause. Others, such as a lack of descriptors, prove nothing.
@@ -33,12 +35,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(250);
 ///
 /// If the Pod was made for other [`ImageFacts`] than the image's, it reports those and touches no volume.
 pub fn init_volumes(run_as: &str, expected_identity: &str) -> io::Result<ExitCode> {
-    let text = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
-    let users = ImageUsers {
-        passwd: text("/etc/passwd"),
-        group: text("/etc/group"),
-        has_bash: Path::new("/bin/bash").exists(),
-    };
+    let users = image_users();
     let run_as = Some(run_as).filter(|run_as| !run_as.is_empty());
     let account = users.account(run_as).map_err(io::Error::other)?;
     let mut facts = ImageFacts::from(Identity::from(&account));
@@ -64,6 +61,21 @@ pub fn init_volumes(run_as: &str, expected_identity: &str) -> io::Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
+pub fn image_users() -> ImageUsers {
+    let text = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
+    ImageUsers {
+        passwd: text("/etc/passwd"),
+        group: text("/etc/group"),
+        has_bash: Path::new("/bin/bash").exists(),
+    }
+}
+
+/// `arq-guest report-user`: fails with `UID:GID`, as only a failure's words reach the gateway.
+pub fn report_user() -> ExitCode {
+    eprintln!("{}:{}", getuid().as_raw(), getgid().as_raw());
+    ExitCode::from(EXIT_OTHER_IMAGE)
+}
+
 fn prepare_volumes(facts: &ImageFacts) -> io::Result<()> {
     let volumes = [
         ("workspace", Some(WORKSPACE), 0o755),
@@ -87,6 +99,26 @@ fn prepare_volumes(facts: &ImageFacts) -> io::Result<()> {
 
 /// Fills a volume that is new: from its source if it has one, or else from the image's folder.
 fn fill(name: &str, in_image: Option<&str>, mode: u32) -> io::Result<()> {
+    fill_with(name, mode, |source, partial| match (source, in_image) {
+        // A source that is running may delete a file before it is copied.
+        (Some(source), _) => copy::tree(source, partial, &[ErrorKind::NotFound]),
+        (None, Some(folder)) => copy_from_image(folder, partial),
+        (None, None) => Ok(()),
+    })
+}
+
+pub fn copy_from_image(folder: &str, to: &Path) -> io::Result<()> {
+    let ignored = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
+    copy::tree(Path::new(folder), to, &ignored)
+}
+
+/// Makes the files of the volume `name` unless it has them. `write` gets the files of its source,
+/// if it has one, and an empty folder to write to.
+pub fn fill_with(
+    name: &str,
+    mode: u32,
+    write: impl FnOnce(Option<&Path>, &Path) -> io::Result<()>,
+) -> io::Result<()> {
     let volume = Path::new(VOLUMES).join(name);
     let files = volume.join(FILES);
     if files.try_exists()? {
@@ -97,16 +129,10 @@ fn fill(name: &str, in_image: Option<&str>, mode: u32) -> io::Result<()> {
     if partial.try_exists()? {
         fs::remove_dir_all(&partial)?;
     }
-    fs::create_dir(&partial)?;
+    fs::create_dir_all(&partial)?;
     fs::set_permissions(&partial, Permissions::from_mode(mode))?;
     let source = Path::new(SOURCES).join(name).join(FILES);
-    if source.try_exists()? {
-        // A source that is running may delete a file before it is copied.
-        copy::tree(&source, &partial, &[ErrorKind::NotFound])?;
-    } else if let Some(folder) = in_image {
-        let ignored = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
-        copy::tree(Path::new(folder), &partial, &ignored)?;
-    }
+    write(source.try_exists()?.then_some(&source), &partial)?;
     fs::rename(partial, files)
 }
 
@@ -119,6 +145,19 @@ pub fn unpack(folder: &Path) -> io::Result<()> {
 
 /// `arq-guest probe ADDRESS`: says whether the address answers.
 pub fn probe(address: &str) -> io::Result<()> {
+    println!("{}", if answers(address)? { REACHED } else { CUT_OFF });
+    Ok(())
+}
+
+/// `arq-guest await-cut-off ADDRESS`: ends once the address does not answer.
+pub fn wait_until_cut_off(address: &str) -> io::Result<()> {
+    while answers(address)? {
+        std::thread::sleep(ATTEMPT_TIMEOUT);
+    }
+    Ok(())
+}
+
+fn answers(address: &str) -> io::Result<bool> {
     let address: SocketAddr = address.parse().map_err(io::Error::other)?;
     let mut answers = false;
     for attempt in 1..=ATTEMPTS {
@@ -133,6 +172,5 @@ pub fn probe(address: &str) -> io::Result<()> {
         }
         std::thread::sleep(ATTEMPT_TIMEOUT.saturating_sub(began.elapsed()));
     }
-    println!("{}", if answers { REACHED } else { CUT_OFF });
-    Ok(())
+    Ok(answers)
 }

@@ -72,7 +72,12 @@ pub fn seal_inherited_descriptors() -> io::Result<()> {
 /// Signals every other process of the container. An interactive shell ignores TERM, and not HUP.
 pub fn ask_all_to_end() {
     for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGCONT] {
-        // SAFETY: `kill` touches no memory.
-        unsafe { libc::kill(-1, signal) };
+        signal_all(signal);
     }
+}
+
+/// Signals every other process of the container at once, so that none can fork in between.
+pub fn signal_all(signal: libc::c_int) {
+    // SAFETY: `kill` touches no memory.
+    unsafe { libc::kill(-1, signal) };
 }

@@ -23,6 +23,7 @@ pub mod pod;
 mod receiver;
 mod sender;
 mod stream;
+pub mod tools;
 
 pub use duplex::Duplex;
 pub use link::{Acceptor, Connection, MAX_FRAME, Opener, accept, connect};

@@ -51,6 +51,13 @@ pub enum Request {
     TerminalStatus,
     /// Answered by [`Reply::Status`].
     Status,
+    /// Runs a sandbox's set-up, with no input. Answered by [`Reply::Done`], output frames, and an
+    /// [`Event::Exited`] once its process group has been killed, or with `alone` every process in
+    /// the sandbox. The gateway cuts it short by ending its half.
+    Setup {
+        process: Process,
+        alone: bool,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -51,6 +51,11 @@ pub const SERVICE_VARIABLES: [&str; 8] = [
     "KUBERNETES_PORT_443_TCP_PROTO",
 ];
 
+/// What a service is called among a sandbox's containers, volumes and files.
+pub fn service_key(name: &str) -> String {
+    format!("service-{name}")
+}
+
 /// The user that a sandbox runs as. As text, `UID:GID:HOME`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

@@ -7,6 +7,7 @@ const MARKS: &[&str] = &[
     "no_engine",
     "docker",
     "docker, history",
+    "docker, projects",
     "any_engine",
     "kubernetes",
     "kubernetes, own_node",
@@ -24,7 +25,8 @@ const MARKS: &[&str] = &[
 /// | `kubernetes` | needs a cluster |
 /// | `deployment` | needs a cluster, and may disturb it or the gateway that is deployed there |
 ///
-/// After `docker`, `history` says that the test builds an earlier commit, which a shallow clone lacks.
+/// After `docker`, `history` says that the test builds an earlier commit, which a shallow clone lacks,
+/// and `projects` that it needs the large images in `tests/projects/images`.
 /// After the last two, `own_node` says that the test changes the node or makes objects outside the
 /// run's namespace, so that it is left out on a cluster that somebody else owns.
 ///

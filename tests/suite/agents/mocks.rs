@@ -24,6 +24,11 @@ impl Mock {
         Self::start("model_api.py", &[&key_file], dir)
     }
 
+    /// The bodies of all the requests that the model has had.
+    pub fn prompts(&self) -> String {
+        std::fs::read_to_string(self.dir.path("requests")).unwrap_or_default()
+    }
+
     /// Serves pip, apt and git, to requests with exactly this `Authorization`.
     pub fn repositories(scheme: &str, authorization: Option<&str>) -> Self {
         let dir = Scratch::default();
@@ -36,6 +41,7 @@ impl Mock {
     fn start(script: &str, args: &[&str], dir: Scratch) -> Self {
         let script = format!("{}/agents/{script}", env!("CARGO_MANIFEST_DIR"));
         let server = python().arg(script).args(args).env("HOME", dir.root());
+        let server = server.env("MODEL_API_RECORD", dir.path("requests"));
         let (mut process, stdout) = server.deadline(Duration::from_secs(600)).spawn_unread();
         let mut line = String::new();
         BufReader::new(stdout).read_line(&mut line).unwrap();

@@ -4,6 +4,8 @@ mod detached;
 mod image;
 mod init;
 mod mocks;
+mod own_image;
+mod projects;
 mod prompts;
 mod tasks;
 mod tools;
@@ -65,6 +67,8 @@ fn shipped_setup(model: &Mock) -> Setup {
     let upstream = format!("http://127.0.0.1:{}", model.port);
     for (shipped, ours) in [
         ("arq/agents", IMAGE.as_str()),
+        ("postgres:17", "arq-tests-postgres:none"),
+        ("redis:8", "arq-tests-redis:none"),
         ("127.0.0.1:2280", "127.0.0.1:0"),
         ("https://api.anthropic.com", &upstream),
         ("https://api.openai.com", &upstream),
@@ -75,5 +79,14 @@ fn shipped_setup(model: &Mock) -> Setup {
     setup
         .dir
         .write("gateway.toml", format!("{instance}\n{config}"));
+    setup
+}
+
+/// Has the shipped profiles offer the tests' images, in the place of the public ones.
+fn offer_images(setup: Setup) -> Setup {
+    let config = setup.dir.read("gateway.toml");
+    let public = config.lines().find(|line| line.starts_with("images = "));
+    let ours = config.replace(public.unwrap(), "images = ['arq-tests*']");
+    setup.dir.write("gateway.toml", ours);
     setup
 }

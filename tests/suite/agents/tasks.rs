@@ -1,6 +1,6 @@
 //! The real agents at work in the shipped profiles, against a model API that demands the real key.
 
-use arq_tests::{Gateway, Tmux, assert_holds, docker};
+use arq_tests::{Authority, Gateway, Tmux, Web, assert_holds, docker, own_loopback};
 
 use super::mocks::{KEY, Mock};
 use super::{Agents, shipped_setup};
@@ -62,6 +62,40 @@ fn codex_finishes_a_task_and_never_holds_the_key() {
     assert_eq!(gateway.client.login("codex").run(&command).ok(), FINISHED);
     model.process.expect_stderr("200 POST /v1/responses");
     assert_done_without_the_key(gateway, "codex");
+}
+
+#[test(docker)]
+fn claude_fetches_an_allowed_page_and_codex_is_offered_no_search_that_would_be_refused() {
+    let (model, authority, address) = (Mock::model_api(), Authority::default(), own_loopback());
+    let site = Web::options()
+        .at(address, 443)
+        .tls(&authority, &["docs.example.com"])
+        .start();
+    let setup = shipped_setup(&model);
+    let pin = format!("[profiles.claude.egress.hosts]\n'docs.example.com' = '{address}'\n");
+    setup
+        .dir
+        .write("gateway.toml", setup.dir.read("gateway.toml") + &pin);
+    let gateway = Gateway::serve(setup);
+    let Agents { gateway, model } = &Agents { gateway, model }.with_keys();
+
+    let ssh = gateway.client.login("claude");
+    ssh.exec("cat >ca.pem").feed(authority.pem()).ok();
+    gateway.client.control("allow claude docs.example.com").ok();
+    let fetch = "NODE_EXTRA_CA_CERTS=$PWD/ca.pem claude --dangerously-skip-permissions \
+                 -p '<fetch>https://docs.example.com/page</fetch>'";
+    assert_eq!(ssh.run(fetch).ok(), FINISHED);
+    assert_eq!(site.requests()[0]["path"], "/page");
+
+    let before = model.prompts().len();
+    let codex = "codex exec --dangerously-bypass-approvals-and-sandbox --skip-git-repo-check hello";
+    gateway.client.login("codex").run(codex).ok();
+    let offered = &model.prompts()[before..];
+    assert_holds(offered, "exec_command");
+    assert!(
+        !offered.contains("web_search") && !offered.contains("web.run"),
+        "{offered}"
+    );
 }
 
 fn type_a_task(profile: &str, ready: &str) {

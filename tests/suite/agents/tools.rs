@@ -68,7 +68,9 @@ fn apt_installs_from_an_allowed_mirror_for_root_on_a_writable_root() {
         "set -e
         rm -f /etc/apt/sources.list.d/*
         echo 'deb [trusted=yes] http://{host}/apt ./' >/etc/apt/sources.list
-        apt-get update && apt-get install -y greet"
+        apt-get update
+        # As under sudo.
+        env -i PATH=$PATH apt-get install -y greet"
     );
     gateway.client.run(&install).ok();
     assert_eq!(gateway.client.run("greet").ok(), "hello from apt");

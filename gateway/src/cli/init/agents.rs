@@ -10,6 +10,7 @@ macro_rules! shipped {
 }
 
 pub const PROFILES: &[File] = shipped![
+    "profiles/base.toml",
     "profiles/claude.toml",
     "profiles/claude-sub.toml",
     "profiles/codex.toml",
@@ -18,9 +19,7 @@ pub const PROFILES: &[File] = shipped![
 
 pub const SKELETONS: &[File] = shipped![
     "skeletons/claude/.claude.json",
-    "skeletons/claude/.claude/settings.json",
     "skeletons/claude/.gitconfig",
-    "skeletons/codex/.codex/config.toml",
     "skeletons/codex/.gitconfig",
     "skeletons/tmp/.gitconfig",
 ];

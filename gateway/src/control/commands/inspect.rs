@@ -68,7 +68,7 @@ impl Command for Inspect {
             .get(&sandbox.meta.name.profile);
         let naming_image = async {
             let profile = profile.filter(|profile| profile.container.is_none())?;
-            sandboxes.image_tag(profile).await
+            sandboxes.image_tag(&sandbox.meta, profile).await
         };
         let (status, used, image) = tokio::join!(
             context.describe(sandbox.clone()),
@@ -125,6 +125,11 @@ impl View for Details {
             size(self.disk.workspace),
             size(self.disk.home)
         );
+        let services = it
+            .services
+            .iter()
+            .map(|it| format!("{} {}", it.name, it.state));
+        let services = Vec::from_iter(services);
         let rows = [
             ("name", Some(it.name.to_string())),
             ("id", Some(it.id.to_string())),
@@ -147,6 +152,10 @@ impl View for Details {
             ),
             ("container", Some(self.container.clone())),
             ("image", shown(self.image.as_ref())),
+            (
+                "services",
+                (!services.is_empty()).then(|| services.join(", ")),
+            ),
             ("runtime", shown(self.runtime.as_ref())),
             ("cpus", shown(self.cpus)),
             ("memory", shown(self.memory)),

@@ -95,11 +95,24 @@ impl Log {
         entry
             .details
             .sort_by_key(|(key, _)| WHO.iter().position(|who| who == key));
+        // A set-up's output is shown as its lines.
+        let output = entry
+            .details
+            .extract_if(.., |(key, _)| key == "output")
+            .next();
+        let output = output.and_then(|(_, json)| serde_json::from_str::<Vec<String>>(&json).ok());
         let details = entry
             .details
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
-        hanging(&format!("{when:>4}  {:16}", entry.event), details)
+        let mut text = hanging(&format!("{when:>4}  {:16}", entry.event), details);
+        text.extend(
+            output
+                .iter()
+                .flatten()
+                .map(|line| hanging("      |", [line])),
+        );
+        text
     }
 }
 

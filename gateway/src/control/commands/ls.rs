@@ -87,7 +87,7 @@ impl View for Listing {
                 it.terminal.state.unwrap_or("-"),
                 &it.terminal.last_output.map_or("-".into(), age),
                 &it.id,
-                if it.pending { "changes pending" } else { "" },
+                &it.notes(),
             ]);
         }
         table.render()

@@ -18,6 +18,8 @@ pub mod rm;
 mod scope;
 pub mod secret;
 pub mod send;
+pub mod services;
+pub mod setup;
 pub mod start;
 pub mod stop;
 mod summary;

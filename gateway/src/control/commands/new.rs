@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::setup::KeptHosts;
 use super::summary::Summary;
 use crate::audit::SandboxRef;
 use crate::auth::{Action, Target};
@@ -11,9 +12,10 @@ use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
 use crate::control::output::{Caller, Format, View};
+use crate::control::recipe_args::RecipeArgs;
 use crate::control::words::Words;
 use crate::model::error::Error;
-use crate::sandbox::CreateSource;
+use crate::sandbox::{CreateSource, Sandbox};
 use crate::session::with_progress;
 
 #[derive(clap::Args)]
@@ -26,13 +28,17 @@ pub struct New {
     /// Up to the profile's max_memory
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
+    #[command(flatten)]
+    recipe: RecipeArgs,
 }
 
 #[derive(Serialize)]
-#[serde(transparent)]
 pub struct Created {
     /// Only for JSON, as it takes a question to the guest.
+    #[serde(flatten)]
     summary: Option<Summary>,
+    #[serde(flatten)]
+    hosts: KeptHosts,
     #[serde(skip)]
     sandbox: SandboxRef,
 }
@@ -53,8 +59,12 @@ impl Command for New {
 
     async fn run(self, target: Target, context: Context<'_>) -> Result<Reply<Created>, Error> {
         self.check_limits(&target.profile)?;
-        let Self { cpus, memory, .. } = self;
-        create(&target, CreateSource::Image { cpus, memory }, context).await
+        let source = CreateSource::Image {
+            cpus: self.cpus,
+            memory: self.memory,
+            recipe: self.recipe.checked(&target)?,
+        };
+        create(&target, source, context).await
     }
 }
 
@@ -83,21 +93,35 @@ pub async fn create(
     source: CreateSource,
     context: Context<'_>,
 ) -> Result<Reply<Created>, Error> {
-    let sandboxes = &context.services.sandboxes;
-    let console = &context.console;
-    let made = with_progress(
-        sandboxes.watch_image(&target.profile),
-        console.has_terminal().then_some(&*console.channel().output),
-        sandboxes.create(&target.owner, &target.name, source),
-    )
-    .await?;
+    let made = create_with_progress(target, source, &context).await?;
     let sandbox = made.reference();
     context.entry.concerns(sandbox.clone());
     let summary = match context.console.format() {
         Format::Json => Some(Summary::from(&context.describe(made).await?)),
         Format::Text => None,
     };
-    Ok(Reply::Show(Created { summary, sandbox }))
+    let hosts = KeptHosts::since(&[], &context, &sandbox.id);
+    Ok(Reply::Show(Created {
+        summary,
+        hosts,
+        sandbox,
+    }))
+}
+
+pub async fn create_with_progress(
+    target: &Target,
+    source: CreateSource,
+    context: &Context<'_>,
+) -> Result<Sandbox, Error> {
+    let sandboxes = &context.services.sandboxes;
+    let console = &context.console;
+    let lease = &context.connection.ephemeral;
+    with_progress(
+        sandboxes.watch_target(lease, &target.owner, &target.name, &target.profile),
+        console.has_terminal().then_some(&*console.channel().output),
+        sandboxes.create(&target.owner, &target.name, source),
+    )
+    .await
 }
 
 impl View for Created {
@@ -108,5 +132,9 @@ impl View for Created {
         } else {
             format!("Created {owner}/{name}.\n")
         }
+    }
+
+    fn note(&self) -> Option<String> {
+        self.hosts.note()
     }
 }

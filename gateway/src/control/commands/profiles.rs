@@ -7,11 +7,12 @@ use crate::auth::Action;
 use crate::config::{Cpus, Profile, Size};
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
-use crate::control::output::{Caller, Table, View};
+use crate::control::output::{Caller, Table, View, hanging};
 use crate::control::words::Words;
 use crate::model::error::Error;
-use crate::model::names::{ProfileName, ResourceName};
-use crate::sandbox::image_source;
+use crate::model::images::ImagePattern;
+use crate::model::names::{ProfileName, ResourceName, ServiceName};
+use crate::sandbox::ImageSource;
 
 #[derive(clap::Args)]
 pub struct Profiles;
@@ -35,6 +36,11 @@ enum Origin {
     },
     Image {
         image: String,
+        /// What `--image` and `--with` take.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        images: Vec<ImagePattern>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        services: Vec<ServiceName>,
         cpus: Cpus,
         memory: Size,
         max_cpus: Cpus,
@@ -68,7 +74,9 @@ fn view_of(name: &ProfileName, profile: &Profile) -> ProfileView {
     let origin = match profile.container.clone() {
         Some(container) => Origin::Container { container },
         None => Origin::Image {
-            image: image_source(profile),
+            image: ImageSource::of(profile).to_string(),
+            images: profile.images.clone(),
+            services: profile.services.keys().cloned().collect(),
             cpus: profile.cpus,
             memory: profile.memory,
             max_cpus: profile.max_cpus(),
@@ -98,6 +106,26 @@ impl View for ProfileList {
                 }
             }
         }
-        table.render()
+        let mut text = table.render();
+        for ProfileView { name, origin, .. } in &self.0 {
+            if let Origin::Image {
+                images, services, ..
+            } = origin
+            {
+                text += &choices(name, "--image", images);
+                text += &choices(name, "--with", services);
+            }
+        }
+        text
+    }
+}
+
+fn choices(profile: &ProfileName, flag: &str, choices: &[impl ToString]) -> String {
+    match choices {
+        [] => String::new(),
+        _ => hanging(
+            &format!("{profile} takes {flag}"),
+            choices.iter().map(ToString::to_string),
+        ),
     }
 }

@@ -17,7 +17,7 @@ pub enum ScopeArg {
 }
 
 pub enum Scope {
-    Sandbox(Sandbox),
+    Sandbox(Box<Sandbox>),
     Profile(ProfileName),
     User(UserName),
 }
@@ -48,7 +48,10 @@ impl ScopeArg {
     ) -> Result<Authorized<Scope>, Error> {
         let name = match self {
             Self::Sandbox(name) => {
-                return Ok(gate.sandbox(action, name).await?.map(Scope::Sandbox));
+                return Ok(gate
+                    .sandbox(action, name)
+                    .await?
+                    .map(|sandbox| Scope::Sandbox(sandbox.into())));
             }
             Self::Mine => return Ok(gate.own(action)?.map(|()| Scope::User(gate.user().clone()))),
             Self::Profile(name) => name,

@@ -3,6 +3,8 @@
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::new::create_with_progress;
+use super::setup::KeptHosts;
 use super::summary::Summary;
 use crate::audit::SandboxRef;
 use crate::auth::{Action, Target};
@@ -10,10 +12,12 @@ use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
 use crate::control::output::{Caller, Console, Format, View};
+use crate::control::recipe_args::RecipeArgs;
 use crate::control::shares::Span;
 use crate::control::words::Words;
-use crate::engine::Filter;
+use crate::engine::{Filter, Recipe};
 use crate::model::error::Error;
+use crate::sandbox::CreateSource;
 use crate::session::StartOptions;
 
 #[derive(clap::Args)]
@@ -28,6 +32,8 @@ pub struct Start {
     /// Leave out the profile's resume_args
     #[arg(long)]
     fresh: bool,
+    #[command(flatten)]
+    recipe: RecipeArgs,
     /// More arguments for the program, after `--`. `-` is read from stdin.
     #[arg(value_name = "ARG")]
     args: Vec<String>,
@@ -71,11 +77,15 @@ impl Command for Start {
 
     async fn run(self, to: Target, context: Context<'_>) -> Result<Reply<Started>, Error> {
         let usage = format!("start {} -- -", context.caller.name(&to.owner, &to.name));
+        let recipe = self.recipe.checked(&to)?;
         let mut args = Vec::new();
         for word in self.args {
             args.push(context.console.text_of(word, &usage).await?);
         }
         context.permit.check()?;
+        if recipe != Recipe::default() {
+            create_unless_made(&to, recipe, &context).await?;
+        }
         let options = StartOptions {
             attach: self.attach,
             no_bypass: self.no_bypass,
@@ -102,6 +112,36 @@ impl Command for Start {
             Format::Text => None,
         };
         Ok(Reply::Show(Started { summary, sandbox }))
+    }
+}
+
+/// The same `start` can be given twice, but a sandbox's recipe cannot be changed.
+async fn create_unless_made(
+    to: &Target,
+    recipe: Recipe,
+    context: &Context<'_>,
+) -> Result<(), Error> {
+    let named = Filter::Named(&to.owner, &to.name);
+    let found = context.services.sandboxes.list(&context.caller.user, named);
+    match found.await?.pop() {
+        None => {
+            let source = CreateSource::Image {
+                cpus: None,
+                memory: None,
+                recipe,
+            };
+            let made = create_with_progress(to, source, context).await?;
+            if let Some(note) = KeptHosts::since(&[], context, &made.meta.id).note() {
+                context.console.note(&note).await;
+            }
+            Ok(())
+        }
+        Some(sandbox) if sandbox.meta.recipe.has_flags_of(&recipe) => Ok(()),
+        Some(_) => Err(Error::conflict(format!(
+            "the sandbox {} exists, and was made with another --image, --setup or --with",
+            context.caller.name(&to.owner, &to.name)
+        ))
+        .with_hint("leave those flags out, or choose another name")),
     }
 }
 

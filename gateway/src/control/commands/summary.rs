@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::main_terminal::TerminalView;
 use crate::control::output::Caller;
-use crate::engine::State;
-use crate::model::names::{ProfileName, SandboxId, SandboxName, UserName};
+use crate::engine::{ServiceState, State};
+use crate::model::names::{ProfileName, SandboxId, SandboxName, ServiceName, UserName};
 use crate::sandbox::{Sandbox, SandboxStatus};
 
 #[derive(Serialize)]
@@ -19,8 +19,48 @@ pub struct Summary {
     pub pending: bool,
     pub ephemeral: bool,
     pub channels: usize,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub setting_up: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceSummary>,
     #[serde(flatten)]
     pub terminal: TerminalView,
+}
+
+impl Summary {
+    /// What its owner should know beside its state.
+    pub fn notes(&self) -> String {
+        let failed = self.services.iter().filter(|it| it.has_failed());
+        let mut notes = Vec::from_iter(failed.map(|it| format!("{} failed", it.name)));
+        notes.extend(self.setting_up.then(|| "setting up".into()));
+        notes.extend(self.pending.then(|| "changes pending".into()));
+        notes.join(", ")
+    }
+}
+
+#[derive(Serialize)]
+pub struct ServiceSummary {
+    pub name: ServiceName,
+    pub state: &'static str,
+}
+
+impl ServiceSummary {
+    pub fn all_of(sandbox: &Sandbox) -> Vec<Self> {
+        let summaries = sandbox.services.iter().map(|(name, state)| Self {
+            name: name.clone(),
+            state: match (&sandbox.state, state) {
+                (State::Starting, _) => "starting",
+                (_, Some(ServiceState::Running)) => "running",
+                (State::Running, Some(ServiceState::Ended)) => "failed",
+                _ => "stopped",
+            },
+        });
+        summaries.collect()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state == "failed"
+    }
 }
 
 impl From<&SandboxStatus> for Summary {
@@ -35,6 +75,8 @@ impl From<&SandboxStatus> for Summary {
             pending: status.pending,
             ephemeral: sandbox.meta.ephemeral,
             channels: sandbox.channels,
+            setting_up: sandbox.is_being_set_up,
+            services: ServiceSummary::all_of(sandbox),
             terminal: TerminalView::new(status.terminal.as_ref()),
         }
     }
@@ -96,6 +138,8 @@ impl Summary {
             pending: false,
             ephemeral: false,
             channels: 0,
+            setting_up: false,
+            services: Vec::new(),
             terminal: TerminalView::new(None),
         }
     }

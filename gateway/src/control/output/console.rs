@@ -43,6 +43,8 @@ struct FailureFields<'a> {
     /// The whole `arq:` line, which ends with the hint.
     message: String,
     hint: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    output: &'a [String],
 }
 
 /// The channel of one command, and the form in which its user wants the output.
@@ -117,9 +119,13 @@ impl Console {
         }
         self.write(Stream::Stdout, view.text(&self.caller)).await;
         if let Some(note) = view.note() {
-            self.write(Stream::Stderr, format!("arq: {note}\n")).await;
+            self.note(&note).await;
         }
         Ok(())
+    }
+
+    pub async fn note(&self, note: &str) {
+        self.write(Stream::Stderr, format!("arq: {note}\n")).await;
     }
 
     /// Erases the progress, and turns a failure into the `arq:` line, its JSON and its status.
@@ -137,11 +143,12 @@ impl Console {
                 kind: error.kind(),
                 message: error.to_string(),
                 hint: error.hint(),
+                output: error.output(),
             };
             // Strings can always be serialized.
             let _ = self.write_json(&Failure { error }).await;
         }
-        self.write(Stream::Stderr, format!("arq: {error}\n")).await;
+        self.write(Stream::Stderr, error.report("\n")).await;
         Exit::Status(EXIT_STATUS)
     }
 

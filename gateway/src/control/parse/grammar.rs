@@ -5,7 +5,7 @@ use futures_util::future::Either;
 
 use crate::control::commands::{
     egress, fork, grants, inspect, log, ls, new, peek, preview, profiles, recordings, rm, secret,
-    send, start, stop, watch,
+    send, services, setup, start, stop, watch,
 };
 use crate::control::output::Caller;
 use crate::control::pipeline::AnyCommand;
@@ -20,6 +20,10 @@ pub enum Verb {
     Inspect(inspect::Inspect),
     /// Create a sandbox
     New(new::New),
+    /// Run a sandbox's set-up again
+    Setup(setup::Setup),
+    /// Show a sandbox's services, with their last output
+    Services(services::Services),
     /// Stop a sandbox and keep its files
     Stop(stop::Stop),
     /// Remove a sandbox and its files
@@ -71,6 +75,8 @@ impl Verb {
             Self::Profiles(it) => Box::new(it),
             Self::Inspect(it) => Box::new(it),
             Self::New(it) => Box::new(it),
+            Self::Setup(it) => Box::new(it),
+            Self::Services(it) => Box::new(it),
             Self::Stop(it) => Box::new(it),
             Self::Rm(it) => Box::new(it),
             Self::Fork(it) => Box::new(it),

@@ -39,6 +39,7 @@ fn policy(config: &str) -> Policy {
         sandbox_grants: Arc::new(sandbox_grants),
         profile_grants: Arc::new(grants("*.example.net")),
         user_grants: Arc::default(),
+        is_in_setup: false,
         now: Timestamp::UNIX_EPOCH,
     }
 }
@@ -294,4 +295,20 @@ fn a_change_cuts_the_streams_that_rested_on_it_and_no_others() {
         ..policy(CONFIG)
     };
     assert_eq!(cut_by(&closed), "preview");
+}
+
+#[test]
+fn setup_allow_holds_only_in_a_setup_comes_last_and_opens_no_intranet_by_a_wildcard() {
+    let lines = "egress.setup_allow = ['inside.example', '*']\negress.hosts";
+    let mut policy = policy(&CONFIG.replace("egress.hosts", lines));
+    let decide = |policy: &Policy, host| shown(policy.decide_host(&target(host)));
+    assert_eq!(decide(&policy, "other.example"), "no: not_listed");
+    policy.is_in_setup = true;
+    assert_eq!(decide(&policy, "other.example"), "yes: setup_allow *");
+    assert_eq!(decide(&policy, "example.com"), "yes: allow example.com");
+    assert_eq!(policy.check_unresolved(&target("inside.example")), Ok(()));
+    assert_eq!(
+        policy.check_unresolved(&target("other.example")),
+        Err(Denial::Unresolved)
+    );
 }

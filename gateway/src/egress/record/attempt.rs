@@ -10,6 +10,7 @@ use crate::egress::http::ProxyError;
 use crate::egress::policy::{Denial, Rule};
 use crate::model::hosts::Target;
 use crate::model::names::CredentialName;
+use crate::sandbox::SetupWindow;
 
 const MAX_METHOD: usize = 16;
 const MAX_ROUTE: usize = 200;
@@ -19,11 +20,18 @@ const ABANDONED: &str = "the sandbox's connection ended first";
 pub struct HostAttempt {
     log: Arc<TrafficLog>,
     entry: HostEntry,
+    /// Set if only `setup_allow` allows it.
+    setup: Option<(Arc<SetupWindow>, Target)>,
 }
 
 impl HostAttempt {
     /// Waits until the record has room for it.
-    pub async fn begin(log: &Arc<TrafficLog>, target: &Target, rule: &Rule) -> Self {
+    pub async fn begin(
+        log: &Arc<TrafficLog>,
+        setup: Option<&Arc<SetupWindow>>,
+        target: &Target,
+        rule: &Rule,
+    ) -> Self {
         log.wait_for_room(Lane::Hosts).await;
         let entry = HostEntry {
             host: target.host.to_string(),
@@ -31,13 +39,18 @@ impl HostAttempt {
             rule: rule.to_string(),
             outcome: HostOutcome::Failed(ABANDONED.into()),
         };
+        let window = setup.cloned().filter(|_| matches!(rule, Rule::Setup(_)));
         Self {
             log: log.clone(),
             entry,
+            setup: window.map(|window| (window, target.clone())),
         }
     }
 
     pub fn reached(mut self) {
+        if let Some((window, target)) = self.setup.take() {
+            window.note_reached(target);
+        }
         self.entry.outcome = HostOutcome::Reached;
     }
 
@@ -173,7 +186,7 @@ mod tests {
         let log = Arc::default();
         let target = Target::parse("a.example.com", 443).unwrap();
         let rule = Rule::Allow("*.example.com".parse().unwrap());
-        drop(HostAttempt::begin(&log, &target, &rule).await);
+        drop(HostAttempt::begin(&log, None, &target, &rule).await);
         let route = format!("/api/{}", "x".repeat(MAX_ROUTE));
         let mut attempt = CredentialAttempt::new(&log, &Method::POST, &route);
         attempt

@@ -42,6 +42,8 @@ impl Rig {
             mounts: Vec::new(),
             doors: Vec::new(),
             without_resolver: false,
+            tools: None,
+            services: Vec::new(),
             writable_sources: Vec::new(),
         };
         Self {
@@ -59,6 +61,7 @@ impl Rig {
             ephemeral: false,
             cpus: None,
             memory: None,
+            recipe: Default::default(),
         }
     }
 

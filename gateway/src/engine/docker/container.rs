@@ -5,6 +5,7 @@ use std::path::Path;
 
 use arq_wire::account::Account;
 use arq_wire::machine::NAME_SERVER;
+use arq_wire::tools::HAS_TOOLS;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
 
 use super::capabilities::Capabilities;
@@ -67,14 +68,18 @@ pub fn describe(
     }
     let mut labels = params.names.labels(sandbox, role::SANDBOX);
     labels.insert(SPEC_HASH.into(), spec.digest());
-    let memory = i64::try_from(spec.memory.0).ok();
+    let exports = spec
+        .exports()
+        .map(|(name, value)| format!("{name}={value}"));
+    let mut variables: Vec<String> = exports.chain([format!("HOME={home}")]).collect();
+    variables.extend(spec.tools.as_ref().map(|_| format!("{HAS_TOOLS}=1")));
     ContainerCreateBody {
         image: Some(spec.image.to_string()),
         entrypoint: Some(vec![guest]),
         cmd: Some(arguments),
         hostname: Some(hostname.clone()),
         user: Some(user),
-        env: Some(vec![format!("HOME={home}")]),
+        env: Some(variables),
         working_dir: Some("/".into()),
         stop_signal: Some("SIGTERM".into()),
         healthcheck: Some(no_health_check()),
@@ -83,29 +88,37 @@ pub fn describe(
             mounts: Some(mounts),
             tmpfs: Some(tmpfs),
             network_mode: Some(spec.network.to_string()),
-            readonly_rootfs: Some(spec.read_only),
-            cap_drop: Some(vec!["ALL".into()]),
             cap_add: Some(added.iter().map(ToString::to_string).collect()),
             // The engine lists a container's name only for an interface of its own.
             extra_hosts: (spec.is_offline()).then(|| vec![format!("{hostname}:127.0.0.1")]),
             dns: params.has_resolver.then(|| vec![NAME_SERVER.to_string()]),
             dns_search: params.has_resolver.then(|| vec![".".into()]),
-            shm_size: i64::try_from(spec.tmpfs_bytes()).ok(),
-            security_opt: Some(vec!["no-new-privileges".into()]),
-            ipc_mode: Some("private".into()),
-            nano_cpus: Some(i64::from(spec.cpus.min(capabilities.cpus).thousandths()) * 1_000_000),
             sysctls: ipv6_loopback(spec),
-            memory,
-            memory_swap: memory,
-            pids_limit: spec.pids.map(i64::from),
-            init: Some(false),
-            runtime: spec.runtime.as_ref().map(ToString::to_string),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("none".into()),
                 config: None,
             }),
-            ..Default::default()
+            ..hardened(spec, capabilities)
         }),
+        ..Default::default()
+    }
+}
+
+/// The limits and the hardening that a sandbox and its services have alike.
+pub fn hardened(spec: &ContainerSpec, capabilities: &Capabilities) -> HostConfig {
+    let memory = i64::try_from(spec.memory.0).ok();
+    HostConfig {
+        readonly_rootfs: Some(spec.read_only),
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        ipc_mode: Some("private".into()),
+        shm_size: i64::try_from(spec.tmpfs_bytes()).ok(),
+        nano_cpus: Some(i64::from(spec.cpus.min(capabilities.cpus).thousandths()) * 1_000_000),
+        memory,
+        memory_swap: memory,
+        pids_limit: spec.pids.map(i64::from),
+        init: Some(false),
+        runtime: spec.runtime.as_ref().map(ToString::to_string),
         ..Default::default()
     }
 }
@@ -123,6 +136,7 @@ fn file_systems(
     }];
     mounts.extend(params.base_mounts(Seed::Nothing));
     mounts.extend(nested.mounts);
+    mounts.extend_from_slice(params.tools);
     for file in params.etc_files() {
         let source = format!("{runtime_dir}/{}", file.name);
         mounts.push(mounts::bind(source, file.target.into(), Mode::Ro));

@@ -4,33 +4,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::query_parameters::StopContainerOptions;
 
 use super::client::Client;
 use super::create::Creation;
+use super::credentials::Credentials;
 use super::exec::Containers;
 use super::image_facts::{ImageCache, ImageFacts};
 use super::images::Images;
 use super::names::Names;
 use super::objects::Objects;
 use super::params::ContainerParams;
+use super::services::{self, Services};
+use super::tools::ToolsVolumes;
 use super::{fork, remove, resolver, usage};
 use crate::config::Profile;
 use crate::engine::labels::Naming;
 use crate::engine::machine;
 use crate::engine::{
     Backend, Cleanup, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError,
-    EngineInfo, ExecSpec, Filter, GuestStream, ObservedSandbox, Runtimes, STOP_SECONDS,
-    SandboxMeta, StartRequest, State,
+    EngineInfo, ExecSpec, Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta,
+    StartRequest, State,
 };
 use crate::model::error::Error;
-use crate::model::names::{Instance, ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::names::{
+    Instance, ProfileName, ResourceName, RunAs, SandboxId, ServiceName, UserName,
+};
 use crate::runtime::Share;
 
 pub struct Docker {
     objects: Objects,
     containers: Arc<Containers>,
     images: ImageCache,
+    tools: Arc<ToolsVolumes>,
     /// A lock for each container and shared home, by name. Whoever needs both takes the container's first.
     locks: Share<String>,
 }
@@ -40,6 +45,7 @@ impl From<Docker> for Backend {
         let images = Images {
             client: docker.objects.client.clone(),
             labels: docker.objects.names.own_label(),
+            credentials: Credentials::of_environment(),
         };
         Self {
             images: Some(Arc::new(images)),
@@ -53,12 +59,14 @@ impl Docker {
     /// Makes no connection. `timeout` is the deadline of each ordinary call.
     pub fn new(host: Option<String>, timeout: Duration, instance: Instance) -> Self {
         let client = Arc::new(Client::new(host, timeout));
+        let objects = Objects {
+            client: client.clone(),
+            names: Names(instance),
+        };
         Self {
-            containers: Arc::new(Containers(client.clone())),
-            objects: Objects {
-                client,
-                names: Names(instance),
-            },
+            containers: Arc::new(Containers(client)),
+            tools: Arc::new(ToolsVolumes::new(objects.clone())),
+            objects,
             images: ImageCache::default(),
             locks: Share::new(1),
         }
@@ -77,7 +85,46 @@ impl Docker {
             spec,
             account: image.account.clone(),
             has_resolver: resolver::is_wanted(spec, &image.account, capabilities),
+            tools: &[],
         })
+    }
+
+    async fn start_sandbox(&self, request: StartRequest<'_>) -> Result<(), EngineError> {
+        let StartRequest {
+            sandbox,
+            spec,
+            guest,
+            skeleton,
+            observed,
+        } = request;
+        let is_up_to_date = observed
+            .is_some_and(|it| it.state == State::Stopped && it.spec_hash == Some(spec.digest()));
+        if is_up_to_date {
+            match self.start_container(&sandbox.id).await {
+                // The container is broken, or one of the user's files is in the way of a mount.
+                Err(EngineError::Failed(_)) => {}
+                started => return started,
+            }
+        }
+        let skeleton = skeleton.await?;
+        let image = self.images.get(&self.objects, sandbox, spec).await?;
+        let tools = self.tools.lease(sandbox, spec, guest).await?;
+        let mut params = self.params(sandbox, spec, &image).await?;
+        params.tools = tools.as_ref().map_or(&[], |lease| &lease.mounts);
+        let creation = Creation {
+            objects: &self.objects,
+            params,
+            image: &image,
+            guest,
+            skeleton,
+            // A writable root may hold files, which would go with the container.
+            keeps_container: is_up_to_date && !spec.read_only,
+        };
+        creation.run(&self.locks).await?;
+        if tools.is_some() {
+            self.tools.collect().await;
+        }
+        self.start_container(&sandbox.id).await
     }
 
     async fn start_container(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
@@ -149,7 +196,7 @@ impl Engine for Docker {
                 let user = crate::model::text::sanitize(&user);
                 advice.push(format!(
                     "its image is made for the user {user}, and sandboxes run as 1000:1000; \
-                     if that is another, set run_as = \"{user}\""
+                     if that is another, set run_as = \"image\""
                 ));
             }
         }
@@ -165,36 +212,26 @@ impl Engine for Docker {
         Ok(inventory.sandboxes(&self.objects.names))
     }
 
+    async fn image_user(
+        &self,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<Option<RunAs>, EngineError> {
+        self.images.user(&self.objects, sandbox, spec).await
+    }
+
     async fn start(&self, request: StartRequest<'_>) -> Result<(), EngineError> {
-        let StartRequest {
-            sandbox,
-            spec,
-            guest,
-            skeleton,
-            observed,
-        } = request;
-        let is_up_to_date = observed
-            .is_some_and(|it| it.state == State::Stopped && it.spec_hash == Some(spec.digest()));
-        if is_up_to_date {
-            match self.start_container(&sandbox.id).await {
-                // The container is broken, or one of the user's files is in the way of a mount.
-                Err(EngineError::Failed(_)) => {}
-                started => return started,
-            }
-        }
-        let skeleton = skeleton.await?;
-        let image = self.images.get(&self.objects, sandbox, spec).await?;
-        let creation = Creation {
+        let services = Services {
             objects: &self.objects,
-            params: self.params(sandbox, spec, &image).await?,
-            image: &image,
-            guest,
-            skeleton,
-            // A writable root may hold files, which would go with the container.
-            keeps_container: is_up_to_date && !spec.read_only,
+            images: &self.images,
+            sandbox: request.sandbox,
+            spec: request.spec,
         };
-        creation.run(&self.locks).await?;
-        self.start_container(&sandbox.id).await
+        let earlier = request.observed.iter().flat_map(|it| it.services.keys());
+        let earlier = earlier.collect();
+        services.check().await?;
+        self.start_sandbox(request).await?;
+        services.start(earlier).await
     }
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {
@@ -222,21 +259,25 @@ impl Engine for Docker {
         Ok(())
     }
 
+    async fn service_output(
+        &self,
+        sandbox: &SandboxId,
+        service: &ServiceName,
+    ) -> Result<String, EngineError> {
+        services::output(&self.objects, sandbox, service).await
+    }
+
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        let client = &self.objects.client;
+        // The services go last, so that the sandbox's programs can still save their work there.
         let name = self.container_name(sandbox);
-        let options = StopContainerOptions {
-            t: Some(STOP_SECONDS),
-            signal: None,
-        };
-        client
-            .call_optional(client.api()?.stop_container(&name, Some(options)))
-            .await?;
-        Ok(())
+        self.objects.stop_container(&name).await?;
+        services::stop(&self.objects, sandbox).await
     }
 
     async fn remove(&self, sandbox: &SandboxId, runtimes: &Runtimes) -> Result<(), EngineError> {
-        remove::sandbox(&self.objects, sandbox, runtimes).await
+        remove::sandbox(&self.objects, sandbox, runtimes).await?;
+        self.tools.collect().await;
+        Ok(())
     }
 
     async fn fork(
@@ -268,6 +309,13 @@ impl Engine for Docker {
     }
 
     async fn gc_orphans(&self) -> Result<Cleanup, EngineError> {
-        remove::orphans(&self.objects).await
+        let inventory = self.objects.list(Filter::All).await?;
+        self.tools.adopt(&inventory.volumes);
+        let orphans = remove::orphans(self.objects.clone(), inventory);
+        let tools = self.tools.clone();
+        Ok(Box::pin(async move {
+            orphans.await;
+            tools.collect().await;
+        }))
     }
 }

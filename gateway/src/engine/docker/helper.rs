@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arq_wire::pod::DONE;
 use backon::{ConstantBuilder, Retryable};
+use bollard::container::AttachContainerResults;
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig, Mount};
 use bollard::query_parameters::{
     AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
@@ -31,6 +32,8 @@ const COPY_RETRIES: ConstantBuilder = ConstantBuilder::new()
     .with_max_times(2);
 /// A whole tar archive ends with two blocks of zeros.
 const TAR_END: usize = 1024;
+/// A line of output may come in more than one frame.
+const SPARE_FRAMES: usize = 16;
 const MAX_TEXT_FILE: usize = 4 << 20;
 const MAX_SURVEYED: usize = 1 << 20;
 
@@ -126,6 +129,20 @@ impl<'a> Helpers<'a> {
 
     /// Makes a helper that the caller must remove.
     pub async fn make(&self, mounts: Vec<Mount>) -> Result<Helper<'a>, EngineError> {
+        self.create(self.body(mounts)).await
+    }
+
+    /// As [`Self::make`], for a helper that runs as nobody, with no capability, on a read-only root.
+    pub async fn make_unprivileged(&self, mounts: Vec<Mount>) -> Result<Helper<'a>, EngineError> {
+        let mut body = self.body(mounts);
+        body.user = Some("65534:65534".into());
+        let host = body.host_config.get_or_insert_default();
+        host.cap_add = None;
+        host.readonly_rootfs = Some(true);
+        self.create(body).await
+    }
+
+    async fn create(&self, body: ContainerCreateBody) -> Result<Helper<'a>, EngineError> {
         let client = &*self.objects.client;
         let name = format!("{}-helper-{:08x}", self.prefix, rand::random::<u32>());
         let options = CreateContainerOptions {
@@ -133,7 +150,7 @@ impl<'a> Helpers<'a> {
             ..Default::default()
         };
         let api = client.api()?;
-        let creating = api.create_container(Some(options), self.body(mounts));
+        let creating = api.create_container(Some(options), body);
         client.call_for_profile(creating).await?;
         Ok(Helper { client, name })
     }
@@ -320,8 +337,26 @@ impl Helper<'_> {
     /// Starts the helper, and returns its output of about this many `lines`. That is empty if it
     /// does not end in time.
     pub async fn run(&self, lines: usize) -> Result<String, EngineError> {
+        let attached = self.start_attached(false).await?;
+        let frames = attached.output.take(lines + SPARE_FRAMES);
+        let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
+        Ok(self.client.with_timeout(reading).await.unwrap_or_default())
+    }
+
+    /// Starts a helper whose work may be long, and returns the line that it writes to stdout or stderr.
+    pub async fn run_within(&self, timeout: Duration) -> Result<String, EngineError> {
+        let attached = self.start_attached(true).await?;
+        let frames = attached.output.take(SPARE_FRAMES);
+        let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
+        let read = tokio::time::timeout(timeout, reading).await;
+        read.unwrap_or(Err(bollard::errors::Error::RequestTimeoutError))
+            .map_err(|error| self.client.explain(error))
+    }
+
+    async fn start_attached(&self, stderr: bool) -> Result<AttachContainerResults, EngineError> {
         let options = AttachContainerOptions {
             stdout: true,
+            stderr,
             stream: true,
             ..Default::default()
         };
@@ -331,10 +366,7 @@ impl Helper<'_> {
         self.client
             .call(api.start_container(&self.name, None))
             .await?;
-        // A line may come in more than one frame.
-        let frames = attached.output.take(lines + 16);
-        let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
-        Ok(self.client.with_timeout(reading).await.unwrap_or_default())
+        Ok(attached)
     }
 }
 

@@ -64,6 +64,27 @@ impl ImageCache {
         self.0.lock().put(key, facts.clone());
         Ok(facts)
     }
+
+    /// The `USER` of `spec`'s image, unless that is root under any name.
+    pub async fn user(
+        &self,
+        objects: &Objects,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<Option<RunAs>, EngineError> {
+        let api = objects.client.api()?;
+        let image = objects.client.call(api.inspect_image(&spec.image)).await?;
+        let user = image.config.and_then(|it| it.user?.parse::<RunAs>().ok());
+        let Some(user) = user.filter(|it| !it.is_root()) else {
+            return Ok(None);
+        };
+        let as_user = ContainerSpec {
+            run_as: Some(user.clone()),
+            ..spec.clone()
+        };
+        let facts = self.get(objects, sandbox, &as_user).await?;
+        Ok((facts.account.uid != 0).then_some(user))
+    }
 }
 
 /// The account, and whether there may be foreign files.

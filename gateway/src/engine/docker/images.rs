@@ -1,24 +1,32 @@
 //! Finds, pulls and builds images.
 
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bollard::errors::Error as ApiError;
-use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
+use bollard::query_parameters::{
+    BuildImageOptions, BuilderVersion, CreateImageOptions, RemoveImageOptions, TagImageOptions,
+};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
+use super::buildkit::{self, Narrator};
 use super::client::{BULK_TIMEOUT, Client};
+use super::credentials::Credentials;
 use crate::engine::archive::Archive;
 use crate::engine::labels::Labels;
-use crate::engine::{EngineError, FileEntry, ImageStore, Progress};
+use crate::engine::{Content, EngineError, FileEntry, ImageStore, Progress};
 use crate::model::error::Error;
+use crate::model::images::{self, Reference};
 use crate::model::names::ImageName;
+use crate::model::text;
 
 pub struct Images {
     pub client: Arc<Client>,
     /// The labels of the images that are built.
     pub labels: Labels,
+    pub credentials: Credentials,
 }
 
 #[async_trait]
@@ -38,20 +46,26 @@ impl ImageStore for Images {
     }
 
     async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError> {
-        // With no tag, the engine pulls every tag.
-        let tagged = name
-            .rsplit('/')
-            .next()
-            .is_some_and(|last| last.contains(':'));
         let options = CreateImageOptions {
-            from_image: Some(name.to_string()),
-            tag: (!tagged).then(|| "latest".into()),
+            from_image: Some(images::with_tag(name).to_string()),
             ..Default::default()
+        };
+        let registry = Reference::parse(name).registry;
+        let found = self.credentials.find(Some(registry)).await;
+        let login = found.credentials.into_values().next();
+        let hint = match (&login, found.problem) {
+            (Some(_), _) => format!(
+                "correct its name, or have the operator renew the gateway's login to {registry}"
+            ),
+            (None, Some(problem)) => format!("correct its name, or tell the operator: {problem}"),
+            (None, None) => format!(
+                "correct its name, or have the operator build it on the gateway's engine or run `docker login {registry}` as the gateway's user"
+            ),
         };
         let lines = self
             .client
             .api()?
-            .create_image(Some(options), None, None)
+            .create_image(Some(options), None, login)
             .map_ok(|step| {
                 let under_way = step
                     .progress_detail
@@ -61,9 +75,8 @@ impl ImageStore for Images {
                     .map(|status| format!("{} {status}", step.id.unwrap_or_default()))
             });
         let failure = |why: &str| {
-            Error::unavailable(format!("cannot pull the image {name} ({why:.300})")).with_hint(
-                "pull or build it on the gateway's engine, or correct the profile's `image`",
-            )
+            Error::unavailable(format!("cannot pull the image {name} ({why:.300})"))
+                .with_hint(&hint)
         };
         self.follow(lines, progress, failure).await
     }
@@ -79,25 +92,65 @@ impl ImageStore for Images {
         for entry in context {
             archive.add("", entry, (0, 0))?;
         }
+        // The image gets its real tag last, so that a build which is given up cannot take that.
+        let unchecked = format!("{tag}-unchecked");
         let options = BuildImageOptions {
             dockerfile: dockerfile.into(),
-            t: Some(tag.to_string()),
+            t: Some(unchecked.clone()),
             rm: true,
             forcerm: true,
             labels: Some(self.labels.clone()),
+            version: BuilderVersion::BuilderBuildKit,
+            session: Some(format!("arq-{:032x}", rand::random::<u128>())),
             ..Default::default()
         };
+        let construct = buildkit::construct_in(&text_of(dockerfile, context));
+        let found = self.credentials.find(None).await;
         let api = self.client.api()?;
-        let lines = api
-            .build_image(options, None, Some(bollard::body_full(archive.finish()?)))
-            .map_ok(|step| step.stream);
+        let body = bollard::body_full(archive.finish()?);
+        let mut narrator = Narrator::default();
+        let messages = api.build_image(options, Some(found.credentials), Some(body));
+        let lines = messages.map(|message| match (message?, construct) {
+            (message, Some(construct)) if buildkit::is_legacy(&message) => {
+                let error = format!("it has {construct}, and the engine has no BuildKit");
+                Err(ApiError::DockerStreamError { error })
+            }
+            (message, _) => Ok(Some(narrator.text_of(message))),
+        });
         let failure = |why: &str| {
+            let hint = match (construct, &found.problem) {
+                (Some(construct), _) if why.contains("parse error") => format!(
+                    "correct it; if the engine's BuildKit is too old for {construct}, \
+                     begin it with `# syntax=docker/dockerfile:1`"
+                ),
+                (_, Some(problem)) => format!("correct it, and note that {problem}"),
+                _ => "correct it".into(),
+            };
             Error::invalid(format!(
-                "the profile's dockerfile did not build ({why:.300})"
+                "the profile's dockerfile did not build ({why:.400})"
             ))
-            .with_hint("correct it")
+            .with_hint(hint)
         };
-        self.follow(lines, progress, failure).await
+        self.follow(lines, progress, failure).await?;
+        let (repo, tag) = tag.split_once(':').unzip();
+        let options = TagImageOptions {
+            repo: repo.map(String::from),
+            tag: tag.map(String::from),
+        };
+        self.client
+            .call(api.tag_image(&unchecked, Some(options)))
+            .await?;
+        let untagging = api.remove_image(&unchecked, None::<RemoveImageOptions>, None);
+        self.client.call(untagging).await?;
+        Ok(())
+    }
+}
+
+fn text_of(dockerfile: &str, context: &[FileEntry]) -> String {
+    let entry = context.iter().find(|it| it.path == Path::new(dockerfile));
+    match entry.map(|it| &it.content) {
+        Some(Content::File(bytes)) => text::decode(bytes),
+        _ => String::new(),
     }
 }
 

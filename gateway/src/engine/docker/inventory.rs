@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
 
 use super::names::Names;
-use crate::engine::labels::{self, ID, Naming, ROLE, SPEC_HASH, is_too_new, label, role};
-use crate::engine::{ObservedSandbox, State};
+use crate::engine::labels::{self, ID, Naming, ROLE, SERVICE, SPEC_HASH, is_too_new, label, role};
+use crate::engine::{ObservedSandbox, ServiceState, ServiceStates, State};
 
 /// Some of this gateway's objects, as the engine listed them.
 pub struct Inventory {
@@ -16,7 +16,7 @@ pub struct Inventory {
 
 /// Whether a volume has files of one sandbox's own.
 pub fn holds_files(volume: &Volume) -> bool {
-    [role::WORKSPACE, role::HOME, role::NESTED].contains(&label(&volume.labels, ROLE))
+    [role::WORKSPACE, role::HOME, role::NESTED, role::DATA].contains(&label(&volume.labels, ROLE))
 }
 
 pub fn label_of<'a>(container: &'a ContainerSummary, key: &str) -> &'a str {
@@ -43,6 +43,19 @@ impl Inventory {
             .filter(|it| label_of(it, ROLE) == role::SANDBOX)
             .map(|it| (label_of(it, ID), it))
             .collect();
+        let mut services: HashMap<&str, ServiceStates> = HashMap::new();
+        for container in self.services() {
+            let state = match container.state {
+                Some(Status::RUNNING | Status::PAUSED) => ServiceState::Running,
+                _ => ServiceState::Ended,
+            };
+            let states = services.entry(label_of(container, ID)).or_default();
+            states.extend(
+                label_of(container, SERVICE)
+                    .parse()
+                    .map(|name| (name, state)),
+            );
+        }
         let mut found = BTreeMap::new();
         let volumes = self.volumes.iter().filter(|volume| holds_files(volume));
         for sandbox in volumes.filter_map(|volume| labels::sandbox_of(&volume.labels)) {
@@ -53,6 +66,7 @@ impl Inventory {
                 state_of(container, &names.container_name(&sandbox.id))
             };
             let observed = ObservedSandbox {
+                services: services.get(&*sandbox.id).cloned().unwrap_or_default(),
                 sandbox,
                 state,
                 spec_hash: container.map(|it| label_of(it, SPEC_HASH).to_owned()),
@@ -60,6 +74,10 @@ impl Inventory {
             found.insert(observed.sandbox.id.clone(), observed);
         }
         found.into_values().collect()
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &ContainerSummary> {
+        (self.containers.iter()).filter(|it| label_of(it, ROLE) == role::SERVICE)
     }
 
     /// The ids of the helper containers.

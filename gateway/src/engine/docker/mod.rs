@@ -11,10 +11,12 @@
 //! - A `Place` is a folder inside a base, such as the path of an image's `VOLUME`.
 //! - A `Cover` says whether one of the profile's `mounts` replaces a place, or lies above it.
 
+mod buildkit;
 mod capabilities;
 mod client;
 mod container;
 mod create;
+mod credentials;
 mod engine;
 mod exec;
 mod fork;
@@ -30,7 +32,9 @@ mod objects;
 mod params;
 mod remove;
 mod resolver;
+mod services;
 mod survey;
+mod tools;
 mod usage;
 mod volume_paths;
 mod worktree;

@@ -1,13 +1,14 @@
 //! The names and labels of a sandbox's volumes on Docker.
 
+use arq_wire::pod::service_key;
 use bollard::models::Mount;
 
 use super::mounts::{self, Seed};
 use super::volume_paths::{Base, Place};
 use crate::engine::SandboxMeta;
-use crate::engine::labels::{BASE, Labels, Naming, PATH, ROLE, label, role};
+use crate::engine::labels::{BASE, Labels, Naming, PATH, ROLE, SERVICE, label, role};
 use crate::model::digest;
-use crate::model::names::Instance;
+use crate::model::names::{Instance, SandboxId, ServiceName};
 
 /// Whose a nested volume is, and so whether `rm` or `rm --home` removes it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +32,38 @@ impl Names {
     pub fn mount(&self, sandbox: &SandboxMeta, role: &str, target: &str, seed: Seed) -> Mount {
         let name = self.volume_name(&sandbox.id, role);
         mounts::volume(name, target, self.labels(sandbox, role), seed)
+    }
+
+    /// The name of a service's container, and of the volume with its data.
+    pub fn service_name(&self, sandbox: &SandboxId, service: &ServiceName) -> String {
+        self.volume_name(sandbox, &service_key(service))
+    }
+
+    pub fn service_labels(
+        &self,
+        sandbox: &SandboxMeta,
+        role: &str,
+        service: &ServiceName,
+    ) -> Labels {
+        let mut labels = self.labels(sandbox, role);
+        labels.insert(SERVICE.into(), service.to_string());
+        labels
+    }
+
+    pub fn data_mount(
+        &self,
+        sandbox: &SandboxMeta,
+        service: &ServiceName,
+        target: &str,
+        seed: Seed,
+    ) -> Mount {
+        let labels = self.service_labels(sandbox, role::DATA, service);
+        mounts::volume(
+            self.service_name(&sandbox.id, service),
+            target,
+            labels,
+            seed,
+        )
     }
 
     pub fn base_name(&self, sandbox: &SandboxMeta, base: Base) -> String {

@@ -8,13 +8,14 @@ use backon::{ConstantBuilder, Retryable};
 use bollard::models::{ContainerInspectResponse, ContainerSummary, Volume};
 use bollard::query_parameters::{
     ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+    StopContainerOptions,
 };
 
 use super::client::{CONFLICT, Client, status};
 use super::inventory::Inventory;
 use super::names::Names;
 use crate::engine::labels::{ID, Naming};
-use crate::engine::{EngineError, Filter};
+use crate::engine::{EngineError, Filter, STOP_SECONDS};
 use crate::model::names::SandboxId;
 
 /// For a container whose removal is in progress already. The call's deadline ends the retries.
@@ -34,11 +35,18 @@ pub struct Objects {
 impl Objects {
     pub async fn list(&self, filter: Filter<'_>) -> Result<Inventory, EngineError> {
         let (containers, volumes) =
-            tokio::try_join!(self.containers(self.filters(filter)), self.volumes(filter))?;
+            tokio::try_join!(self.containers_of(filter), self.volumes(filter))?;
         Ok(Inventory {
             containers,
             volumes,
         })
+    }
+
+    pub async fn containers_of(
+        &self,
+        filter: Filter<'_>,
+    ) -> Result<Vec<ContainerSummary>, EngineError> {
+        self.containers(self.filters(filter)).await
     }
 
     pub async fn volumes(&self, filter: Filter<'_>) -> Result<Vec<Volume>, EngineError> {
@@ -74,6 +82,18 @@ impl Objects {
         let api = self.client.api()?;
         let found = self.client.call_optional(api.inspect_volume(name)).await?;
         Ok(found.is_some())
+    }
+
+    /// Stops a container, if it exists.
+    pub async fn stop_container(&self, name: &str) -> Result<(), EngineError> {
+        let options = StopContainerOptions {
+            t: Some(STOP_SECONDS),
+            signal: None,
+        };
+        let api = self.client.api()?;
+        let stopping = api.stop_container(name, Some(options));
+        self.client.call_optional(stopping).await?;
+        Ok(())
     }
 
     /// Kills and removes a container, if it exists, with its anonymous volumes.

@@ -16,6 +16,8 @@ pub struct ContainerParams<'a> {
     pub spec: &'a ContainerSpec,
     pub account: Account,
     pub has_resolver: bool,
+    /// The mounts that add the agents of `tools`.
+    pub tools: &'a [Mount],
 }
 
 /// What a container needs at the paths where the engine would put anonymous volumes.

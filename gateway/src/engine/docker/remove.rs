@@ -3,11 +3,12 @@
 //! While the engine deletes a volume's files it holds a lock that every listing of volumes needs, so
 //! a large workspace would hold up all users. A helper therefore empties the volumes first.
 
-use bollard::models::Volume;
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
 use futures_util::{StreamExt, stream};
 
+use super::fork;
 use super::helper::{Helpers, runtime_for};
-use super::inventory::{holds_files, label_of};
+use super::inventory::{Inventory, holds_files, label_of};
 use super::mounts::{self, Seed};
 use super::objects::Objects;
 use super::survey::anonymous_volumes;
@@ -31,11 +32,14 @@ pub async fn sandbox(
     if !inventory.too_new().is_empty() {
         return Err(Error::conflict(format!("the sandbox {id} cannot be used: {TOO_NEW}")).into());
     }
+    for service in inventory.services().filter_map(|it| it.id.as_ref()) {
+        objects.remove_container(service).await?;
+    }
     empty_sandbox(objects, id, &inventory.volumes, runtimes).await?;
     for container in inventory.containers.iter().filter_map(|it| it.id.as_ref()) {
         objects.remove_container(container).await?;
     }
-    remove_nested(objects, &inventory.volumes).await?;
+    remove_parts(objects, &inventory.volumes).await?;
     // The workspace last, so that a sandbox that is half removed is still found.
     for role in [role::RUNTIME, role::HOME, role::WORKSPACE] {
         objects
@@ -72,17 +76,20 @@ pub async fn shared_home(
     let plain = volumes.iter().filter(|it| is_plain_folder(it));
     empty(&helpers, plain.map(|it| it.name.clone()).collect()).await?;
     objects.remove_volume(&home).await?;
-    remove_nested(objects, &volumes).await?;
+    remove_parts(objects, &volumes).await?;
     Ok(true)
 }
 
-/// Lists the helpers, and the volumes that hold no files and have outlived their sandbox.
+/// Removes the helpers, and the volumes that hold no files and have outlived their sandbox.
+/// Resumes the services that a fork left paused.
 ///
-/// Their removal is left for later: a helper cannot go while the engine deletes files through it.
-pub async fn orphans(objects: &Objects) -> Result<Cleanup, EngineError> {
-    let inventory = objects.list(Filter::All).await?;
-    let objects = objects.clone();
-    Ok(Box::pin(async move {
+/// No login waits for this: a helper cannot go while the engine deletes files through it.
+pub fn orphans(objects: Objects, inventory: Inventory) -> Cleanup {
+    Box::pin(async move {
+        let is_paused = |it: &&ContainerSummary| it.state == Some(Status::PAUSED);
+        for service in inventory.services().filter(is_paused) {
+            fork::resume(&objects, service.id.as_deref().unwrap_or_default()).await;
+        }
         let mut removals = Vec::new();
         for helper in inventory.helpers() {
             removals.push(remove_stale_helper(&objects, helper));
@@ -95,7 +102,7 @@ pub async fn orphans(objects: &Objects) -> Result<Cleanup, EngineError> {
             // One that a container still has stays.
             let _ = objects.remove_volume(volume).await;
         }
-    }))
+    })
 }
 
 async fn remove_stale_helper(objects: &Objects, container: &str) {
@@ -227,9 +234,9 @@ fn is_plain_folder(volume: &Volume) -> bool {
     volume.driver == "local" && volume.options.is_empty()
 }
 
-/// Removes nested volumes before their markers, so that a part never passes for the whole.
-async fn remove_nested(objects: &Objects, volumes: &[Volume]) -> Result<(), EngineError> {
-    for role in [role::NESTED, role::FILLING] {
+/// Removes services' data and nested volumes. Markers go last, so that a part never passes for the whole.
+async fn remove_parts(objects: &Objects, volumes: &[Volume]) -> Result<(), EngineError> {
+    for role in [role::DATA, role::NESTED, role::FILLING] {
         for volume in volumes.iter().filter(|it| label(&it.labels, ROLE) == role) {
             objects.remove_volume(&volume.name).await?;
         }

@@ -15,7 +15,7 @@ use crate::engine::{
     Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta, StartRequest, State,
 };
 use crate::model::error::Error;
-use crate::model::names::{ProfileName, ResourceName, SandboxId, UserName};
+use crate::model::names::{ProfileName, ResourceName, RunAs, SandboxId, ServiceName, UserName};
 
 const USUAL_DELAY: Duration = Duration::from_millis(20);
 /// How long after it has failed a call with [`Fault::Late`] takes effect.
@@ -290,6 +290,18 @@ impl Engine for FakeEngine {
             exec: guest.spawn(run.ended.clone()),
             uptime: run.since.elapsed(),
         })
+    }
+
+    async fn image_user(
+        &self,
+        _: &SandboxMeta,
+        _: &ContainerSpec,
+    ) -> Result<Option<RunAs>, EngineError> {
+        Ok(None)
+    }
+
+    async fn service_output(&self, _: &SandboxId, _: &ServiceName) -> Result<String, EngineError> {
+        Ok(String::new())
     }
 
     async fn check_running(&self, id: &SandboxId) -> Result<(), EngineError> {

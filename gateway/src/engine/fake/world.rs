@@ -74,6 +74,7 @@ impl FakeSandbox {
             sandbox: self.meta.clone(),
             state: self.forced_state.clone().unwrap_or(state),
             spec_hash: self.spec_hash.clone(),
+            services: Default::default(),
         }
     }
 }

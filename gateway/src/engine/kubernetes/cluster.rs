@@ -1,11 +1,13 @@
 //! Calls to the API server, each within a deadline and in the sandboxes' namespace.
 
 use std::fmt::Debug;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::AsyncReadExt;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::{AttachParams, DeleteParams, ListParams, PostParams};
+use kube::api::{AttachParams, DeleteParams, ListParams, LogParams, PostParams};
 use kube::client::Connection;
 use kube::core::response::reason;
 use kube::{Api, Client, Resource};
@@ -16,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::client;
 use crate::config::EngineSettings;
 use crate::engine::EngineError;
+use crate::engine::service::{OUTPUT_BYTES, OUTPUT_LINES};
 use crate::model::error::Error;
 
 /// A kind of object that lives in a namespace, such as a Pod or a claim.
@@ -136,6 +139,26 @@ impl Cluster {
         let uid = object.meta().uid.as_deref().unwrap_or_default();
         let wanted = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
         Ok(self.call(self.api().list(&wanted)).await?.items)
+    }
+
+    /// The end of a container's log. Empty if there is no such Pod.
+    pub async fn log(&self, pod: &str, container: String) -> Result<String, EngineError> {
+        let wanted = LogParams {
+            container: Some(container),
+            tail_lines: Some(OUTPUT_LINES.into()),
+            limit_bytes: i64::try_from(OUTPUT_BYTES).ok(),
+            ..LogParams::default()
+        };
+        let reading = async {
+            let Some(log) = optional(self.api::<Pod>().log_stream(pod, &wanted).await)? else {
+                return Ok(String::new());
+            };
+            let mut bytes = Vec::new();
+            let read = pin!(log).read_to_end(&mut bytes).await;
+            read.map_err(kube::Error::ReadEvents)?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        self.call(reading).await
     }
 
     /// Returns false if there is an object of that name already.

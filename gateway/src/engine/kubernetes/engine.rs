@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arq_wire::pod::{DONE, Identity};
+use arq_wire::pod::{DONE, Identity, service_key};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -28,7 +28,7 @@ use crate::engine::{
     GuestStream, ObservedSandbox, Runtimes, SandboxMeta, StartRequest, WORKSPACE,
 };
 use crate::model::error::Error;
-use crate::model::names::{Instance, ProfileName, SandboxId, UserName};
+use crate::model::names::{Instance, ProfileName, RunAs, SandboxId, ServiceName, UserName};
 
 /// Connects to the cluster at its first use, so that the gateway can start during an outage.
 pub struct Kubernetes {
@@ -202,6 +202,14 @@ impl Engine for Kubernetes {
         self.parts().await?.inventory.sandboxes(filter).await
     }
 
+    async fn image_user(
+        &self,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<Option<RunAs>, EngineError> {
+        self.parts().await?.launcher.image_user(sandbox, spec).await
+    }
+
     async fn start(&self, request: StartRequest<'_>) -> Result<(), EngineError> {
         let StartRequest {
             sandbox,
@@ -211,6 +219,11 @@ impl Engine for Kubernetes {
         } = request;
         let parts = self.parts().await?;
         let skeleton = skeleton.await?;
+        let services = parts.launcher.services(sandbox, spec).await?;
+        let forbidden = match services.is_empty() {
+            true => None,
+            false => parts.network.forbidden_address().await?,
+        };
         let volumes = parts.storage.ensure(sandbox, spec).await?;
         let params = PodParams {
             name: Naming::container_name(self, &sandbox.id),
@@ -218,6 +231,8 @@ impl Engine for Kubernetes {
             spec,
             claims: volumes.claims.clone(),
             task: Task::Serve,
+            services,
+            forbidden,
         };
         let starting = async {
             let (pod, user) = parts.launcher.launch(&params).await?;
@@ -258,6 +273,16 @@ impl Engine for Kubernetes {
     async fn check_running(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         self.running_pod(sandbox).await?;
         Ok(())
+    }
+
+    async fn service_output(
+        &self,
+        sandbox: &SandboxId,
+        service: &ServiceName,
+    ) -> Result<String, EngineError> {
+        let pod = Naming::container_name(self, sandbox);
+        let cluster = &self.parts().await?.cluster;
+        cluster.log(&pod, service_key(service)).await
     }
 
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
@@ -357,6 +382,8 @@ impl Engine for Kubernetes {
                 source,
                 beside: is_running.then(|| from.id.clone()),
             },
+            services: parts.launcher.services(to, spec).await?,
+            forbidden: None,
         };
         parts.launcher.launch(&params).await?;
         parts.cluster.delete_and_wait::<Pod>(&params.name).await?;

@@ -15,7 +15,7 @@ use super::status::Termination;
 use crate::engine::ContainerSpec;
 use crate::model::names::{ImageName, RunAs};
 
-const MAX_KNOWN_IMAGES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+pub const MAX_KNOWN_IMAGES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 type Key = (ImageName, Option<RunAs>);
 
@@ -33,8 +33,12 @@ impl KnownImages {
 
     /// The facts to try first. `None` if only the image knows the group.
     pub fn expected(&self, spec: &ContainerSpec) -> Option<ImageFacts> {
-        let confirmed = self.0.lock().get(&key(spec)).cloned();
-        confirmed.or_else(|| guess(spec.run_as.as_deref()).map(ImageFacts::from))
+        let guessed = || guess(spec.run_as.as_deref()).map(ImageFacts::from);
+        self.confirmed(spec).or_else(guessed)
+    }
+
+    pub fn confirmed(&self, spec: &ContainerSpec) -> Option<ImageFacts> {
+        self.0.lock().get(&key(spec)).cloned()
     }
 
     pub fn confirm(&self, spec: &ContainerSpec, facts: ImageFacts) {
@@ -67,9 +71,45 @@ pub fn reported(ended: &Termination) -> Option<ImageFacts> {
     Some(identity.into())
 }
 
+/// The image's `USER` by why a Pod that names none has failed: `Some(None)` for root, and `None` if
+/// it has failed for another reason.
+///
+/// A restricted Pod runs such an image only if that is a number. Otherwise the kubelet's refusal is
+/// the one place where the cluster tells it.
+pub fn user_in(why: &str) -> Option<Option<RunAs>> {
+    if why.contains("image will run as root") {
+        return Some(None);
+    }
+    let user = match why.split_once("non-numeric user (") {
+        Some((_, rest)) => rest.split_once(')')?.0,
+        None => why.strip_prefix("Error: ")?,
+    };
+    let user: RunAs = user.parse().ok()?;
+    Some((!user.is_root()).then_some(user))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_images_user_is_read_from_the_guests_words_or_the_kubelets() {
+        let refusal = "CreateContainerConfigError: container has runAsNonRoot and image";
+        let user = |why: &str| Some(user_in(why)?.map(|it| it.to_string()));
+        assert_eq!(user("Error: 1001:7"), Some(Some("1001:7".into())));
+        let named = |name| {
+            user(&format!(
+                "{refusal} has non-numeric user ({name}), cannot verify"
+            ))
+        };
+        assert_eq!(named("node"), Some(Some("node".into())));
+        assert_eq!(named("root"), Some(None));
+        assert_eq!(
+            user(&format!("{refusal} will run as root (pod: p)")),
+            Some(None)
+        );
+        assert_eq!(user("ErrImagePull: not found"), None);
+    }
 
     fn read(exit_code: i32, message: &str) -> Option<String> {
         let message = message.to_owned();

@@ -67,6 +67,7 @@ impl Objects {
             sandbox,
             state,
             spec_hash,
+            services: pod.map(status::services).unwrap_or_default(),
         })
     }
 }

@@ -99,6 +99,14 @@ impl NetworkCheck {
             && self.passed.lock().get(&pod.metadata.uid).is_none()
     }
 
+    /// An address that a Pod reaches only until its NetworkPolicy is in force, unless that goes unchecked.
+    pub async fn forbidden_address(&self) -> Result<Option<String>, EngineError> {
+        if self.manifests.settings.allow_unenforced_network_policy {
+            return Ok(None);
+        }
+        Ok(Some(self.target().await?.to_string()))
+    }
+
     /// Checks a Pod in which nothing of its user's has run yet. The caller deletes one that fails.
     pub async fn check_new(&self, pod: &Pod) -> Result<(), EngineError> {
         if !self.is_needed(pod) {

@@ -11,6 +11,7 @@ use super::manifests::INIT_VOLUMES;
 use super::status::{self, PodPhase, Termination};
 use crate::config::Period;
 use crate::engine::EngineError;
+use crate::engine::tools::Step;
 use crate::model::error::Error;
 
 /// How long a helper may work, once it has started.
@@ -32,6 +33,8 @@ pub struct PodFailure {
     pub why: String,
     /// Set if it was the container [`INIT_VOLUMES`] that failed.
     pub init_volumes: Option<Termination>,
+    /// Set if it was a [`Step`] of adding the profile's `tools` that failed.
+    tools: Option<Error>,
 }
 
 impl PodFailure {
@@ -39,12 +42,16 @@ impl PodFailure {
         Self {
             why: why.into(),
             init_volumes: None,
+            tools: None,
         }
     }
 }
 
 impl From<PodFailure> for EngineError {
-    fn from(PodFailure { why, .. }: PodFailure) -> Self {
+    fn from(PodFailure { why, tools, .. }: PodFailure) -> Self {
+        if let Some(error) = tools {
+            return error.into();
+        }
         Error::unavailable(format!(
             "the cluster cannot start this sandbox ({why:.600})"
         ))
@@ -101,8 +108,15 @@ impl PodRunner {
                 (PodPhase::Running, Until::Succeeded) => "the copy took more than an hour".into(),
                 (PodPhase::Pending(unscheduled), _) => self.why_pending(&pod, unscheduled).await,
             };
+            let tools = Step::ALL.into_iter().find_map(|step| {
+                Some(step.failure(&status::failure_of(&pod, step.command())?.message))
+            });
             let init_volumes = status::failure_of(&pod, INIT_VOLUMES);
-            return Ok(Err(PodFailure { why, init_volumes }));
+            return Ok(Err(PodFailure {
+                why,
+                init_volumes,
+                tools,
+            }));
         }
     }
 

@@ -1,11 +1,13 @@
 //! Reads what the cluster says of a Pod, free of I/O.
 
+use arq_wire::pod::service_key;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, PersistentVolumeClaim, Pod, PodStatus};
 use kube::Resource;
 
-use crate::engine::State;
 use crate::engine::labels::Labels;
+use crate::engine::{ServiceState, ServiceStates, State};
+use crate::model::names::ServiceName;
 
 /// Reasons for waiting that only a change to the Pod, or a long back-off, would end.
 const FATAL_REASONS: [&str; 6] = [
@@ -81,9 +83,31 @@ pub fn running_since(pod: &Pod) -> Option<Timestamp> {
     if !has_started(pod) || is_terminating(pod) {
         return None;
     }
-    let main = pod.status.as_ref()?.container_statuses.as_ref()?.first()?;
+    let main = main_containers(pod).find(|it| service_of(it).is_none())?;
     let started = main.state.as_ref()?.running.as_ref()?.started_at.as_ref()?;
     Timestamp::from_second(started.0.as_second()).ok()
+}
+
+fn main_containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|it| &it.container_statuses)
+        .flatten()
+}
+
+fn service_of(container: &ContainerStatus) -> Option<ServiceName> {
+    container.name.strip_prefix(&service_key(""))?.parse().ok()
+}
+
+pub fn services(pod: &Pod) -> ServiceStates {
+    let states = main_containers(pod).filter_map(|container| {
+        let state = match container.state.as_ref()?.terminated {
+            Some(_) => ServiceState::Ended,
+            None => ServiceState::Running,
+        };
+        Some((service_of(container)?, state))
+    });
+    states.collect()
 }
 
 /// Whether a deletion is overdue. It is never forced, as two Pods could then write to one volume.
@@ -133,14 +157,19 @@ fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
 
 /// Why a container of the Pod has failed, or can never start.
 fn container_failure(status: &PodStatus) -> Option<String> {
-    for state in containers(status).filter_map(|container| container.state.as_ref()) {
+    for container in containers(status) {
+        let Some(state) = &container.state else {
+            continue;
+        };
         if let Some(waiting) = &state.waiting
             && FATAL_REASONS.contains(&waiting.reason.as_deref().unwrap_or_default())
         {
             return explanation(&waiting.reason, &waiting.message);
         }
         // The Pod's own reason, such as an eviction, says more than the exit code that it caused.
+        // A sandbox outlives its services.
         if let Some(ended) = &state.terminated
+            && service_of(container).is_none()
             && ended.exit_code != 0
             && status.reason.is_none()
         {

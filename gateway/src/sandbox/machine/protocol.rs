@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Cpus, Period, Size};
-use crate::engine::{ObservedSandbox, SandboxMeta};
+use crate::engine::{ObservedSandbox, Recipe, SandboxMeta};
 use crate::model::error::Error;
 use crate::model::names::SandboxId;
 
@@ -28,17 +28,20 @@ pub enum Command {
     /// That the files stay until the client leaves, so that it can copy or measure them.
     ReadFiles(SandboxId),
     TearDown(SandboxId, Teardown, Force),
+    /// A start of a stopped sandbox, in which this set-up command runs before any login.
+    SetUp(SandboxId, String),
 }
 
 /// What a new sandbox starts from.
 #[derive(Debug, Clone, PartialEq)]
 pub enum CreateSource {
-    /// The profile's image. A limit that is `None` is the profile's.
+    /// An image. A limit that is `None` is the profile's.
     Image {
         cpus: Option<Cpus>,
         memory: Option<Size>,
+        recipe: Recipe,
     },
-    /// A copy of another sandbox's files, with its limits.
+    /// A copy of another sandbox's files, with its limits and recipe.
     Fork(SandboxMeta),
 }
 
@@ -115,6 +118,8 @@ pub enum Operation {
     Create(CreateSource),
     /// [`Event::Started`].
     Start(ObservedSandbox),
+    /// [`Event::Started`].
+    StartAndSetUp(ObservedSandbox, String),
     /// [`Event::Connected`].
     Connect(SandboxMeta),
     /// [`Event::TerminalChecked`].

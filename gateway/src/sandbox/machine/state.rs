@@ -283,6 +283,7 @@ impl Machine {
                 let source = CreateSource::Image {
                     cpus: None,
                     memory: None,
+                    recipe: Default::default(),
                 };
                 self.run(Job::Starting(Waiter::Logins), Operation::Create(source));
             }
@@ -347,6 +348,17 @@ impl Machine {
                 existing(id)?;
                 self.readers.insert(ticket);
                 self.grant(Waiter::Client(ticket));
+            }
+            Command::SetUp(id, command) => {
+                let observed = existing(id)?;
+                // Whatever ran there could use the set-up's network.
+                if !matches!(observed.state, State::Stopped | State::Broken) {
+                    let error =
+                        Error::conflict(format!("the sandbox {name} was started meanwhile"));
+                    return Err(error.with_hint("try again"));
+                }
+                let job = Job::Starting(Waiter::Client(ticket));
+                self.run(job, Operation::StartAndSetUp(observed, command));
             }
             Command::TearDown(id, how, force) => {
                 let ObservedSandbox { sandbox, state, .. } = existing(id)?;

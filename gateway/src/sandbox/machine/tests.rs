@@ -16,6 +16,7 @@ fn sandbox() -> SandboxMeta {
         ephemeral: false,
         cpus: None,
         memory: None,
+        recipe: Default::default(),
     }
 }
 
@@ -43,6 +44,7 @@ fn left(ticket: u64) -> Event {
 
 fn found(state: State) -> Event {
     Event::Inspected(Ok(Some(ObservedSandbox {
+        services: Default::default(),
         sandbox: sandbox(),
         state,
         spec_hash: None,
@@ -254,4 +256,25 @@ fn a_released_sandbox_is_disposed_of_after_its_start_and_never_starts_again() {
         (login(2), "Refuse 2 NotFound"),
     ];
     assert!(!play(unknown(), script).is_busy());
+}
+
+#[test]
+fn a_wide_setup_begins_only_in_a_stopped_sandbox_and_logins_wait_for_it() {
+    let set_up = |ticket| {
+        let command = Command::SetUp(sandbox().id, "make".into());
+        Event::Requested(Ticket(ticket), Request::Command(command))
+    };
+    play(
+        Machine::new(sandbox().name),
+        [
+            (set_up(1), "Inspect"),
+            (found(State::Running), "Refuse 1 Conflict"),
+            (set_up(2), "Inspect"),
+            (found(State::Stopped), "StartAndSetUp"),
+            (login(3), ""),
+            (Event::SeenRunning(sandbox()), ""),
+            (Event::Started(Ok(sandbox())), "Connect"),
+            (Event::Connected(Ok(())), "Grant 2, Grant 3"),
+        ],
+    );
 }

@@ -34,6 +34,12 @@ image = 'image'
 pub const FROM_IMAGE: CreateSource = CreateSource::Image {
     cpus: None,
     memory: None,
+    recipe: crate::engine::Recipe {
+        image: None,
+        setup: None,
+        with: Vec::new(),
+        run_as: None,
+    },
 };
 
 pub fn user(name: &str) -> UserName {

@@ -155,7 +155,9 @@ impl MainTerminals {
             self.targets.check_command(&permit, &spec).await?;
         }
         let entering = permit.while_valid(self.targets.enter(connection, &permit));
-        let entered = with_progress(sandboxes.watch_image(&to.profile), terminal, entering).await?;
+        let progress =
+            sandboxes.watch_target(&connection.ephemeral, &to.owner, &to.name, &to.profile);
+        let entered = with_progress(progress, terminal, entering).await?;
         Ok(Prepared {
             terminals: self,
             permit,

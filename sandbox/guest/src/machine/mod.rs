@@ -9,6 +9,7 @@ mod processors;
 mod proxy_variables;
 mod terminfo;
 mod tmp;
+mod tools;
 mod variables;
 
 use arq_wire::machine::SAVED_PATH;
@@ -47,6 +48,7 @@ impl Machine {
         proxy_variables::complete(&mut variables);
         locale::replace_missing(&mut variables);
         terminfo::provide(&mut variables);
+        tools::add_to_path(&mut variables);
         if let Some(path) = variables.get("PATH") {
             variables.set(SAVED_PATH, path);
         }

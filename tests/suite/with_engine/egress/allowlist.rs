@@ -135,7 +135,8 @@ fn https_without_connect_reaches_a_verified_server_under_the_same_rules() {
     let misnamed = misnamed.tls(&outside.authority, &["two.test"]).start();
     let other = format!("one.test:{}", misnamed.port());
     let setup = outside.setup(&["under_score.test", &other]);
-    let gateway = Gateway::serve_with_variable(setup, "SSL_CERT_FILE", &outside.authority.path());
+    let gateway =
+        Gateway::serve_with_variables(setup, &[("SSL_CERT_FILE", &outside.authority.path())]);
     let request = |host: &str, named: &str| {
         format!("GET https://{host}/unconnected HTTP/1.1\r\nHost: {named}\r\n\r\n")
     };

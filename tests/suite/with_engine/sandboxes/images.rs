@@ -1,6 +1,6 @@
 //! Images that are pulled or built when a sandbox first needs them.
 
-use arq_tests::{Registry, Setup, assert_holds, at_once, busybox_image, docker};
+use arq_tests::{EngineProxy, Registry, Setup, assert_holds, at_once, busybox_image, docker};
 
 use super::{listed, on_engine, setup, text, when_unused};
 
@@ -13,7 +13,7 @@ fn built(steps: &str) -> Setup {
     let (base, instance) = (busybox_image(), &setup.instance().name);
     setup.dir.write(
         "image/Dockerfile",
-        format!("FROM {base}\nLABEL arq.instance={instance}\nUSER root\n{steps}\n"),
+        format!("FROM {base}\nLABEL arq.instance={instance}\nUSER 0:0\n{steps}\n"),
     );
     setup
 }
@@ -66,6 +66,45 @@ fn only_a_change_to_the_inputs_builds_again_and_a_terminal_shows_it() {
     when_unused(ssh, "stop", "dev");
     assert_eq!(ssh.run("cat /context/input").ok(), "second");
     assert_eq!(gateway.instance().images().len(), 2);
+}
+
+#[test(docker)]
+fn a_dockerfile_has_what_only_buildkit_gives() {
+    let steps = "ARG TARGETOS\nCOPY --chmod=755 tool /\nRUN --mount=type=tmpfs,target=/mnt echo $TARGETOS >/os";
+    let setup = built(steps);
+    setup.dir.write("image/tool", "#!/bin/sh\ncat /os");
+    assert_eq!(setup.start().client.run("/tool").ok(), "linux");
+}
+
+#[test(docker)]
+fn an_engine_without_buildkit_is_refused_by_the_construct_and_leaves_no_wrong_image() {
+    let mut engine = EngineProxy::default();
+    engine.up();
+    let setup = built("ARG TARGETARCH\nENV ARCH=$TARGETARCH");
+    let gateway = setup.set("engine", &engine.setting()).start();
+    let delay = engine.delay(&["POST", "/build"], 0);
+    let mut login = gateway.client.exec("true").spawn();
+    let build = delay.wait().edited("version=2", "version=1");
+    std::thread::spawn(|| build.resume());
+    assert_holds(
+        &login.wait().arq_failure(),
+        "it has TARGETARCH, and the engine has no BuildKit",
+    );
+    assert_ne!(gateway.client.run("echo $ARCH").ok(), "");
+}
+
+/// BuildKit knows heredocs from Docker 23 on.
+#[test(docker)]
+fn a_heredoc_is_run_or_named_and_never_dropped() {
+    let gateway = built("RUN <<END\ntouch /ran\nEND").start();
+    let version = docker(["version", "--format={{.Server.Version}}"])
+        .run()
+        .ok();
+    let output = gateway.client.run("ls /ran");
+    match version.split('.').next().unwrap().parse::<u32>().unwrap() {
+        23.. => assert_eq!(output.ok(), "/ran"),
+        _ => assert_holds(&output.arq_failure(), "too old for a heredoc"),
+    }
 }
 
 #[test(docker)]

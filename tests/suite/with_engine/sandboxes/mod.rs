@@ -13,8 +13,12 @@ mod lifecycle;
 mod machine;
 mod mounts;
 mod neighbours;
+mod own_images;
+mod registries;
 mod resources;
 mod secrets;
+mod services;
+mod set_up;
 
 use arq_tests::{Client, Gateway, Process, Setup, eventually, test_image};
 use serde_json::Value;

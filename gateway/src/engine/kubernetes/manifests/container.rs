@@ -7,7 +7,8 @@ use arq_wire::pod::{
     EXPECTED_IMAGE_VOLUMES, FILES, ImageFacts, RUNTIME_DIR, SERVICE_VARIABLES, SOURCES, VOLUMES,
 };
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, EnvVar, Pod, ResourceRequirements, SecurityContext, VolumeMount,
+    Capabilities, Container, EmptyDirVolumeSource, EnvVar, Pod, ResourceRequirements,
+    SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
@@ -25,11 +26,11 @@ pub const RUNTIME_VOLUME: &str = "kit";
 pub const ETC_VOLUME: &str = "etc";
 
 /// Escapes `text`, as the kubelet expands `$(NAME)` in commands and variables.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-fn variable(name: &str, value: &str) -> EnvVar {
+pub fn variable(name: &str, value: &str) -> EnvVar {
     EnvVar {
         name: name.into(),
         value: Some(literal(value)),
@@ -37,7 +38,7 @@ fn variable(name: &str, value: &str) -> EnvVar {
     }
 }
 
-fn mount(volume: &str, path: &str) -> VolumeMount {
+pub fn mount(volume: &str, path: &str) -> VolumeMount {
     VolumeMount {
         name: volume.into(),
         mount_path: path.into(),
@@ -45,17 +46,25 @@ fn mount(volume: &str, path: &str) -> VolumeMount {
     }
 }
 
-fn mount_part(volume: &str, sub_path: &str, path: &str) -> VolumeMount {
+pub fn mount_part(volume: &str, sub_path: &str, path: &str) -> VolumeMount {
     VolumeMount {
         sub_path: Some(sub_path.into()),
         ..mount(volume, path)
     }
 }
 
-fn read_only(mount: VolumeMount) -> VolumeMount {
+pub fn read_only(mount: VolumeMount) -> VolumeMount {
     VolumeMount {
         read_only: Some(true),
         ..mount
+    }
+}
+
+pub fn empty_dir(name: &str, source: EmptyDirVolumeSource) -> Volume {
+    Volume {
+        name: name.into(),
+        empty_dir: Some(source),
+        ..Volume::default()
     }
 }
 
@@ -140,6 +149,12 @@ pub fn init_volumes(spec: &ContainerSpec, facts: &ImageFacts, sources: &[&str]) 
     }
 }
 
+/// Says which user `image` runs as, in a Pod that names none.
+pub fn report_user(image: &str) -> Container {
+    let mounts = vec![read_only(mount(RUNTIME_VOLUME, RUNTIME_DIR))];
+    container("user", image, &[GUEST_PATH, "report-user"], mounts)
+}
+
 /// Runs the guest in `image`, with none of a user's files.
 pub fn guest(image: &str) -> Container {
     let mounts = vec![read_only(mount(RUNTIME_VOLUME, RUNTIME_DIR))];
@@ -173,6 +188,7 @@ pub fn sandbox(spec: &ContainerSpec, facts: &ImageFacts, etc_files: &[EtcFile]) 
     }
 
     let mut variables = Vec::from(SERVICE_VARIABLES.map(|name| variable(name, "")));
+    variables.extend(spec.exports().map(|(name, value)| variable(name, value)));
     variables.push(variable("HOME", home));
     container.env = Some(variables);
     container.security_context = Some(SecurityContext {

@@ -12,8 +12,10 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
 
-use super::container::{self, ETC_VOLUME, RUNTIME_VOLUME, SANDBOX};
+use super::container::{self, ETC_VOLUME, RUNTIME_VOLUME, SANDBOX, empty_dir};
 use super::metadata::metadata;
+use super::services::{self, PodService};
+use super::tools;
 use crate::config::EngineSettings;
 use crate::engine::labels::{ID, Naming, ROLE, SPEC_HASH, role};
 use crate::engine::machine::{self, EtcFile};
@@ -49,6 +51,8 @@ pub enum Task {
     },
     /// Reports the [`ImageFacts`], and ends. It mounts no claim, so that no user has a say in them.
     ProbeImage,
+    /// Fails in a way that names the image's `USER`.
+    ProbeUser,
 }
 
 pub struct PodParams<'a> {
@@ -57,6 +61,10 @@ pub struct PodParams<'a> {
     pub spec: &'a ContainerSpec,
     pub claims: Claims,
     pub task: Task,
+    /// The services of `spec`, each with its user.
+    pub services: Vec<PodService<'a>>,
+    /// An address that must stop answering before the services start.
+    pub forbidden: Option<String>,
 }
 
 /// Writes the manifests of one gateway's Pods.
@@ -73,14 +81,6 @@ pub struct PodManifests {
 impl Naming for PodManifests {
     fn instance(&self) -> &Instance {
         &self.instance
-    }
-}
-
-fn empty_dir(name: &str, source: EmptyDirVolumeSource) -> Volume {
-    Volume {
-        name: name.into(),
-        empty_dir: Some(source),
-        ..Volume::default()
     }
 }
 
@@ -130,6 +130,19 @@ fn restricted() -> PodSecurityContext {
             localhost_profile: None,
         }),
         ..PodSecurityContext::default()
+    }
+}
+
+/// Has only the init containers run as the user that the Pod names.
+fn leave_user_to_image(pod: &mut PodSpec) {
+    let context = pod.security_context.get_or_insert_default();
+    let user = context.run_as_user.take();
+    context.run_as_group = None;
+    for container in pod.init_containers.iter_mut().flatten() {
+        container
+            .security_context
+            .get_or_insert_default()
+            .run_as_user = user;
     }
 }
 
@@ -276,8 +289,9 @@ impl PodManifests {
                 };
                 etc_files = machine::etc_files(sandbox, spec);
                 volumes.extend([empty_dir("shm", in_memory), from_annotations(&etc_files)]);
-                let main = container::sandbox(spec, facts, &etc_files);
-                (role::SANDBOX, vec![init, main])
+                let mut main = container::sandbox(spec, facts, &etc_files);
+                let tools = tools::add(spec, &mut main);
+                (role::SANDBOX, [vec![init], tools, vec![main]].concat())
             }
             Task::Copy { source, beside } => {
                 let mut copied = Vec::new();
@@ -296,6 +310,7 @@ impl PodManifests {
                 probe.termination_message_path = Some(IMAGE_REPORT.into());
                 (role::HELPER, vec![probe])
             }
+            Task::ProbeUser => (role::HELPER, vec![container::report_user(&spec.image)]),
         };
 
         let Identity { uid, gid, .. } = facts.identity;
@@ -306,6 +321,10 @@ impl PodManifests {
         );
         let mut pod = self.base(uid, gid, containers, &resources);
         pod.volumes.get_or_insert_default().extend(volumes);
+        self.add_services(&mut pod, params);
+        if matches!(params.task, Task::ProbeUser) {
+            leave_user_to_image(&mut pod);
+        }
         pod.hostname = Some(machine::hostname(sandbox));
         pod.runtime_class_name = spec.runtime.as_ref().map(ToString::to_string);
         pod.node_selector = Some(self.settings.node_selector.clone());
@@ -324,6 +343,26 @@ impl PodManifests {
             spec: Some(pod),
             status: None,
         }
+    }
+
+    fn add_services(&self, pod: &mut PodSpec, params: &PodParams<'_>) {
+        let percent = self.settings.request_percent;
+        let before = pod.init_containers.get_or_insert_default();
+        for service in &params.services {
+            let confined = |container| service.confine(container, params.spec, percent);
+            if matches!(params.task, Task::Copy { .. }) {
+                pod.containers.push(confined(service.furnish(true)));
+                continue;
+            }
+            let (server, volumes) = service.server(params.spec);
+            before.push(confined(service.furnish(false)));
+            pod.containers.push(confined(server));
+            pod.volumes.get_or_insert_default().extend(volumes);
+        }
+        before.extend(params.forbidden.iter().map(|address| Container {
+            resources: Some(container::small(percent)),
+            ..services::wait_for_isolation(&self.gateway_image, address)
+        }));
     }
 
     /// A Pod that is never made, with only what admission needs to judge `runtime`.

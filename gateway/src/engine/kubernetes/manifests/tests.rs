@@ -48,6 +48,7 @@ fn pod(task: Task, facts: &ImageFacts) -> Pod {
         ephemeral: false,
         cpus: None,
         memory: None,
+        recipe: Default::default(),
     };
     let spec = ContainerSpec {
         image: "image".parse().unwrap(),
@@ -63,6 +64,8 @@ fn pod(task: Task, facts: &ImageFacts) -> Pod {
         mounts: Vec::new(),
         doors: Vec::new(),
         without_resolver: false,
+        tools: None,
+        services: Vec::new(),
         writable_sources: Vec::new(),
     };
     let params = PodParams {
@@ -71,6 +74,8 @@ fn pod(task: Task, facts: &ImageFacts) -> Pod {
         spec: &spec,
         claims: claims("own"),
         task,
+        services: Vec::new(),
+        forbidden: None,
     };
     manifests().pod(&params, facts)
 }

@@ -110,6 +110,7 @@ async fn link_over(socket: tokio::io::DuplexStream) -> Arc<Link> {
         ephemeral: false,
         cpus: None,
         memory: None,
+        recipe: Default::default(),
     });
     let timeouts = LinkTimeouts {
         greeting: Duration::from_secs(30),

@@ -1,0 +1,273 @@
+//! The steps that bring a sandbox up: its images, its making or starting, and its equipping.
+//!
+//! A tombstone brackets a creation, its set-up included. A crash or a client that leaves therefore
+//! leaves no half-made sandbox, and nobody has been in one that is deleted.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+
+use super::activity::Activity;
+use super::equipping::{Equipping, Reach};
+use super::hooks::Transition;
+use super::operations::{Operations, unless_cancelled};
+use super::setup::SetupRun;
+use super::shares::Call;
+use super::spec::{self, ImageIds};
+use crate::config::Profile;
+use crate::engine::{ContainerSpec, ObservedSandbox, SandboxMeta, StartRequest, WORKSPACE};
+use crate::guest::GUEST;
+use crate::model::error::Error;
+use crate::model::names::UserName;
+use crate::store::markers::Marker;
+
+/// The engine's work counts against the owner's share.
+pub struct Startup<'a> {
+    pub operations: &'a Operations,
+    pub activity: &'a Arc<Activity>,
+    pub cancel: &'a CancellationToken,
+}
+
+impl Startup<'_> {
+    /// Makes and starts a sandbox, with the files of `source` if that is given. Returns it with the
+    /// user that it was made for. It stays if only a service or its set-up fails.
+    pub async fn create(
+        &self,
+        mut sandbox: SandboxMeta,
+        source: Option<&SandboxMeta>,
+    ) -> Result<SandboxMeta, Error> {
+        let operations = self.operations;
+        let config = operations.config.get();
+        let profile = spec::profile(&config, &sandbox.name.profile)?;
+        let setup = spec::setup(&sandbox.recipe, profile).filter(|_| source.is_none());
+        let run = self.begin_setup(&sandbox, setup)?;
+        let preparing = async {
+            // An ephemeral sandbox has had its reservation since its connection asked for it.
+            let reservation = match self.owner().filter(|_| !sandbox.ephemeral) {
+                Some(user) => {
+                    let size = spec::size(&sandbox.recipe, profile);
+                    Some(operations.reserve(user, &sandbox.id, size).await?)
+                }
+                None => None,
+            };
+            Ok((reservation, self.prepare(&sandbox, profile).await?))
+        };
+        let (_reservation, mut spec) = unless_cancelled(self.cancel, preparing).await?;
+        if source.is_some() && spec.mounts.iter().any(|mount| mount.target == WORKSPACE) {
+            let message = format!(
+                "{WORKSPACE} in the profile {} is a mount from the host, which fork cannot copy",
+                sandbox.name.profile
+            );
+            return Err(Error::conflict(message).with_hint("use git"));
+        }
+        // An ephemeral sandbox needs none: the reconciler deletes any that has no connection.
+        if !sandbox.ephemeral {
+            (operations.markers.set(&sandbox.id, Marker::Tombstone)).await?;
+        }
+        let making = async {
+            match source {
+                Some(source) => self.fork(source, &sandbox, &spec).await?,
+                None => self.settle_user(&mut sandbox, profile, &mut spec).await?,
+            }
+            self.start_on_engine(&sandbox, profile, &spec, None).await?;
+            match run {
+                Some(_) => Ok(()),
+                None => (operations.markers.clear(&sandbox.id, Marker::Tombstone)).await,
+            }
+        };
+        if let Err(error) = making.await {
+            self.roll_back(&sandbox).await;
+            return Err(error);
+        }
+        (operations.record(&sandbox, self.owner(), Transition::Created)).await;
+        match &run {
+            Some(run) => self.set_up_new(&sandbox, profile, run).await?,
+            None => {
+                self.equipping(&sandbox, profile)
+                    .before_logins(None)
+                    .await?
+            }
+        }
+        Ok(sandbox)
+    }
+
+    /// Starts a sandbox that exists, in a new container if its profile or image has changed. The
+    /// command `setup` then runs under `setup_allow`.
+    pub async fn start(
+        &self,
+        observed: &ObservedSandbox,
+        setup: Option<&str>,
+    ) -> Result<(), Error> {
+        let operations = self.operations;
+        let sandbox = &observed.sandbox;
+        let config = operations.config.get();
+        let profile = spec::profile(&config, &sandbox.name.profile)?;
+        let run = self.begin_setup(sandbox, setup)?;
+        let spec = unless_cancelled(self.cancel, self.prepare(sandbox, profile)).await?;
+        self.start_on_engine(sandbox, profile, &spec, Some(observed))
+            .await?;
+        (operations.record(sandbox, self.owner(), Transition::Started)).await;
+        let equipping = self.equipping(sandbox, profile);
+        match equipping
+            .before_logins(run.as_ref().map(|it| (it, Reach::Wide)))
+            .await
+        {
+            // Its files must be within reach whatever has become of a service.
+            Err(error) if setup.is_none() => operations.progress.tell(sandbox, &error.to_string()),
+            equipped => equipped?,
+        }
+        Ok(())
+    }
+
+    fn owner(&self) -> Option<&UserName> {
+        self.activity.owner()
+    }
+
+    fn begin_setup(
+        &self,
+        sandbox: &SandboxMeta,
+        command: Option<&str>,
+    ) -> Result<Option<SetupRun>, Error> {
+        let setups = &self.operations.setups;
+        command.map(|it| setups.begin(sandbox, it)).transpose()
+    }
+
+    fn equipping<'a>(&'a self, sandbox: &'a SandboxMeta, profile: &'a Profile) -> Equipping<'a> {
+        Equipping {
+            operations: self.operations,
+            sandbox,
+            profile,
+            activity: self.activity,
+            cancel: self.cancel,
+        }
+    }
+
+    async fn set_up_new(
+        &self,
+        sandbox: &SandboxMeta,
+        profile: &Profile,
+        run: &SetupRun,
+    ) -> Result<(), Error> {
+        let operations = self.operations;
+        // It would run what another sandbox's agent has written there.
+        let reach = match spec::shares_files(profile) {
+            true => Reach::Narrow,
+            false => Reach::Wide,
+        };
+        if reach == Reach::Narrow && !profile.egress.setup_allow.is_empty() {
+            let why =
+                "the sandbox shares files with others, so only `setup --wide` opens setup_allow";
+            operations.progress.tell(sandbox, why);
+        }
+        let equipping = self.equipping(sandbox, profile);
+        let equipped = equipping.before_logins(Some((run, reach))).await;
+        let keeping = operations.markers.clear(&sandbox.id, Marker::Tombstone);
+        let kept = match self.cancel.is_cancelled() {
+            true => Err(Error::unavailable("the set-up was given up").with_hint("try again")),
+            false => keeping.await,
+        };
+        // An ephemeral sandbox is removed with its connection.
+        if kept.is_err() && !sandbox.ephemeral {
+            let step = Transition::Removed(Some("its first set-up was given up".into()));
+            operations.record(sandbox, self.owner(), step).await;
+            self.roll_back(sandbox).await;
+        }
+        kept.and(equipped)
+    }
+
+    /// Checks the runtime, fetches the images, and says what the container is to be.
+    async fn prepare(
+        &self,
+        sandbox: &SandboxMeta,
+        profile: &Profile,
+    ) -> Result<ContainerSpec, Error> {
+        let Operations {
+            engine,
+            images,
+            progress,
+            ..
+        } = self.operations;
+        if let Some(image) = &sandbox.recipe.image {
+            spec::check_image(profile, &sandbox.name.profile, image)?;
+        }
+        if let Some(runtime) = &profile.runtime {
+            engine.check_runtime(runtime).await?;
+        }
+        // Only where users choose the images could one of them have many fetched at once.
+        let chooser = self.owner().filter(|_| sandbox.recipe.image.is_some());
+        let mut ids = ImageIds::new();
+        for source in spec::image_sources(&sandbox.recipe, profile) {
+            if ids.contains_key(&source) {
+                continue;
+            }
+            let id = images.ensure(&source, chooser, |line| progress.tell(sandbox, line));
+            let id = id.await?;
+            ids.insert(source, id);
+        }
+        spec::container_spec(sandbox, profile, &ids)
+            .ok_or_else(|| Error::internal("an image of the sandbox was not fetched"))
+    }
+
+    /// Decides, once and for all, which user a new sandbox is made for.
+    async fn settle_user(
+        &self,
+        sandbox: &mut SandboxMeta,
+        profile: &Profile,
+        spec: &mut ContainerSpec,
+    ) -> Result<(), Error> {
+        if spec::takes_images_user(&sandbox.recipe, profile) {
+            let Operations { engine, shares, .. } = self.operations;
+            let asking = engine.image_user(sandbox, spec);
+            spec.run_as = shares.run(self.owner(), Call::Start, asking).await?;
+        }
+        sandbox.recipe.run_as = spec.run_as.clone();
+        Ok(())
+    }
+
+    async fn fork(
+        &self,
+        source: &SandboxMeta,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<(), Error> {
+        let Operations { engine, shares, .. } = self.operations;
+        let copy = async { Ok(engine.fork(source, sandbox, spec).await?) };
+        unless_cancelled(self.cancel, shares.run(self.owner(), Call::Fork, copy)).await
+    }
+
+    /// Can be cancelled while it waits for its turn, and no longer once the engine is at work.
+    async fn start_on_engine(
+        &self,
+        sandbox: &SandboxMeta,
+        profile: &Profile,
+        spec: &ContainerSpec,
+        observed: Option<&ObservedSandbox>,
+    ) -> Result<(), Error> {
+        let operations = self.operations;
+        let turn = operations.shares.acquire(self.owner(), Call::Start).map(Ok);
+        let _permit = unless_cancelled(self.cancel, turn).await?;
+        let request = StartRequest {
+            sandbox,
+            spec,
+            guest: GUEST,
+            skeleton: operations.images.skeleton(profile).boxed(),
+            observed,
+        };
+        Ok(operations.engine.start(request).await?)
+    }
+
+    /// Deletes a half-made sandbox. Its tombstone stays, as the failed call may yet add to it.
+    async fn roll_back(&self, sandbox: &SandboxMeta) {
+        if let Err(error) = self.operations.delete(self.owner(), &sandbox.id).await {
+            tracing::debug!(
+                cause = error.to_string(),
+                "cannot roll the sandbox back yet"
+            );
+        }
+        // Only now, or the reconciler would delete it at the same time.
+        if !sandbox.ephemeral {
+            self.operations.gc_queue.add(&sandbox.id);
+        }
+    }
+}

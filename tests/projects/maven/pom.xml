@@ -1,0 +1,22 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>com.example</groupId>
+  <artifactId>sample</artifactId>
+  <version>1.0</version>
+  <!-- An extension is the one kind of dependency that Maven fetches without any plugin. -->
+  <build>
+    <extensions>
+      <extension>
+        <groupId>com.example</groupId>
+        <artifactId>greet</artifactId>
+        <version>1.0</version>
+      </extension>
+    </extensions>
+  </build>
+  <pluginRepositories>
+    <pluginRepository>
+      <id>central</id>
+      <url>https://mirror.example.com/maven</url>
+    </pluginRepository>
+  </pluginRepositories>
+</project>

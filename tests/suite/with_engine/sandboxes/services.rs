@@ -1,0 +1,176 @@
+//! Services beside a sandbox.
+
+use arq_tests::{Client, Setup, assert_holds, docker, eventually};
+use serde_json::{Value, json};
+
+use super::{listed, setup, when_unused};
+
+const STORE: &str = "profiles.dev.services.store";
+
+/// Like a database, it is slow to listen, and refuses a folder that is not its own. It serves that
+/// folder, in which it notes each start, and runs what is asked for at /cgi-bin/run.
+const SERVER: &str = r#"set -e
+chmod 700 /data; mkdir -p /run/store /data/cgi-bin
+echo "$WORD" >>/data/starts
+printf '#!/bin/sh\necho\nsh 2>&1\n' >/data/cgi-bin/run; chmod +x /data/cgi-bin/run
+echo "serving as $(id -un)"; sleep 1
+trap 'exit 0' TERM
+httpd -f -p 8000 -h /data &
+wait $!"#;
+
+fn with_store() -> Setup {
+    let setup = setup(&[]);
+    let image = setup.image(
+        "RUN mkdir /data /run && echo seeded >/data/seed\nVOLUME /data\nENTRYPOINT [\"sh\", \"-c\"]",
+    );
+    let lines = [
+        &format!("image = '{image}'"),
+        &format!("command = [{SERVER:?}]"),
+        "env = { WORD = '$(start)' }",
+        "port = 8000",
+        "data = '/data'",
+        "exports = { STORE = 'http://localhost:8000' }",
+        "memory = '64MiB'",
+        "run_as = '999:999'",
+    ];
+    lines
+        .iter()
+        .fold(setup, |setup, line| setup.set(STORE, line))
+}
+
+/// Runs `script` in the service's container.
+fn inside(ssh: &Client, script: &str) -> String {
+    let post = ssh.exec("curl -s --data-binary @- $STORE/cgi-bin/run");
+    post.feed(format!("{script}\nexit\n")).ok()
+}
+
+fn services(ssh: &Client, name: &str) -> Value {
+    ssh.control(&format!("services {name} --json")).json()
+}
+
+#[test(any_engine)]
+fn a_service_is_ready_for_the_setup_and_follows_its_sandbox_with_its_data() {
+    let gateway = with_store().start();
+    let ssh = &gateway.client;
+    ssh.control("new dev --with store --setup 'curl -sSf $STORE/seed >got'")
+        .ok();
+    assert_eq!(ssh.run("cat got").ok(), "seeded");
+    let expected =
+        json!([{ "name": "store", "state": "running", "output": ["serving as dev999"] }]);
+    assert_eq!(services(ssh, "dev"), expected);
+
+    when_unused(ssh, "stop", "dev");
+    assert_eq!(services(ssh, "dev")[0]["state"], "stopped");
+    let starts = |name: &str| ssh.login(name).run("curl -sSf $STORE/starts").ok();
+    assert_eq!(starts("dev"), ["$(start)"; 2].join("\n"));
+
+    ssh.control("fork dev dev.copy").ok();
+    assert_eq!(starts("dev.copy").lines().count(), 3);
+    assert_eq!(starts("dev").lines().count(), 2);
+
+    for name in ["dev", "dev.copy"] {
+        ssh.control(&format!("rm --force {name}")).ok();
+    }
+    eventually("nothing is left", || gateway.instance().is_empty());
+}
+
+#[test(any_engine)]
+fn a_service_is_hardened_and_one_that_dies_is_seen_and_locks_nobody_out() {
+    let gateway = with_store().set(STORE, "default = true").start();
+    let ssh = &gateway.client;
+    let status = inside(
+        ssh,
+        "id -u; grep -E 'CapBnd|NoNewPrivs' /proc/self/status; touch /x; ls /workspace",
+    );
+    for part in [
+        "999\n",
+        "CapBnd:\t0000000000000000",
+        "NoNewPrivs:\t1",
+        "Read-only",
+        "No such file",
+    ] {
+        assert_holds(&status, part);
+    }
+
+    let kill = ssh.exec("curl -s --data-binary @- $STORE/cgi-bin/run; true");
+    kill.feed("killall -9 httpd\n").ok();
+    eventually("ls shows it", || {
+        ssh.control("ls").ok().contains("store failed")
+    });
+    assert_eq!(
+        listed(ssh, "dev")["services"],
+        json!([{ "name": "store", "state": "failed" }])
+    );
+    let shown = ssh.control("services dev").exits(0);
+    assert_holds(&shown.text(), "store  failed\n  | serving as");
+    assert_holds(&shown.stderr, "stop dev");
+    ssh.run("true").ok();
+
+    when_unused(ssh, "stop", "dev");
+    ssh.run("curl -sSf $STORE/seed").ok();
+}
+
+#[test(docker)]
+fn a_service_has_its_limits_and_no_network_but_the_sandboxs_loopback() {
+    let gateway = with_store().set(STORE, "default = true").start();
+    assert_eq!(
+        inside(
+            &gateway.client,
+            "ls -d /sys/class/net/e* /sys/class/net/lo 2>/dev/null"
+        ),
+        "/sys/class/net/lo"
+    );
+    let container = &gateway.instance().containers(&["arq.role=service"])[0];
+    let limits = docker(["inspect", "--format={{json .HostConfig}}", container])
+        .run()
+        .json();
+    assert_eq!(
+        (&limits["Memory"], &limits["PidsLimit"]),
+        (&json!(64 << 20), &json!(1024))
+    );
+    assert_eq!(
+        limits["NanoCpus"],
+        super::on_engine(&gateway, "dev")["HostConfig"]["NanoCpus"]
+    );
+
+    when_unused(&gateway.client, "stop", "dev");
+    assert!(!gateway.instance().runs(container));
+}
+
+#[test(any_engine)]
+fn a_service_that_does_not_come_up_fails_new_with_its_output_and_the_sandbox_stays() {
+    let gateway = with_store()
+        .set(STORE, "command = ['echo bad setting; exit 1']")
+        .start();
+    let ssh = &gateway.client;
+    let failed = ssh
+        .control("new dev --with store --setup 'touch ran'")
+        .exits(125);
+    assert_holds(
+        &failed.stderr,
+        "  bad setting\narq: the service store has ended",
+    );
+    assert_eq!(ssh.run("ls").ok(), "");
+}
+
+#[test(docker)]
+fn a_service_that_never_listens_is_waited_for_only_so_long() {
+    let gateway = with_store()
+        .set(STORE, "port = 8001")
+        .set(STORE, "start_timeout = '1s'")
+        .start();
+    let failed = gateway.client.control("new dev --with store").exits(125);
+    assert_holds(&failed.stderr, "does not listen on port 8001 after 1s");
+}
+
+#[test(docker)]
+fn services_count_towards_max_sandboxes() {
+    let gateway = with_store().set("users.alice", "max_sandboxes = 3").start();
+    let ssh = &gateway.client;
+    ssh.control("new dev.a --with store").ok();
+    let refusal = ssh.control("new dev.b --with store").arq_failure();
+    assert_holds(&refusal, "max_sandboxes, which counts both, is 3");
+    ssh.control("new dev.b").ok();
+    assert_eq!(ssh.login("dev.b").run("echo ${STORE-none}").ok(), "none");
+    assert_holds(&ssh.control("new dev.c").arq_failure(), "max_sandboxes");
+}
