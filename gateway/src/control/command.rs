@@ -13,8 +13,8 @@ use crate::audit::Audit;
 use crate::auth::Permit;
 use crate::egress::Egress;
 use crate::model::error::Error;
-use crate::sandbox::{Sandbox, SandboxStatus, Sandboxes};
-use crate::session::{ConnectionContext, Exit, SessionRequest, Sessions};
+use crate::sandbox::{Progress, Sandbox, SandboxStatus, Sandboxes};
+use crate::session::{ConnectionContext, Exit, SessionRequest, Sessions, with_progress};
 use crate::store::secrets::Secrets;
 
 /// A parsed control command. The pipeline calls its methods in the order in which they stand here.
@@ -84,6 +84,20 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Shows `progress` on a terminal until `work` is done. Ctrl-C there gives the work up.
+    pub async fn with_progress<T>(
+        &mut self,
+        progress: Progress,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let console = &mut *self.console;
+        let terminal = (console.has_terminal()).then(|| console.channel().output.clone());
+        tokio::select! {
+            done = with_progress(progress, terminal.as_deref(), work) => done,
+            () = console.interrupted() => Err(Error::conflict("interrupted")),
+        }
+    }
+
     /// Asks one sandbox's guest and the engine for its status. That can take seconds, so it is only
     /// for fields that are going to be printed.
     pub async fn describe(&self, sandbox: Sandbox) -> Result<SandboxStatus, Error> {

@@ -63,7 +63,11 @@ impl Listeners {
 
     async fn listen(&self, running: &Running) -> Result<Vec<(Entrance, Listening)>, Error> {
         let link = &running.link;
-        let mut entrances = vec![(Entrance::Proxy, link.listen(Listener::Proxy).await?)];
+        let proxy = match &running.handle.setup {
+            Some(window) if window.has_services_beside => Listener::OwnProxy,
+            _ => Listener::Proxy,
+        };
+        let mut entrances = vec![(Entrance::Proxy, link.listen(proxy).await?)];
         // A spare has no access yet, but its doors must be there when it gets an owner.
         let policy = self.policies.current(&running.handle);
         let profile = policy.config.profiles.get(&policy.sandbox.profile);

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 
 use super::credentials::CredentialProxy;
 use super::grant_editor::GrantEditor;
-use super::grants::{GrantScope, Grantor, Grants};
+use super::grants::{GrantScope, Grantor, Grants, Record};
 use super::listeners::Listeners;
 use super::policy::Decision;
 use super::policy_source::PolicySource;
@@ -165,6 +165,28 @@ impl Egress {
             _ => Grantor::Owner,
         };
         self.editor.allow(by, scope, patterns, grantor, until).await
+    }
+
+    /// Gives the new sandbox `to` the hosts that `from` has been granted, on the same terms.
+    pub async fn copy_grants(
+        &self,
+        by: &UserName,
+        from: &SandboxId,
+        to: &SandboxId,
+    ) -> Result<(), Error> {
+        let source = self.grants.get(&GrantScope::Sandbox(from.clone()));
+        if source.count() == 0 {
+            return Ok(());
+        }
+        let copy = move |record: &mut Record| {
+            let previews = std::mem::take(&mut record.previews);
+            *record = Record::clone(&source);
+            record.previews = previews;
+            Ok(())
+        };
+        self.editor
+            .change(by, &GrantScope::Sandbox(to.clone()), copy)
+            .await
     }
 
     /// Also cuts the tunnels that no other rule allows.

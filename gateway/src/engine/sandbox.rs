@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::recipe::Recipe;
-use super::service::{ServiceSpec, ServiceStates};
+use super::service::{ServiceSpec, ServiceState, ServiceStates};
 use crate::config::{Cpus, Mode, Size};
 use crate::model::digest;
 use crate::model::error::Error;
@@ -78,6 +78,17 @@ pub struct ObservedSandbox {
     /// The [`ContainerSpec::digest`] that its container was made with, if it has one.
     pub spec_hash: Option<String>,
     pub services: ServiceStates,
+}
+
+impl ObservedSandbox {
+    /// Whether it has been killed, and a service of its own still runs.
+    pub fn has_stray_services(&self) -> bool {
+        matches!(self.state, State::Stopped | State::Broken)
+            && self
+                .services
+                .values()
+                .any(|it| *it == ServiceState::Running)
+    }
 }
 
 /// All about a sandbox that can change only with a new container.

@@ -27,7 +27,10 @@ pub struct Incoming {
 
 impl Link {
     pub async fn listen(self: &Arc<Self>, listener: Listener) -> Result<Listening, CallError> {
-        let is_tcp = matches!(listener, Listener::Loopback { .. } | Listener::Proxy);
+        let is_tcp = matches!(
+            listener,
+            Listener::Loopback { .. } | Listener::Proxy | Listener::OwnProxy
+        );
         let expected = |reply| match reply {
             Reply::Listening(address) if matches!(address, Address::Tcp { .. }) == is_tcp => {
                 Some(address)

@@ -20,6 +20,7 @@ use crate::engine::{ContainerSpec, Filter, ObservedSandbox, SandboxMeta, Service
 use crate::guest::{Link, TerminalStatus};
 use crate::model::error::Error;
 use crate::model::names::{ServiceName, UserName};
+use crate::store::markers::Marker;
 
 /// A user's sandbox, as it was a moment ago.
 #[derive(Debug, Clone)]
@@ -32,6 +33,7 @@ pub struct Sandbox {
     /// Those that it should have or has, each with its state if it has a container.
     pub services: BTreeMap<ServiceName, Option<ServiceState>>,
     pub is_being_set_up: bool,
+    pub has_failed_setup: bool,
     spec_hash: Option<String>,
 }
 
@@ -53,6 +55,7 @@ impl Sandbox {
             channels: 0,
             services,
             is_being_set_up: false,
+            has_failed_setup: false,
             spec_hash: None,
         }
     }
@@ -151,6 +154,7 @@ impl Directory {
         Some(Sandbox {
             services: wanted.chain(found).collect(),
             is_being_set_up: self.operations.setups.has(&meta.id),
+            has_failed_setup: self.operations.markers.has(&meta.id, Marker::SetupFailed),
             owner: meta.owner.clone().or(assigned)?,
             meta,
             state: observed.state,

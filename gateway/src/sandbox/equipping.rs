@@ -20,10 +20,14 @@ use crate::engine::{Filter, SandboxMeta, ServiceState, WORKSPACE};
 use crate::guest::Link;
 use crate::model::error::Error;
 use crate::model::names::ServiceName;
+use crate::store::markers::Marker;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// How often the engine is asked whether a service that does not listen yet has ended.
 const STATE_INTERVAL: Duration = Duration::from_secs(1);
+
+const SHARES_FILES: &str =
+    "the sandbox shares files with others, so only `setup --wide` opens setup_allow";
 
 /// Which hosts a set-up may reach.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,11 +50,14 @@ pub struct Equipping<'a> {
 impl Equipping<'_> {
     /// For a sandbox that has just started, and that no login can reach yet.
     pub async fn before_logins(&self, setup: Option<(&SetupRun, Reach)>) -> Result<(), Error> {
-        if setup.is_none() && self.services().next().is_none() {
+        let has_services = self.services().next().is_some();
+        if setup.is_none() && !has_services {
             return Ok(());
         }
-        let window = Arc::new(SetupWindow::default());
-        let connecting = (self.operations).connect(self.sandbox, self.activity, Some(&window));
+        let is_wide = matches!(setup, Some((_, Reach::Wide))) && self.has_wider_network();
+        let window = Arc::new(SetupWindow::closed(has_services));
+        let on_link = is_wide.then_some(&window);
+        let connecting = (self.operations).connect(self.sandbox, self.activity, on_link);
         let link = unless_cancelled(self.cancel, connecting).await?;
         let equipped = self.on_own_link(&link, &window, setup).await;
         link.end(Error::conflict("the set-up has ended"));
@@ -73,14 +80,27 @@ impl Equipping<'_> {
         let Some((run, reach)) = setup else {
             return waiting.await;
         };
-        unless_cancelled(&run.interrupted, waiting).await?;
-        if reach == Reach::Wide {
-            window.open();
+        if let Err(error) = unless_cancelled(&run.interrupted, waiting).await {
+            self.mark_outcome(false).await;
+            let hint = format!(
+                "{}; the set-up has not run, so {}",
+                error.hint().unwrap_or_default(),
+                self.how_to_retry()
+            );
+            return Err(if self.sandbox.ephemeral {
+                error
+            } else {
+                error.with_hint(hint)
+            });
         }
+        window.open();
         let mut report = self.run_setup(link, run, reach, true).await;
         let reached = window.close();
         if self.profile.egress.keep_setup_hosts {
             report.kept_hosts = reached.into_iter().map(Into::into).collect();
+        }
+        if reach == Reach::Narrow && self.has_wider_network() && report.failure().is_some() {
+            report.output.push(format!("arq: {SHARES_FILES}"));
         }
         let is_over = report.is_over;
         let concluded = self.conclude(report).await;
@@ -94,6 +114,34 @@ impl Equipping<'_> {
 
     fn services(&self) -> impl Iterator<Item = (&ServiceName, &Service)> {
         spec::services(&self.sandbox.recipe, self.profile)
+    }
+
+    fn has_wider_network(&self) -> bool {
+        !self.profile.egress.setup_allow.is_empty()
+    }
+
+    fn how_to_retry(&self) -> String {
+        let host = self.operations.config.get().host_alias.clone();
+        let wide = match self.has_wider_network() {
+            true => ", and --wide if it needs more hosts",
+            false => "",
+        };
+        let name = self.full_name();
+        format!(
+            "run it with `ssh arq@{host} setup {name}`, adding --command for another command{wide}"
+        )
+    }
+
+    /// Has `ls` tell of a failed set-up until one succeeds.
+    async fn mark_outcome(&self, has_succeeded: bool) {
+        let (markers, id) = (&self.operations.markers, &self.sandbox.id);
+        let marked = match has_succeeded || self.sandbox.ephemeral {
+            true => markers.clear(id, Marker::SetupFailed).await,
+            false => markers.set(id, Marker::SetupFailed).await,
+        };
+        if let Err(error) = marked {
+            tracing::warn!(%error, "cannot note how the set-up ended");
+        }
     }
 
     fn tell(&self, line: &str) {
@@ -188,7 +236,7 @@ impl Equipping<'_> {
         let command = run.command.as_str();
         let started = Transition::SetupStarted {
             command: command.into(),
-            is_wide: reach == Reach::Wide && !profile.egress.setup_allow.is_empty(),
+            is_wide: reach == Reach::Wide && self.has_wider_network(),
         };
         operations
             .record(sandbox, self.activity.owner(), started)
@@ -223,27 +271,18 @@ impl Equipping<'_> {
         operations
             .record(sandbox, self.activity.owner(), ended)
             .await;
+        self.mark_outcome(report.failure().is_none()).await;
         let hosts = Vec::from_iter(report.kept_hosts.iter().map(ToString::to_string));
         let kept = (!hosts.is_empty()).then(|| kept_hosts_line(&hosts));
         let Some(failure) = report.failure() else {
             kept.inspect(|line| self.tell(line));
             return Ok(());
         };
-        let host = operations.config.get().host_alias.clone();
-        let again = match spec::setup(&sandbox.recipe, self.profile) {
-            Some(_) => "",
-            None => " --command COMMAND",
-        };
-        let mut hint = format!(
-            "run it again with `ssh arq@{host} setup {}{again}`",
-            self.full_name()
-        );
-        if !self.profile.egress.setup_allow.is_empty() {
-            hint += ", adding --wide if it needs more hosts";
-        }
         let output = Vec::from_iter(report.last_lines().iter().cloned().chain(kept));
         let error = Error::invalid(format!("the set-up of {} {failure}", sandbox.name));
-        Err(error.with_output(&output).with_hint(self.stays(hint)))
+        Err(error
+            .with_output(&output)
+            .with_hint(self.stays(self.how_to_retry())))
     }
 
     /// `hint`, for a sandbox that can still be entered.

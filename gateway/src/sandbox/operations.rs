@@ -273,6 +273,7 @@ impl Operations {
         for hook in &self.hooks {
             hook.on_remove(id).await;
         }
+        self.markers.clear(id, Marker::SetupFailed).await?;
         self.markers.clear(id, Marker::HasRun).await
     }
 

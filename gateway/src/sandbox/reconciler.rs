@@ -139,6 +139,7 @@ impl Reconciler {
         let operations = &self.operations;
         let mut orphans = Vec::new();
         for observed in operations.engine.list(Filter::All).await? {
+            let runs = observed.state == State::Running || observed.has_stray_services();
             let sandbox = observed.sandbox;
             let key = Key::of(&sandbox);
             match (observed.state, &key) {
@@ -147,7 +148,7 @@ impl Reconciler {
                 _ if sandbox.ephemeral && self.registry.get(&key).is_none() => {
                     orphans.push(sandbox)
                 }
-                (State::Running, Key::Persistent(owner, name)) => {
+                (_, Key::Persistent(owner, name)) if runs => {
                     let mailbox = self.registry.persistent(owner, name);
                     mailbox.send(Message::SeenRunning(sandbox)).await;
                 }

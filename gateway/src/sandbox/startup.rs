@@ -3,6 +3,7 @@
 //! A tombstone brackets a creation, its set-up included. A crash or a client that leaves therefore
 //! leaves no half-made sandbox, and nobody has been in one that is deleted.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::activity::Activity;
 use super::equipping::{Equipping, Reach};
 use super::hooks::Transition;
+use super::images::ImageSource;
 use super::operations::{Operations, unless_cancelled};
 use super::setup::SetupRun;
 use super::shares::Call;
@@ -104,7 +106,12 @@ impl Startup<'_> {
         let config = operations.config.get();
         let profile = spec::profile(&config, &sandbox.name.profile)?;
         let run = self.begin_setup(sandbox, setup)?;
-        let spec = unless_cancelled(self.cancel, self.prepare(sandbox, profile)).await?;
+        let preparing = async {
+            let profile = self.without_lost_services(sandbox, profile).await;
+            Ok((self.prepare(sandbox, &profile).await?, profile))
+        };
+        let (spec, startable) = unless_cancelled(self.cancel, preparing).await?;
+        let profile = &*startable;
         self.start_on_engine(sandbox, profile, &spec, Some(observed))
             .await?;
         (operations.record(sandbox, self.owner(), Transition::Started)).await;
@@ -155,11 +162,6 @@ impl Startup<'_> {
             true => Reach::Narrow,
             false => Reach::Wide,
         };
-        if reach == Reach::Narrow && !profile.egress.setup_allow.is_empty() {
-            let why =
-                "the sandbox shares files with others, so only `setup --wide` opens setup_allow";
-            operations.progress.tell(sandbox, why);
-        }
         let equipping = self.equipping(sandbox, profile);
         let equipped = equipping.before_logins(Some((run, reach))).await;
         let keeping = operations.markers.clear(&sandbox.id, Marker::Tombstone);
@@ -174,6 +176,32 @@ impl Startup<'_> {
             self.roll_back(sandbox).await;
         }
         kept.and(equipped)
+    }
+
+    /// The profile, less the services whose images cannot be had. They must lock nobody out.
+    async fn without_lost_services<'p>(
+        &self,
+        sandbox: &SandboxMeta,
+        profile: &'p Profile,
+    ) -> Cow<'p, Profile> {
+        let Operations {
+            images, progress, ..
+        } = self.operations;
+        let tell = |line: &str| progress.tell(sandbox, line);
+        let mut startable = Cow::Borrowed(profile);
+        for (name, service) in spec::services(&sandbox.recipe, profile) {
+            let source = ImageSource::Named(service.image.clone());
+            if let Err(error) = images.ensure(&source, None, tell).await {
+                tracing::warn!(
+                    service = &**name,
+                    cause = error.to_string(),
+                    "starting without a service"
+                );
+                tell(&format!("starting without the service {name}: {error}"));
+                startable.to_mut().services.remove(name);
+            }
+        }
+        startable
     }
 
     /// Checks the runtime, fetches the images, and says what the container is to be.

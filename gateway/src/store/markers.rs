@@ -22,15 +22,18 @@ pub enum Marker {
     Tombstone,
     /// A program has run on its main terminal, so the next one resumes.
     HasRun,
+    /// Its latest set-up failed, or could not run.
+    SetupFailed,
 }
 
 impl Marker {
-    const ALL: [Self; 2] = [Self::Tombstone, Self::HasRun];
+    const ALL: [Self; 3] = [Self::Tombstone, Self::HasRun, Self::SetupFailed];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Tombstone => "unfinished",
             Self::HasRun => "ran",
+            Self::SetupFailed => "setup-failed",
         }
     }
 }

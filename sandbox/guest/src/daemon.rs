@@ -80,8 +80,9 @@ fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role)
     LocalSet::new().block_on(&runtime, async {
         let children = Children::new();
         let (proxy, machine) = if role == Role::Init {
-            resolver::start().await;
-            (Some(Proxy::open().await?), Some(Machine::start(&children)))
+            let proxy = Proxy::open().await?;
+            resolver::start(proxy.clone()).await;
+            (Some(proxy), Some(Machine::start(&children)))
         } else {
             (None, None)
         };

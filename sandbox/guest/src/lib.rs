@@ -11,6 +11,7 @@
 )]
 
 mod accounts;
+mod callers;
 mod capabilities;
 mod children;
 mod connect;

@@ -75,6 +75,13 @@ impl Bound {
             Listener::Proxy => Ok(Self::Proxy(
                 guest.proxy.as_ref().ok_or(ErrorKind::Unsupported)?.lease(),
             )),
+            Listener::OwnProxy => Ok(Self::Proxy(
+                guest
+                    .proxy
+                    .as_ref()
+                    .ok_or(ErrorKind::Unsupported)?
+                    .lease_for_own(),
+            )),
             Listener::Door { path } => {
                 std::fs::create_dir_all(
                     Path::new(path).parent().ok_or(ErrorKind::InvalidFilename)?,

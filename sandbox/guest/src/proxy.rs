@@ -3,14 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, Shutdown};
-use std::rc::Rc;
+use std::net::{Ipv4Addr, Shutdown, SocketAddr};
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use arq_wire::PROXY_PORT;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::callers;
 
 const HOLD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HELD: usize = 256;
@@ -24,10 +26,12 @@ pub struct Proxy {
     held: RefCell<VecDeque<(TcpStream, Instant)>>,
     gateways: Cell<usize>,
     changed: Notify,
+    /// Alive while a lease turns the sandbox's services away.
+    guard: RefCell<Weak<()>>,
 }
 
 /// Lets a gateway take the port's callers. While there is no lease, they are held.
-pub struct ProxyLease(Rc<Proxy>);
+pub struct ProxyLease(Rc<Proxy>, Option<Rc<()>>);
 
 impl Proxy {
     pub async fn open() -> io::Result<Rc<Self>> {
@@ -37,6 +41,7 @@ impl Proxy {
             held: RefCell::default(),
             gateways: Cell::new(0),
             changed: Notify::new(),
+            guard: RefCell::default(),
         });
         tokio::task::spawn_local(proxy.clone().hold_callers());
         Ok(proxy)
@@ -45,7 +50,28 @@ impl Proxy {
     pub fn lease(self: &Rc<Self>) -> ProxyLease {
         self.gateways.set(self.gateways.get() + 1);
         self.changed.notify_one();
-        ProxyLease(self.clone())
+        ProxyLease(self.clone(), None)
+    }
+
+    /// A lease for the sandbox's own processes alone. Earlier callers are dropped, as the resolver
+    /// may have called for a service.
+    pub fn lease_for_own(self: &Rc<Self>) -> ProxyLease {
+        self.held.borrow_mut().clear();
+        while rustix::net::accept(&self.listener).is_ok() {}
+        let guard = Rc::default();
+        self.guard.replace(Rc::downgrade(&guard));
+        let mut lease = self.lease();
+        lease.1 = Some(guard);
+        lease
+    }
+
+    /// Whether `caller`, which dialled `to`, may use the proxy now.
+    pub fn admits(&self, caller: &TcpStream, to: SocketAddr) -> bool {
+        let is_open_to_all = self.guard.borrow().strong_count() == 0;
+        is_open_to_all
+            || caller
+                .peer_addr()
+                .is_ok_and(|from| callers::is_own(from, to))
     }
 
     async fn hold_callers(self: Rc<Self>) {
@@ -81,10 +107,15 @@ impl Proxy {
 
 impl ProxyLease {
     pub async fn accept(&self) -> io::Result<TcpStream> {
-        let held = self.0.held.borrow_mut().pop_front();
-        match held {
-            Some((caller, _)) => Ok(caller),
-            None => Ok(self.0.listener.accept().await?.0),
+        loop {
+            let held = self.0.held.borrow_mut().pop_front();
+            let caller = match held {
+                Some((caller, _)) => caller,
+                None => self.0.listener.accept().await?.0,
+            };
+            if self.1.is_none() || self.0.admits(&caller, self.0.listener.local_addr()?) {
+                return Ok(caller);
+            }
         }
     }
 }

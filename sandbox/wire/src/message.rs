@@ -116,6 +116,8 @@ pub enum Listener {
     Agent,
     /// A sandbox's proxy port, which is open already.
     Proxy,
+    /// The same, for the sandbox's own processes alone. Its services are turned away meanwhile.
+    OwnProxy,
     /// A Unix socket for every user, in the place of any that is there.
     Door {
         path: String,

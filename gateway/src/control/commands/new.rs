@@ -16,7 +16,6 @@ use crate::control::recipe_args::RecipeArgs;
 use crate::control::words::Words;
 use crate::model::error::Error;
 use crate::sandbox::{CreateSource, Sandbox};
-use crate::session::with_progress;
 
 #[derive(clap::Args)]
 pub struct New {
@@ -91,16 +90,27 @@ impl New {
 pub async fn create(
     target: &Target,
     source: CreateSource,
-    context: Context<'_>,
+    mut context: Context<'_>,
 ) -> Result<Reply<Created>, Error> {
-    let made = create_with_progress(target, source, &context).await?;
+    // A fork runs no set-up, and needs the hosts that its source's has found.
+    let grantor = match &source {
+        CreateSource::Fork(from) if target.profile.egress.keep_setup_hosts => Some(from.id.clone()),
+        _ => None,
+    };
+    let made = create_with_progress(target, source, &mut context).await?;
+    let hosts = KeptHosts::since(&[], &context, &made.meta.id);
+    if let Some(from) = grantor {
+        let egress = &context.services.egress;
+        egress
+            .copy_grants(&context.caller.user, &from, &made.meta.id)
+            .await?;
+    }
     let sandbox = made.reference();
     context.entry.concerns(sandbox.clone());
     let summary = match context.console.format() {
         Format::Json => Some(Summary::from(&context.describe(made).await?)),
         Format::Text => None,
     };
-    let hosts = KeptHosts::since(&[], &context, &sandbox.id);
     Ok(Reply::Show(Created {
         summary,
         hosts,
@@ -111,17 +121,13 @@ pub async fn create(
 pub async fn create_with_progress(
     target: &Target,
     source: CreateSource,
-    context: &Context<'_>,
+    context: &mut Context<'_>,
 ) -> Result<Sandbox, Error> {
     let sandboxes = &context.services.sandboxes;
-    let console = &context.console;
     let lease = &context.connection.ephemeral;
-    with_progress(
-        sandboxes.watch_target(lease, &target.owner, &target.name, &target.profile),
-        console.has_terminal().then_some(&*console.channel().output),
-        sandboxes.create(&target.owner, &target.name, source),
-    )
-    .await
+    let progress = sandboxes.watch_target(lease, &target.owner, &target.name, &target.profile);
+    let creating = sandboxes.create(&target.owner, &target.name, source);
+    context.with_progress(progress, creating).await
 }
 
 impl View for Created {

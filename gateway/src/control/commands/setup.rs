@@ -15,7 +15,6 @@ use crate::egress::GrantScope;
 use crate::model::error::Error;
 use crate::model::names::SandboxId;
 use crate::sandbox::{Force, Sandbox, kept_hosts_line};
-use crate::session::with_progress;
 
 #[derive(clap::Args)]
 pub struct Setup {
@@ -86,7 +85,7 @@ impl Command for Setup {
         gate.sandbox(Action::SetUp, &self.sandbox).await
     }
 
-    async fn run(self, sandbox: Sandbox, context: Context<'_>) -> Result<Reply<SetUp>, Error> {
+    async fn run(self, sandbox: Sandbox, mut context: Context<'_>) -> Result<Reply<SetUp>, Error> {
         self.command.as_deref().map(check_setup).transpose()?;
         let sandboxes = &context.services.sandboxes;
         let before = KeptHosts::granted(&context, &sandbox.meta.id);
@@ -101,9 +100,9 @@ impl Command for Setup {
                 false => sandboxes.set_up(&sandbox, self.command).await,
             }
         };
-        let console = &context.console;
-        let terminal = console.has_terminal().then_some(&*console.channel().output);
-        with_progress(sandboxes.watch(&sandbox), terminal, running).await?;
+        context
+            .with_progress(sandboxes.watch(&sandbox), running)
+            .await?;
         Ok(Reply::Show(SetUp {
             hosts: KeptHosts::since(&before, &context, &sandbox.meta.id),
             sandbox: sandbox.into(),

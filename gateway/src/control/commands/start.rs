@@ -75,7 +75,7 @@ impl Command for Start {
             .await
     }
 
-    async fn run(self, to: Target, context: Context<'_>) -> Result<Reply<Started>, Error> {
+    async fn run(self, to: Target, mut context: Context<'_>) -> Result<Reply<Started>, Error> {
         let usage = format!("start {} -- -", context.caller.name(&to.owner, &to.name));
         let recipe = self.recipe.checked(&to)?;
         let mut args = Vec::new();
@@ -84,7 +84,7 @@ impl Command for Start {
         }
         context.permit.check()?;
         if recipe != Recipe::default() {
-            create_unless_made(&to, recipe, &context).await?;
+            create_unless_made(&to, recipe, &mut context).await?;
         }
         let options = StartOptions {
             attach: self.attach,
@@ -119,7 +119,7 @@ impl Command for Start {
 async fn create_unless_made(
     to: &Target,
     recipe: Recipe,
-    context: &Context<'_>,
+    context: &mut Context<'_>,
 ) -> Result<(), Error> {
     let named = Filter::Named(&to.owner, &to.name);
     let found = context.services.sandboxes.list(&context.caller.user, named);

@@ -21,6 +21,8 @@ pub struct Summary {
     pub channels: usize,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub setting_up: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub setup_failed: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceSummary>,
     #[serde(flatten)]
@@ -33,6 +35,7 @@ impl Summary {
         let failed = self.services.iter().filter(|it| it.has_failed());
         let mut notes = Vec::from_iter(failed.map(|it| format!("{} failed", it.name)));
         notes.extend(self.setting_up.then(|| "setting up".into()));
+        notes.extend(self.setup_failed.then(|| "set-up failed".into()));
         notes.extend(self.pending.then(|| "changes pending".into()));
         notes.join(", ")
     }
@@ -76,6 +79,7 @@ impl From<&SandboxStatus> for Summary {
             ephemeral: sandbox.meta.ephemeral,
             channels: sandbox.channels,
             setting_up: sandbox.is_being_set_up,
+            setup_failed: sandbox.has_failed_setup && !sandbox.is_being_set_up,
             services: ServiceSummary::all_of(sandbox),
             terminal: TerminalView::new(status.terminal.as_ref()),
         }
@@ -139,6 +143,7 @@ impl Summary {
             ephemeral: false,
             channels: 0,
             setting_up: false,
+            setup_failed: false,
             services: Vec::new(),
             terminal: TerminalView::new(None),
         }

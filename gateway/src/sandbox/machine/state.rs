@@ -291,6 +291,11 @@ impl Machine {
             (Goal::Relink, Some(observed)) if observed.state == State::Running => {
                 self.connect(observed.sandbox, Waiter::Nobody);
             }
+            (Goal::Relink, Some(observed)) if observed.has_stray_services() => {
+                let reason = "its services had outlived it".into();
+                let job = Job::TearingDown(observed.sandbox.clone(), Waiter::Nobody);
+                self.run(job, Operation::Stop(observed.sandbox, reason));
+            }
             (Goal::Relink, _) => self.relink_later(),
             (Goal::Serve(ticket, command), observed) => {
                 if let Err(error) = self.serve(ticket, command, observed) {

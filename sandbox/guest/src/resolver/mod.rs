@@ -11,7 +11,7 @@ mod stand_ins;
 
 use std::cell::RefCell;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use crate::proxy;
+use crate::proxy::{self, Proxy};
 use redirect::LISTENER;
 pub use redirect::redirect;
 use stand_ins::StandIns;
@@ -34,12 +34,12 @@ const REFUSAL_GRACE: Duration = Duration::from_secs(1);
 
 /// Serves for as long as the guest runs. It does nothing unless [`redirect`] has given the sandbox
 /// the listener's address.
-pub async fn start() {
+pub async fn start(proxy: Rc<Proxy>) {
     let bound = tokio::try_join!(UdpSocket::bind(LISTENER), TcpListener::bind(LISTENER));
     if let Ok((queries, callers)) = bound {
         let names = Rc::default();
         spawn_local(answer_queries(queries, Rc::clone(&names)));
-        spawn_local(accept_loop(callers, names));
+        spawn_local(accept_loop(callers, names, proxy));
     }
 }
 
@@ -56,7 +56,7 @@ async fn answer_queries(socket: UdpSocket, names: Rc<RefCell<StandIns>>) {
     }
 }
 
-async fn accept_loop(listener: TcpListener, names: Rc<RefCell<StandIns>>) {
+async fn accept_loop(listener: TcpListener, names: Rc<RefCell<StandIns>>, proxy: Rc<Proxy>) {
     loop {
         let Ok((mut caller, _)) = listener.accept().await else {
             sleep(Duration::from_millis(50)).await;
@@ -64,10 +64,11 @@ async fn accept_loop(listener: TcpListener, names: Rc<RefCell<StandIns>>) {
         };
         let target = ip_original_dst(&caller)
             .ok()
-            .and_then(|to| Some((names.borrow().name_of(*to.ip())?, to.port())));
+            .and_then(|to| Some((names.borrow().name_of(*to.ip())?, to)));
+        let proxy = proxy.clone();
         spawn_local(async move {
             let carried = match target {
-                Some((name, port)) => carry(&mut caller, &name, port).await,
+                Some((name, to)) => carry(&proxy, &mut caller, &name, to).await,
                 None => Err(io::ErrorKind::NotFound.into()),
             };
             if carried.is_err() {
@@ -78,8 +79,18 @@ async fn accept_loop(listener: TcpListener, names: Rc<RefCell<StandIns>>) {
     }
 }
 
-async fn carry(caller: &mut TcpStream, name: &str, port: u16) -> io::Result<()> {
+async fn carry(
+    proxy: &Proxy,
+    caller: &mut TcpStream,
+    name: &str,
+    to: SocketAddrV4,
+) -> io::Result<()> {
     let tunnel = TcpStream::connect((Ipv4Addr::LOCALHOST, PROXY_PORT)).await?;
+    // Only now, so that a lease which begins later finds the tunnel among the earlier callers.
+    if !proxy.admits(caller, to.into()) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let port = to.port();
     tunnel.set_nodelay(true)?;
     caller.set_nodelay(true)?;
     let mut tunnel = BufReader::new(tunnel);

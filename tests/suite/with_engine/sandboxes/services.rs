@@ -1,6 +1,6 @@
 //! Services beside a sandbox.
 
-use arq_tests::{Client, Setup, assert_holds, docker, eventually};
+use arq_tests::{Client, Setup, Web, assert_holds, docker, eventually};
 use serde_json::{Value, json};
 
 use super::{listed, setup, when_unused};
@@ -150,6 +150,7 @@ fn a_service_that_does_not_come_up_fails_new_with_its_output_and_the_sandbox_sta
         &failed.stderr,
         "  bad setting\narq: the service store has ended",
     );
+    assert_holds(&failed.stderr, "the set-up has not run");
     assert_eq!(ssh.run("ls").ok(), "");
 }
 
@@ -173,4 +174,48 @@ fn services_count_towards_max_sandboxes() {
     ssh.control("new dev.b").ok();
     assert_eq!(ssh.login("dev.b").run("echo ${STORE-none}").ok(), "none");
     assert_holds(&ssh.control("new dev.c").arq_failure(), "max_sandboxes");
+}
+
+#[test(any_engine)]
+fn a_service_cannot_use_the_wider_network_of_a_setup() {
+    let web = Web::start();
+    let host = format!("packages.test:{}", web.port());
+    let gateway = with_store()
+        // As the sandbox's own user, so that nothing else tells their sockets apart.
+        .set(STORE, "run_as = '1000:1000'")
+        .set(
+            "profiles.dev.egress",
+            "hosts = { 'packages.test' = '127.0.0.1' }",
+        )
+        .set("profiles.dev.egress", &format!("setup_allow = ['{host}']"))
+        .start();
+    let theirs = format!(
+        "wget -qO- -T3 {host}/resolved; http_proxy=http://127.0.0.1:3128 wget -qO- -T3 {host}/proxied; echo tried; exit"
+    );
+    let setup = format!(
+        "curl -s -d \"{theirs}\" $STORE/cgi-bin/run >theirs; curl -sf {host}/own; curl -s --noproxy \\* {host}/own; true"
+    );
+    let ssh = &gateway.client;
+    ssh.control(&format!("new dev --with store --setup '{setup}'"))
+        .ok();
+    assert_holds(&ssh.run("cat theirs").ok(), "tried");
+    let paths = Vec::from_iter(web.requests().iter().map(|it| it["path"].clone()));
+    // A Pod has no resolver.
+    let own = if arq_tests::on_kubernetes() { 1 } else { 2 };
+    assert_eq!(paths, vec![json!("/own"); own]);
+}
+
+#[test(docker)]
+fn a_service_ends_with_a_sandbox_that_is_killed_and_one_without_an_image_locks_nobody_out() {
+    let gateway = with_store().set(STORE, "default = true").start();
+    gateway.client.run("echo kept >file").ok();
+    gateway.instance().kill("dev");
+    eventually("it stops", || {
+        services(&gateway.client, "dev")[0]["state"] == "stopped"
+    });
+
+    let gateway = gateway.reconfigure(|it| it.set(STORE, "image = '127.0.0.1:1/absent'"));
+    let entered = gateway.client.tty().run("cat file").exits(0);
+    assert_eq!(entered.text(), "kept");
+    assert_holds(&entered.stderr, "starting without the service store");
 }

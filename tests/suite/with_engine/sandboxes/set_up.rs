@@ -90,6 +90,7 @@ fn the_first_setup_has_the_wider_network_and_only_the_hosts_that_it_reached_stay
     ssh.control("stop --force dev").ok();
     for name in ["dev", "dev.copy"] {
         ssh.login(name).run("test ! -e got").ok();
+        assert_eq!(status_of(&ssh.login(name), &web, "packages"), "200");
     }
 }
 
@@ -177,6 +178,9 @@ fn a_failed_setup_shows_the_end_of_its_output_and_the_sandbox_can_be_entered() {
     assert_eq!(json["error"]["output"][19], "no such package");
 
     assert_eq!(ssh.run("ls").ok(), "half");
+    assert_holds(&ssh.control("ls").ok(), "set-up failed");
+    ssh.control("setup dev --command true").ok();
+    assert_eq!(listed(ssh, "dev")["setup_failed"], Value::Null);
     let ended = &events(ssh, "setup_ended")[0];
     assert_eq!(
         (&ended["status"], &ended["omitted"]),
@@ -229,6 +233,11 @@ fn a_first_setup_that_is_given_up_or_cut_off_leaves_nothing() {
     drop(begin_waiting(&gateway));
     eventually("it is rolled back", || gateway.instance().is_empty());
 
+    let mut interrupted = begin_waiting(&gateway);
+    interrupted.send("\x03");
+    assert_holds(&interrupted.wait().exits(125).stderr, "interrupted");
+    eventually("it is rolled back", || gateway.instance().is_empty());
+
     let _cut_off = begin_waiting(&gateway);
     let gateway = gateway.kill().start();
     assert_eq!(names(&gateway.client), [""; 0]);
@@ -242,6 +251,7 @@ fn a_home_that_other_agents_can_write_keeps_the_first_setup_narrow() {
     let ssh = &gateway.client;
     let failed = ssh.control("new dev --setup 'curl -sSf $URL/'").exits(125);
     assert_holds(&failed.stderr, "403");
+    assert_holds(&failed.stderr, "shares files with others");
     assert_eq!(web.requests().len(), 0);
     ssh.control("setup dev --wide").ok();
 }
