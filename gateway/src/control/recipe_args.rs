@@ -18,10 +18,10 @@ pub struct RecipeArgs {
     /// One of the profile's `images`, in the place of its own
     #[arg(long)]
     image: Option<ImageName>,
-    /// A shell command to run when the sandbox is made, in the place of the profile's `setup`
+    /// A shell command to run once, in the place of the profile's `setup`
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
-    /// One of the profile's services, to run beside the sandbox; may be repeated
+    /// One of the profile's services, to run beside it; may be repeated
     #[arg(long, value_name = "SERVICE")]
     with: Vec<ServiceName>,
 }
