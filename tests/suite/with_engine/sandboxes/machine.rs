@@ -115,7 +115,8 @@ fn check_names_the_images_own_user_and_a_sandbox_without_a_resolver() {
         .set("profiles.root", "extends = 'dev'")
         .set("profiles.root", "run_as = 'root'");
     let report = setup.command("check").run().ok();
-    assert_holds(&report, "set run_as = \"app\"");
+    assert_holds(&report, "its image is made for the user app");
+    assert_holds(&report, "set run_as = \"image\"");
     assert_holds(&report, "profile root: programs that ignore the proxy");
     assert!(!report.contains("profile dev: programs"), "{report}");
 }
