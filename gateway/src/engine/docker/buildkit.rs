@@ -52,3 +52,9 @@ impl Narrator {
         names.chain(output).collect()
     }
 }
+
+/// On a busy Docker 20.10, a step can fail to read its image's users, as in "unable to find groups for
+/// spec root: invalid argument".
+pub fn may_be_a_race(failure: &str) -> bool {
+    failure.contains("unable to find ") && failure.contains(": invalid argument")
+}

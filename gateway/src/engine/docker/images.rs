@@ -88,6 +88,23 @@ impl ImageStore for Images {
         context: &[FileEntry],
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
+        match self.build_once(tag, dockerfile, context, progress).await {
+            Err(error) if buildkit::may_be_a_race(&error.to_string()) => {
+                self.build_once(tag, dockerfile, context, progress).await
+            }
+            built => built,
+        }
+    }
+}
+
+impl Images {
+    async fn build_once(
+        &self,
+        tag: &ImageName,
+        dockerfile: &str,
+        context: &[FileEntry],
+        progress: Progress<'_>,
+    ) -> Result<(), EngineError> {
         let mut archive = Archive::new();
         for entry in context {
             archive.add("", entry, (0, 0))?;
