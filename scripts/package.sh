@@ -63,7 +63,7 @@ stage() {
     "$binary" completions fish >"$1/share/fish/vendor_completions.d/arq-gateway.fish"
     "$binary" completions zsh >"$1/share/zsh/site-functions/_arq-gateway"
     install -D -m 644 -t "$1/share/doc/arq-gateway" "$root/README.md"
-    install -D -m 644 -t "$1/share/doc/arq-gateway/docs" "$root"/docs/*.md
+    install -D -m 644 -t "$1/share/doc/arq-gateway/docs" "$root"/docs/*.{md,svg}
 }
 
 pack_tarball() {

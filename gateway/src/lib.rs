@@ -19,13 +19,16 @@ mod control;
 mod egress;
 mod engine;
 mod guest;
+mod inbox;
 mod model;
+mod notify;
 mod runtime;
 mod sandbox;
 mod session;
 mod ssh;
 mod store;
 mod telemetry;
+mod usage;
 
 pub use cli::run;
 

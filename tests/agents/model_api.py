@@ -9,10 +9,14 @@ The model answers the newest turn, so a conversation can go on for any number of
 
     a prompt that holds <run>COMMAND</run>    calls the agent's shell tool with COMMAND
     a prompt that holds <fetch>URL</fetch>    calls Claude Code's WebFetch with URL
+    a prompt that holds <ask>QUESTION</ask>   calls Claude Code's AskUserQuestion
+    a prompt that holds <say>TEXT</say>       says TEXT
+    a prompt that holds <fail>TEXT</fail>     gets status 400 with TEXT
     a tool's result                           says "The task is finished."
     any other prompt                          says "There is nothing to run."
 
-If MODEL_API_RECORD names a file, the body of each request is added to it as a line.
+If MODEL_API_RECORD names a file, the body of each request is added to it as a line. The
+TOKENS of each reply go to that name with `.served`.
 """
 
 import json
@@ -25,6 +29,12 @@ from pathlib import Path
 
 FINISHED = "The task is finished."
 IDLE = "There is nothing to run."
+# Of each reply: input without cached tokens, output, and tokens read from the cache.
+TOKENS = INPUT, OUTPUT, CACHED = 1000, 30, 200
+
+
+class ApiError(Exception):
+    """The model is told to fail."""
 
 
 def new_id(prefix):
@@ -42,6 +52,12 @@ def tagged(turn: list[dict], tag: str) -> str | None:
     return found[-1] if found else None
 
 
+def answer_to(turn: list[dict], finished: bool) -> str:
+    if message := tagged(turn, "fail"):
+        raise ApiError(message)
+    return FINISHED if finished else tagged(turn, "say") or IDLE
+
+
 def messages_events(request):
     turn = []
     for message in request["messages"]:
@@ -51,6 +67,10 @@ def messages_events(request):
         tool, arguments = "Bash", {"command": command}
     elif url := tagged(turn, "fetch"):
         tool, arguments = "WebFetch", {"url": url, "prompt": "What does it say?"}
+    elif question := tagged(turn, "ask"):
+        options = [{"label": label, "description": label} for label in ("Left", "Right")]
+        asked = {"question": question, "header": "Way", "options": options, "multiSelect": False}
+        tool, arguments = "AskUserQuestion", {"questions": [asked]}
 
     # Requests on the side, such as for a title, quote the prompt and offer no tools.
     if tool and any(offered.get("name") == "Bash" for offered in request.get("tools", [])):
@@ -60,17 +80,17 @@ def messages_events(request):
     else:
         finished = any(block["type"] == "tool_result" for block in turn)
         block = {"type": "text", "text": ""}
-        delta = {"type": "text_delta", "text": FINISHED if finished else IDLE}
+        delta = {"type": "text_delta", "text": answer_to(turn, finished)}
         stop = "end_turn"
 
-    usage = {"input_tokens": 1, "output_tokens": 1}
+    usage = {"input_tokens": INPUT, "output_tokens": 1, "cache_read_input_tokens": CACHED}
     message = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
     return [
         ("message_start", {"message": {**message, "model": request["model"], "usage": usage}}),
         ("content_block_start", {"index": 0, "content_block": block}),
         ("content_block_delta", {"index": 0, "delta": delta}),
         ("content_block_stop", {"index": 0}),
-        ("message_delta", {"delta": {"stop_reason": stop}, "usage": usage}),
+        ("message_delta", {"delta": {"stop_reason": stop}, "usage": {"output_tokens": OUTPUT}}),
         ("message_stop", {}),
     ]
 
@@ -94,11 +114,16 @@ def responses_events(request):
             "arguments": json.dumps({"cmd": command}),
         }
     else:
-        content = [{"type": "output_text", "text": FINISHED if finished else IDLE}]
+        content = [{"type": "output_text", "text": answer_to(turn, finished)}]
         item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": content}
 
-    response = {"id": new_id("resp")}
-    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+    response = {"id": new_id("resp"), "model": request["model"]}
+    usage = {
+        "input_tokens": INPUT + CACHED,
+        "input_tokens_details": {"cached_tokens": CACHED},
+        "output_tokens": OUTPUT,
+        "total_tokens": sum(TOKENS),
+    }
     return [
         ("response.created", {"response": response}),
         ("response.output_item.done", {"output_index": 0, "item": item}),
@@ -133,7 +158,14 @@ class Handler(BaseHTTPRequestHandler):
         if record := os.environ.get("MODEL_API_RECORD"):
             with open(record, "ab", buffering=0) as file:
                 file.write(json.dumps(request).encode() + b"\n")
-        self.stream(model(request))
+        try:
+            events = model(request)
+        except ApiError as error:
+            return self.refuse(400, "invalid_request_error", str(error))
+        if record:
+            with open(f"{record}.served", "a") as file:
+                file.write("{} {} {}\n".format(*TOKENS))
+        self.stream(events)
 
     def stream(self, events):
         self.send_response(200)

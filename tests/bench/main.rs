@@ -1,5 +1,6 @@
 //! Compares the gateway with sshd, and prints the tables of `docs/performance.md`.
 
+mod agents;
 mod cluster;
 mod field;
 mod memory;
@@ -15,12 +16,13 @@ type Part = (&'static str, fn(&Field));
 
 /// The parts in the order that they run. Memory comes first, since what the others free would hide
 /// its growth.
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 6] = [
     ("memory", memory::run),
     ("commands", sessions::commands),
     ("echo", sessions::echo),
     ("bulk", sessions::bulk),
     ("sandboxes", sandboxes::run),
+    ("agents", agents::run),
 ];
 
 fn main() -> ExitCode {

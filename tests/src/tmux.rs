@@ -136,6 +136,11 @@ impl Tmux {
         });
     }
 
+    pub fn resize(&self, rows: u16, columns: u16) {
+        let size = ["-y", &rows.to_string(), "-x", &columns.to_string()];
+        tmux(&self.dir).arg("resize-window").args(size).run().ok();
+    }
+
     /// Types text, or a key by tmux's name for it.
     pub fn press(&self, keys: &str) {
         tmux(&self.dir).args(["send-keys", keys]).run().ok();

@@ -8,11 +8,14 @@ use crate::config::LiveConfig;
 use crate::egress::Egress;
 use crate::engine::Engine;
 use crate::guest::{Installer, LinkTimeouts};
+use crate::inbox::{Inbox, Tracker};
+use crate::notify::Notifier;
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, Sandboxes};
 use crate::session::{self, Recorder, Sessions};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
+use crate::usage::Ledger;
 
 pub struct Parts {
     pub engine: Arc<dyn Engine>,
@@ -21,6 +24,9 @@ pub struct Parts {
     pub egress: Arc<Egress>,
     pub secrets: Secrets,
     pub audit: Arc<Audit>,
+    pub inbox: Arc<Inbox>,
+    pub ledger: Arc<Ledger>,
+    pub notifier: Arc<Notifier>,
 }
 
 impl Parts {
@@ -36,16 +42,33 @@ impl Parts {
         let audit = Audit::new(live.clone(), state, Tasks::default())?;
 
         let secrets = Secrets::new(state);
+        let (inbox, ledger) = (Inbox::open(state)?, Ledger::open(state)?);
         let egress = Egress::new(
             live.clone(),
             state,
             secrets.clone(),
             audit.clone(),
+            inbox.clone(),
+            ledger.clone(),
             tasks.clone(),
         )?;
+        let notifier = Notifier::new(
+            live.clone(),
+            state,
+            inbox.clone(),
+            audit.clone(),
+            egress.poster(),
+        );
 
         let recorder = Recorder::new(live.clone(), audit.clone(), tasks.clone());
-        let hooks: Vec<Arc<dyn LifecycleHook>> = vec![egress.clone(), recorder, audit.clone()];
+        let tracker = Arc::new(Tracker {
+            inbox: inbox.clone(),
+            audit: audit.clone(),
+            config: live.clone(),
+            tasks: tasks.clone(),
+        });
+        let hooks: Vec<Arc<dyn LifecycleHook>> =
+            vec![egress.clone(), recorder, audit.clone(), tracker];
         let sandboxes = Sandboxes::new(&backend, hooks, live.clone(), state, tasks.clone())?;
 
         let installer = backend.containers.map(|host| Installer {
@@ -69,6 +92,9 @@ impl Parts {
             egress,
             secrets,
             audit,
+            inbox,
+            ledger,
+            notifier,
         })
     }
 }

@@ -69,6 +69,9 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
     tasks.spawn(parts.sandboxes.clone().run());
 
     tasks.spawn_until_stopping(parts.audit.clone().keep_pruning());
+    tasks.spawn(parts.inbox.clone().keep_saving(tasks.stopping().clone()));
+    tasks.spawn(parts.ledger.clone().keep_writing(tasks.stopping().clone()));
+    tasks.spawn_until_stopping(parts.notifier.clone().run());
 
     tasks.spawn_until_stopping(parts.egress.clone().follow_config());
     if let Some(Address(address)) = config.preview_listen {
@@ -89,6 +92,9 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
         sandboxes: parts.sandboxes.clone(),
         egress: parts.egress.clone(),
         secrets: parts.secrets.clone(),
+        inbox: parts.inbox.clone(),
+        ledger: parts.ledger.clone(),
+        notifier: parts.notifier.clone(),
     });
 
     let keys = Arc::new(KeyStore::new(live.clone()));

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use arq_wire::agent::{AgentState, Block};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -127,6 +128,16 @@ pub enum Event {
         omitted: Option<u64>,
         output: Vec<String>,
     },
+    /// The program on the main terminal has reported a new state.
+    Agent {
+        state: AgentState,
+        kind: Option<Block>,
+        message: Option<String>,
+    },
+    /// The owner's webhook did not take an item about the sandbox.
+    NotifyFailed {
+        reason: String,
+    },
     TerminalStarted,
     TerminalExited {
         #[serde(flatten)]
@@ -173,6 +184,8 @@ impl Event {
             Self::Removed { .. } => "removed",
             Self::SetupStarted { .. } => "setup_started",
             Self::SetupEnded { .. } => "setup_ended",
+            Self::Agent { .. } => "agent",
+            Self::NotifyFailed { .. } => "notify_failed",
             Self::TerminalStarted => "terminal_started",
             Self::TerminalExited { .. } => "terminal_exited",
             Self::TerminalUnrecorded { .. } => "terminal_unrecorded",

@@ -14,8 +14,9 @@ use serde_json::{Map, Value};
 use super::log::{Follower, Header, LogFiles, Scan};
 use super::recording::{Folder, Recording};
 use super::sandbox_ref::SandboxRef;
+use super::subject::Subject;
 use crate::model::error::Error;
-use crate::model::names::{SandboxId, UserName};
+use crate::model::names::UserName;
 use crate::runtime::{FairQueue, Share, ShareGuard};
 
 /// The threads that read, for all users together.
@@ -93,24 +94,29 @@ impl History {
             .await
     }
 
-    /// The sandbox's events so far.
-    pub async fn timeline(&self, id: &SandboxId) -> Result<Timeline, Error> {
+    /// Its events so far.
+    pub async fn timeline(&self, subject: &Subject) -> Result<Timeline, Error> {
         let permit = self.archive.scans.acquire(&self.reader).await;
         let snapshot = self.read(|archive| archive.log.snapshot()).await?;
         Ok(Timeline::new(
             self.clone(),
-            id,
-            Scan::new(snapshot, id),
+            subject,
+            Scan::new(snapshot, &subject.mark()),
             permit,
         ))
     }
 
-    /// The sandbox's events so far, and then each new one.
-    pub async fn follow(&self, id: &SandboxId) -> Result<Timeline, Error> {
+    /// Its events so far, and then each new one.
+    pub async fn follow(&self, subject: &Subject) -> Result<Timeline, Error> {
         let permit = self.archive.scans.acquire(&self.reader).await;
-        let followed = id.clone();
+        let followed = subject.clone();
         let (snapshot, follower) = self.read(|archive| archive.log.follow(followed)).await?;
-        let mut timeline = Timeline::new(self.clone(), id, Scan::new(snapshot, id), permit);
+        let mut timeline = Timeline::new(
+            self.clone(),
+            subject,
+            Scan::new(snapshot, &subject.mark()),
+            permit,
+        );
         timeline.future = Some(follower);
         Ok(timeline)
     }
@@ -202,20 +208,20 @@ impl Query {
     }
 }
 
-/// One sandbox's events, oldest first.
+/// One subject's events, oldest first.
 pub struct Timeline {
     history: History,
-    id: SandboxId,
+    subject: Subject,
     unread: VecDeque<Entry>,
     past: Option<(Scan, ShareGuard)>,
     future: Option<Follower>,
 }
 
 impl Timeline {
-    fn new(history: History, id: &SandboxId, scan: Scan, permit: ShareGuard) -> Self {
+    fn new(history: History, subject: &Subject, scan: Scan, permit: ShareGuard) -> Self {
         Self {
             history,
-            id: id.clone(),
+            subject: subject.clone(),
             unread: VecDeque::new(),
             past: Some((scan, permit)),
             future: None,
@@ -229,10 +235,10 @@ impl Timeline {
                 return Ok(Some(entry));
             }
             if let Some((scan, permit)) = self.past.take() {
-                let id = self.id.clone();
+                let subject = self.subject.clone();
                 let (scan, found) = self
                     .history
-                    .step(scan, move |line| Entry::about(&id, line))
+                    .step(scan, move |line| Entry::about(&subject, line))
                     .await?;
                 self.unread = found.into();
                 self.past = (!scan.is_done()).then_some((scan, permit));
@@ -241,7 +247,7 @@ impl Timeline {
                     .next()
                     .await
                     .ok_or_else(|| Error::limit("events came faster than they were read"))?;
-                self.unread.extend(Entry::about(&self.id, &line));
+                self.unread.extend(Entry::about(&self.subject, &line));
             } else {
                 return Ok(None);
             }
@@ -255,14 +261,19 @@ pub struct Entry {
     pub line: String,
     pub time: String,
     pub event: String,
+    pub sandbox: String,
     /// The event's own fields. A value is JSON, unless it is a plain word.
     pub details: Vec<(String, String)>,
 }
 
 impl Entry {
-    /// `None` if the line is torn, of a newer format, or not about the sandbox `id`.
-    fn about(id: &SandboxId, line: &[u8]) -> Option<Self> {
-        let header = Header::parse(line).filter(|header| header.sandbox_id.as_ref() == Some(id))?;
+    /// `None` if the line is torn, of a newer format, or not about `subject`.
+    fn about(subject: &Subject, line: &[u8]) -> Option<Self> {
+        let header = Header::parse(line)?;
+        let sandbox = header.sandbox().filter(|sandbox| match subject {
+            Subject::Sandbox(id) => sandbox.id == *id,
+            Subject::Owner(owner) => sandbox.owner == *owner,
+        })?;
         let fields: Map<String, Value> = serde_json::from_slice(line).ok()?;
         let details = fields
             .into_iter()
@@ -275,6 +286,7 @@ impl Entry {
             line: str::from_utf8(line).ok()?.trim_end().into(),
             time: header.time.into(),
             event: header.event.into(),
+            sandbox: sandbox.name.to_string(),
             details: details.collect(),
         })
     }

@@ -13,6 +13,7 @@ mod log;
 mod recording;
 mod sandbox_ref;
 mod service;
+mod subject;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -23,3 +24,4 @@ pub use history::{Entry, IdScope};
 pub use recording::{RecordingWriter, TerminalKind};
 pub use sandbox_ref::SandboxRef;
 pub use service::Audit;
+pub use subject::Subject;

@@ -1,13 +1,17 @@
 //! How the record names a sandbox.
 
+use serde::{Deserialize, Serialize};
+
 use crate::engine::SandboxMeta;
 use crate::model::names::{SandboxId, SandboxName, UserName};
 
 /// The sandbox that an event or a recording is about. It outlasts the sandbox.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SandboxRef {
+    #[serde(rename = "sandbox_id")]
     pub id: SandboxId,
     pub owner: UserName,
+    #[serde(rename = "sandbox")]
     pub name: SandboxName,
 }
 

@@ -43,7 +43,10 @@ impl Rig {
     pub async fn timeline(&self, user: &str) -> Vec<Value> {
         let sandbox = sandbox_of(user);
         let history = self.audit.history(&sandbox.owner);
-        let mut timeline = history.timeline(&sandbox.id).await.unwrap();
+        let mut timeline = history
+            .timeline(&super::Subject::Sandbox(sandbox.id.clone()))
+            .await
+            .unwrap();
         let mut lines = Vec::new();
         while let Some(entry) = timeline.next().await.unwrap() {
             lines.push(serde_json::from_str(&entry.line).unwrap());

@@ -41,6 +41,22 @@ pub struct Credential {
     /// Whether the profile's `command` starts without its secret.
     #[serde(default)]
     pub optional: bool,
+    /// The model's API that the upstream speaks, by which its use is metered.
+    pub api: Option<Api>,
+    /// Whether a request may have the provider fetch or run something.
+    #[serde(default = "yes")]
+    pub server_tools: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    Anthropic,
+    Openai,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn bare_secret() -> String {
@@ -105,6 +121,11 @@ impl Credential {
                 "secret_env",
                 self.secret_env.is_some() && self.secret_file.is_some(),
                 "excludes `secret_file`",
+            ),
+            (
+                "server_tools",
+                !self.server_tools && self.api.is_none(),
+                "needs `api`, by which requests are read",
             ),
             (
                 "ca_file",

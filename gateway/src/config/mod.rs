@@ -1,6 +1,7 @@
 //! The config file: its top level, and loading it.
 
 mod audit;
+mod budget;
 mod credential;
 mod engine;
 mod error;
@@ -23,7 +24,8 @@ use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
 
 pub use audit::{AuditSettings, OnFailure};
-pub use credential::{Credential, Upstream};
+pub use budget::{Budget, Price, Prices};
+pub use credential::{Api, Credential, Upstream};
 pub use engine::{EngineKind, EngineSettings};
 pub use error::ConfigError;
 use error::ValidationError;
@@ -53,6 +55,8 @@ pub struct Config {
     pub preview_url: Option<network::PreviewUrl>,
     pub engine: EngineSettings,
     pub egress: network::GatewayEgress,
+    pub notify: network::NotifySettings,
+    pub prices: Prices,
     pub limits: Limits,
     pub audit: AuditSettings,
     pub users: BTreeMap<UserName, User>,
@@ -73,6 +77,8 @@ impl Default for Config {
             preview_url: None,
             engine: EngineSettings::default(),
             egress: network::GatewayEgress::default(),
+            notify: network::NotifySettings::default(),
+            prices: Prices::default(),
             limits: Limits::default(),
             audit: AuditSettings::default(),
             users: BTreeMap::new(),
@@ -88,6 +94,7 @@ pub struct User {
     pub profiles: Option<Vec<ProfileName>>,
     pub admin: bool,
     pub max_sandboxes: usize,
+    pub budget: Option<Budget>,
 }
 
 impl Default for User {
@@ -97,6 +104,7 @@ impl Default for User {
             profiles: None,
             admin: false,
             max_sandboxes: 20,
+            budget: None,
         }
     }
 }
@@ -173,6 +181,11 @@ impl Config {
             if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
                 let message = "needs `authorized_keys`, unless `trusted_user_cas` is set";
                 return Err(ValidationError::at(&["users", name], message));
+            }
+            if let Some(budget) = &user.budget {
+                budget
+                    .validate(true)
+                    .map_err(|it| it.under(&["users", name]))?;
             }
             for wanted in user.profiles.iter().flatten() {
                 if !self.profiles.contains_key(wanted) {

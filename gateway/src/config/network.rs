@@ -1,4 +1,4 @@
-//! The gateway's `[egress]` table, a profile's `egress` and `doors`, and `preview_url`.
+//! The gateway's `[egress]` and `[notify]` tables, a profile's `egress` and `doors`, and `preview_url`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -18,6 +18,14 @@ pub struct GatewayEgress {
     /// Further ranges that count as private.
     pub deny: Vec<AddressRange>,
     pub upstream_proxy: Option<UpstreamProxy>,
+}
+
+/// The `[notify]` table: where users' webhooks may lead.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct NotifySettings {
+    pub allow: Vec<Pattern>,
+    pub hosts: BTreeMap<HostName, IpAddr>,
 }
 
 /// A range in CIDR notation, or one address.
@@ -52,6 +60,8 @@ pub struct EgressSettings {
     pub allow_file: Option<PathBuf>,
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub approvals: bool,
+    /// Their refusals stay out of the inbox.
+    pub quiet: Vec<Pattern>,
     /// Also allowed while a sandbox's first set-up runs, or one with `--wide`.
     pub setup_allow: Vec<Pattern>,
     /// Whether those of them that it reached become grants of that sandbox.
@@ -67,6 +77,7 @@ impl Default for EgressSettings {
             allow_file: None,
             hosts: BTreeMap::new(),
             approvals: false,
+            quiet: Vec::new(),
             setup_allow: Vec::new(),
             keep_setup_hosts: false,
             resolver: true,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::budget::Budget;
 use super::credential::Credential;
 use super::error::ValidationError;
 use super::mounts::{self, Mount};
@@ -82,6 +83,8 @@ pub struct Profile {
     pub mounts: Vec<Mount>,
     pub egress: EgressSettings,
     pub credentials: BTreeMap<CredentialName, Credential>,
+    /// For each sandbox.
+    pub budget: Option<Budget>,
     pub doors: Vec<Door>,
     /// The `rw` sources of all profiles, if one of its mounts has `guard_git`.
     #[serde(skip)]
@@ -129,6 +132,7 @@ impl Default for Profile {
             mounts: Vec::new(),
             egress: EgressSettings::default(),
             credentials: BTreeMap::new(),
+            budget: None,
             doors: Vec::new(),
             writable_sources: Vec::new(),
         }
@@ -254,6 +258,7 @@ impl Profile {
                 .map_err(|invalid| invalid.under(&["credentials", name]))?;
         }
         self.validate_services()?;
+        self.budget.map_or(Ok(()), |it| it.validate(false))?;
         match self.rules().into_iter().find(|(_, wrong, _)| *wrong) {
             Some((key, _, message)) => Err(ValidationError::at(&[key], message)),
             None => Ok(()),

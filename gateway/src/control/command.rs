@@ -12,10 +12,13 @@ use super::words::Words;
 use crate::audit::Audit;
 use crate::auth::Permit;
 use crate::egress::Egress;
+use crate::inbox::Inbox;
 use crate::model::error::Error;
+use crate::notify::Notifier;
 use crate::sandbox::{Progress, Sandbox, SandboxStatus, Sandboxes};
-use crate::session::{ConnectionContext, Exit, SessionRequest, Sessions, with_progress};
+use crate::session::{ChannelIo, ConnectionContext, Exit, SessionRequest, Sessions, with_progress};
 use crate::store::secrets::Secrets;
+use crate::usage::Ledger;
 
 /// A parsed control command. The pipeline calls its methods in the order in which they stand here.
 #[async_trait]
@@ -69,11 +72,26 @@ pub struct ControlServices {
     pub secrets: Secrets,
     pub sessions: Arc<Sessions>,
     pub audit: Arc<Audit>,
+    pub inbox: Arc<Inbox>,
+    pub ledger: Arc<Ledger>,
+    pub notifier: Arc<Notifier>,
+}
+
+/// Runs a command line as if its user had given it, with its own checks and its own record.
+#[async_trait]
+pub trait Runner: Sync {
+    async fn run_nested(
+        &self,
+        connection: &ConnectionContext,
+        request: SessionRequest,
+        client: ChannelIo,
+    ) -> Exit;
 }
 
 /// All that an authorized command may use.
 pub struct Context<'a> {
     pub services: &'a ControlServices,
+    pub runner: &'a dyn Runner,
     pub connection: &'a ConnectionContext,
     /// The terminal and the variables that the client sent with the command.
     pub request: SessionRequest,

@@ -15,6 +15,7 @@ mod command;
 mod commands;
 mod entry;
 mod gate;
+mod key_name;
 mod name_arg;
 mod output;
 mod parse;

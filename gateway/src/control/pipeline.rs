@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::sleep;
 
-use super::command::{Command, Context, ControlServices, Reply};
+use super::command::{Command, Context, ControlServices, Reply, Runner};
 use super::entry::AuditEntry;
 use super::gate::Gate;
 use super::output::Console;
@@ -22,6 +22,7 @@ const RESET_GRACE: Duration = Duration::from_millis(500);
 /// One use of a command: who gave it, and on which channel.
 pub struct Invocation<'a> {
     pub services: &'a ControlServices,
+    pub runner: &'a dyn Runner,
     pub shares: &'a CommandShares,
     pub connection: &'a ConnectionContext,
     /// The permit to give control commands at all.
@@ -56,6 +57,7 @@ impl<C: Command> AnyCommand for C {
 async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<Exit, Error> {
     let Invocation {
         services,
+        runner,
         shares,
         connection,
         login,
@@ -98,6 +100,7 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
     let running = async {
         let context = Context {
             services,
+            runner,
             connection,
             request,
             permit: permits.first(),

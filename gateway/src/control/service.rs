@@ -1,6 +1,8 @@
 //! Serves one session channel of the login `arq`, from its command line to its last byte.
 
-use super::command::ControlServices;
+use async_trait::async_trait;
+
+use super::command::{ControlServices, Runner};
 use super::entry::AuditEntry;
 use super::output::{Caller, Console};
 use super::parse::Line;
@@ -68,6 +70,7 @@ impl Control {
         };
         let invocation = Invocation {
             services: &self.services,
+            runner: self,
             shares: &self.shares,
             connection,
             login: &login,
@@ -99,5 +102,17 @@ impl Control {
             self.services.audit.record(None, event).await;
         }
         login
+    }
+}
+
+#[async_trait]
+impl Runner for Control {
+    async fn run_nested(
+        &self,
+        connection: &ConnectionContext,
+        request: SessionRequest,
+        client: ChannelIo,
+    ) -> Exit {
+        self.run(connection, request, client).await
     }
 }

@@ -61,6 +61,12 @@ impl Words {
         }
     }
 
+    /// Keeps the last word from any claim.
+    pub fn forget_last(&mut self) -> &mut Self {
+        self.words.pop();
+        self
+    }
+
     /// Claims a word that is logged only if it turns out to name a sandbox.
     pub fn unknown(&mut self, word: &str) -> &mut Self {
         self.checked(word, false)

@@ -9,6 +9,7 @@ use super::http::Scope;
 use super::policy::Basis;
 use super::policy_source::PolicySource;
 use super::traffic::Traffic;
+use crate::audit::SandboxRef;
 use crate::sandbox::SandboxHandle;
 
 /// Whose traffic a connection is, and the tasks that end with it.
@@ -20,6 +21,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// `None` for a spare.
+    pub fn sandbox(&self) -> Option<SandboxRef> {
+        Some(SandboxRef::new(&self.handle.sandbox, self.handle.owner()?))
+    }
+
     /// Opens a flow for a request that the policy has allowed.
     pub fn open_flow(&self, basis: Basis) -> Flow {
         self.open_flow_under(&CancellationToken::new(), basis)

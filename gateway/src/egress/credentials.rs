@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::http::{self, ProxyError, Request, Response, Socket};
+use super::metering::{Admitted, Metering};
 use super::policy::{self, Basis, CredentialUse, Decision, Policy};
 use super::record::CredentialAttempt;
 use super::refusals;
@@ -42,6 +43,7 @@ pub struct CredentialProxy {
     pub secrets: Secrets,
     pub resolver: Arc<Resolver>,
     pub tls: Arc<TlsConnector>,
+    pub metering: Metering,
 }
 
 /// A request that the policy allows to be sent with a secret.
@@ -69,13 +71,22 @@ impl CredentialProxy {
                 return Err(attempt.refused(None, &denial, refusals::of_unknown_credential(name)));
             }
         };
-        match policy::decide_credential(credential, request.method(), path) {
-            Decision::Allow(rule) => attempt.allowed(name, &rule).await,
+        let rule = match policy::decide_credential(credential, request.method(), path) {
+            Decision::Allow(rule) => rule,
             Decision::Deny(denial) => {
                 let refusal = refusals::of_credential(&denial, name, credential);
                 return Err(attempt.refused(Some(name), &denial, refusal));
             }
-        }
+        };
+        let sandbox = connection
+            .sandbox()
+            .ok_or_else(|| refusals::of_unknown_credential(name))?;
+        let admitting = (self.metering).admit(&policy.config, sandbox, credential, path, request);
+        let request = match admitting.await {
+            Ok(admitted) => admitted,
+            Err((denial, refusal)) => return Err(attempt.refused(Some(name), &denial, refusal)),
+        };
+        attempt.allowed(name, &rule).await;
 
         let allowed = Allowed {
             policy: &policy,
@@ -99,7 +110,10 @@ impl CredentialProxy {
         &self,
         connection: &Connection,
         allowed: Allowed<'_>,
-        mut request: Request,
+        Admitted {
+            mut request,
+            metered,
+        }: Admitted,
     ) -> Result<Response, ProxyError> {
         let Allowed {
             policy,
@@ -138,20 +152,18 @@ impl CredentialProxy {
         )?;
         add_secret(&mut request, credential, &secret)?;
         let unreachable = |error| ProxyError::unreachable(&upstream.authority, error);
-        let server = self
-            .connect(connection, policy, upstream)
-            .await
-            .map_err(unreachable)?;
-        if !upstream.tls {
-            return http::forward(&connection.scope, request, server, revoked).await;
+        let connecting = self.connect(connection, policy, upstream);
+        let mut server = connecting.await.map_err(unreachable)?;
+        if upstream.tls {
+            let ca_file = credential.ca_file.as_deref();
+            let securing = self.tls.connect(owner, &upstream.host, ca_file, server);
+            server = Box::new(securing.await.map_err(unreachable)?);
         }
-        let ca_file = credential.ca_file.as_deref();
-        let server = self
-            .tls
-            .connect(owner, &upstream.host, ca_file, server)
-            .await
-            .map_err(unreachable)?;
-        http::forward(&connection.scope, request, server, revoked).await
+        let sending = http::forward(&connection.scope, request, server, revoked);
+        match metered {
+            Some(metered) => metered.around(sending).await,
+            None => sending.await,
+        }
     }
 
     /// The operator named the upstream, so it may be private. Without TLS it must be on loopback.
@@ -166,18 +178,15 @@ impl CredentialProxy {
             .parse()
             .ok()
             .and_then(|host| policy.pin(&host));
+        let asker = (&connection.handle).into();
         let parent = ParentProxy::for_host(&policy.config, "https", &upstream.host);
         if let Some(parent) = parent.filter(|_| pinned.is_none() && upstream.tls) {
-            let socket = parent.connect(&self.resolver, &connection.handle).await?;
+            let socket = parent.connect(&self.resolver, &asker).await?;
             return parent.tunnel(socket, &upstream.host_and_port()).await;
         }
         let mut found = match pinned.or_else(|| upstream.host.parse().ok()) {
             Some(address) => vec![address],
-            None => {
-                self.resolver
-                    .resolve(&connection.handle, &upstream.host)
-                    .await?
-            }
+            None => self.resolver.resolve(&asker, &upstream.host).await?,
         };
         found.retain(|address| upstream.tls || address.is_loopback());
         let (server, _) = upstream::connect(&found, upstream.port).await?;
@@ -194,8 +203,8 @@ fn split_route(route: &str) -> (&str, &str) {
     }
 }
 
-fn add_secret(
-    request: &mut Request,
+fn add_secret<B>(
+    request: &mut hyper::Request<B>,
     credential: &Credential,
     secret: &Secret,
 ) -> Result<(), ProxyError> {

@@ -59,6 +59,13 @@ pub enum Denial {
     NoCredential,
     Method,
     Path,
+    /// The provider would fetch or run something.
+    ServerTools,
+    /// The request had to be read, and could not be.
+    Unreadable,
+    /// There is a budget, and what the request uses could not be counted.
+    Unmetered,
+    Budget,
 }
 
 /// What an open stream rests on. It may stay open while the policy [upholds](Policy::upholds) this.
@@ -134,6 +141,11 @@ impl Policy {
         rule.map_or(Decision::Deny(Denial::NotListed), Decision::Allow)
     }
 
+    pub fn is_quiet(&self, target: &Target) -> bool {
+        self.access()
+            .is_some_and(|(_, it)| first_match(&it.egress.quiet, target).is_some())
+    }
+
     fn setup_allow<'a>(&self, profile: &'a Profile) -> &'a [Pattern] {
         match self.is_in_setup {
             true => &profile.egress.setup_allow,
@@ -149,15 +161,7 @@ impl Policy {
 
     /// Whether an allowed host may be dialled at `address`. Only a pin leads to a private one.
     pub fn check_address(&self, host: &HostName, address: IpAddr) -> Result<(), Denial> {
-        if self.pin(host) == Some(address) {
-            return Ok(());
-        }
-        let mut denied = self.config.egress.deny.iter().map(|range| range.0);
-        match denied.find(|range| addresses::leads_into(address, range)) {
-            Some(range) => Err(Denial::Range(range)),
-            None if addresses::is_public(address) => Ok(()),
-            None => Err(Denial::Private),
-        }
+        check_address(&self.config, self.pin(host), address)
     }
 
     /// Whether an allowed host may go to the company's proxy with no check of its address. It may
@@ -229,6 +233,23 @@ impl Policy {
     }
 }
 
+/// Whether a host whose pin is `pinned` may be dialled at `address`.
+pub fn check_address(
+    config: &Config,
+    pinned: Option<IpAddr>,
+    address: IpAddr,
+) -> Result<(), Denial> {
+    if pinned == Some(address) {
+        return Ok(());
+    }
+    let mut denied = config.egress.deny.iter().map(|range| range.0);
+    match denied.find(|range| addresses::leads_into(address, range)) {
+        Some(range) => Err(Denial::Range(range)),
+        None if addresses::is_public(address) => Ok(()),
+        None => Err(Denial::Private),
+    }
+}
+
 /// Whether a request may be sent with the credential's secret. `path` has no query.
 pub fn decide_credential(credential: &Credential, method: &Method, path: &str) -> Decision {
     if !credential.allows_method(method) {
@@ -285,6 +306,10 @@ impl fmt::Display for Denial {
             Self::NoCredential => "no_credential",
             Self::Method => "method",
             Self::Path => "path",
+            Self::ServerTools => "server_tools",
+            Self::Unreadable => "unreadable",
+            Self::Unmetered => "unmetered",
+            Self::Budget => "budget",
         })
     }
 }

@@ -6,7 +6,8 @@ use super::allow_files::AllowFiles;
 use super::grants::{GrantScope, Grants};
 use super::policy::Policy;
 use crate::config::LiveConfig;
-use crate::model::names::UserName;
+use crate::engine::SandboxMeta;
+use crate::model::names::{SandboxId, SandboxName, UserName};
 use crate::runtime::FairQueue;
 use crate::sandbox::SandboxHandle;
 
@@ -32,22 +33,28 @@ impl PolicySource {
 
     /// The policy from memory, with the allow file's [standing](AllowFiles::standing) lines.
     pub fn current(&self, handle: &SandboxHandle) -> Policy {
-        let sandbox = &handle.sandbox;
+        let SandboxMeta { id, name, .. } = &handle.sandbox;
+        Policy {
+            is_in_setup: handle.setup.as_ref().is_some_and(|it| it.is_open()),
+            ..self.standing(id, name, handle.owner())
+        }
+    }
+
+    /// The same for any sandbox, running or not, outside a set-up.
+    pub fn standing(&self, id: &SandboxId, name: &SandboxName, owner: Option<&UserName>) -> Policy {
         let config = self.config.get();
-        let profile = config.profiles.get(&sandbox.name.profile);
+        let profile = config.profiles.get(&name.profile);
         let path = profile.and_then(|profile| profile.egress.allow_file.as_ref());
         Policy {
-            owner: handle.owner().cloned(),
-            sandbox: sandbox.name.clone(),
+            owner: owner.cloned(),
+            sandbox: name.clone(),
             allow_file: path.and_then(|path| self.allow_files.standing(path)),
-            sandbox_grants: self.grants.get(&GrantScope::Sandbox(sandbox.id.clone())),
-            profile_grants: self
-                .grants
-                .get(&GrantScope::Profile(sandbox.name.profile.clone())),
-            user_grants: (handle.owner())
+            sandbox_grants: self.grants.get(&GrantScope::Sandbox(id.clone())),
+            profile_grants: self.grants.get(&GrantScope::Profile(name.profile.clone())),
+            user_grants: owner
                 .map(|owner| self.grants.get(&GrantScope::User(owner.clone())))
                 .unwrap_or_default(),
-            is_in_setup: handle.setup.as_ref().is_some_and(|it| it.is_open()),
+            is_in_setup: false,
             now: jiff::Timestamp::now(),
             config,
         }

@@ -19,7 +19,8 @@ use super::record::HostAttempt;
 use super::refusals;
 use super::route::{Payload, Route, RouteError, Router};
 use super::upstream::{self, ParentProxy, Resolver, TlsConnector};
-use crate::model::hosts::{HTTPS, Target};
+use crate::inbox::{Inbox, Matter};
+use crate::model::hosts::{HTTPS, Pattern, Target};
 
 const HTTP: u16 = 80;
 
@@ -27,6 +28,7 @@ pub struct Proxy {
     pub resolver: Arc<Resolver>,
     pub tls: Arc<TlsConnector>,
     pub credentials: CredentialProxy,
+    pub inbox: Arc<Inbox>,
     /// How long a tunnel to port 443 may take to show what it carries.
     pub hello_timeout: Duration,
 }
@@ -183,13 +185,19 @@ impl Proxy {
             Decision::Deny(denial) => {
                 let refusal = refusals::of_host(&denial, target, &policy);
                 log.host_refused(&target.host, target.port, &denial, &refusal.why);
+                if let (Denial::NotListed, Some(sandbox)) = (denial, connection.sandbox())
+                    && !policy.is_quiet(target)
+                {
+                    let host = Pattern::from(target.clone()).to_string();
+                    self.inbox.add(&sandbox, Matter::Host { host });
+                }
                 return Err(refusal);
             }
         };
         let router = Router {
             resolver: &self.resolver,
-            asker: &connection.handle,
-            policy: &policy,
+            asker: (&connection.handle).into(),
+            rules: &policy,
         };
         match router.connect(target, payload).await {
             Ok(route) => {

@@ -27,6 +27,10 @@ pub fn of_host(denial: &Denial, target: &Target, policy: &Policy) -> ProxyError 
         | Denial::ServerName
         | Denial::NoCredential
         | Denial::Method
+        | Denial::ServerTools
+        | Denial::Unreadable
+        | Denial::Unmetered
+        | Denial::Budget
         | Denial::Path => format!("this request for {target} is not allowed ({denial})"),
     })
 }
@@ -63,6 +67,10 @@ pub fn of_credential(denial: &Denial, name: &str, credential: &Credential) -> Pr
         | Denial::Unresolved
         | Denial::Malformed
         | Denial::ServerName
+        | Denial::ServerTools
+        | Denial::Unreadable
+        | Denial::Unmetered
+        | Denial::Budget
         | Denial::NoCredential => format!("does not allow this request ({denial})"),
     };
     ProxyError::forbidden(format!("the credential {name} {limit}"))

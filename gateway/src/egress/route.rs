@@ -6,10 +6,10 @@ use std::net::IpAddr;
 
 use super::addresses;
 use super::http::Socket;
-use super::policy::{Denial, Policy};
-use super::upstream::{self, ParentProxy, Resolver};
-use crate::model::hosts::Target;
-use crate::sandbox::SandboxHandle;
+use super::policy::{self, Denial, Policy};
+use super::upstream::{self, Asker, ParentProxy, Resolver};
+use crate::config::Config;
+use crate::model::hosts::{HostName, Target};
 
 /// What is going to be sent on a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,25 +47,52 @@ impl From<Denial> for RouteError {
 
 pub struct Router<'a> {
     pub resolver: &'a Resolver,
-    pub asker: &'a SandboxHandle,
-    pub policy: &'a Policy,
+    pub asker: Asker,
+    pub rules: &'a dyn AddressRules,
+}
+
+/// Where an allowed host may be found.
+pub trait AddressRules: Sync {
+    fn config(&self) -> &Config;
+
+    fn pin(&self, host: &HostName) -> Option<IpAddr>;
+
+    fn check_unresolved(&self, target: &Target) -> Result<(), Denial>;
+
+    fn check_address(&self, host: &HostName, address: IpAddr) -> Result<(), Denial> {
+        policy::check_address(self.config(), self.pin(host), address)
+    }
+}
+
+impl AddressRules for Policy {
+    fn config(&self) -> &Config {
+        &self.config
+    }
+
+    fn pin(&self, host: &HostName) -> Option<IpAddr> {
+        self.pin(host)
+    }
+
+    fn check_unresolved(&self, target: &Target) -> Result<(), Denial> {
+        self.check_unresolved(target)
+    }
 }
 
 impl Router<'_> {
     pub async fn connect(&self, target: &Target, payload: Payload) -> Result<Route, RouteError> {
-        if let Some(pinned) = self.policy.pin(&target.host) {
+        if let Some(pinned) = self.rules.pin(&target.host) {
             return self.directly(target, vec![pinned]).await;
         }
         let scheme = match payload {
             Payload::PlainHttp => "http",
             Payload::Opaque => "https",
         };
-        let found = self.resolver.resolve(self.asker, &target.host).await;
-        let Some(parent) = ParentProxy::for_host(&self.policy.config, scheme, &target.host) else {
+        let found = self.resolver.resolve(&self.asker, &target.host).await;
+        let Some(parent) = ParentProxy::for_host(self.rules.config(), scheme, &target.host) else {
             return self.directly(target, found?).await;
         };
         let address = self.check_for_parent(target, found)?;
-        let socket = parent.connect(self.resolver, self.asker).await?;
+        let socket = parent.connect(self.resolver, &self.asker).await?;
         let authority = format!("{}:{}", &*target.host, target.port);
         let (server, parent): (Box<dyn Socket>, _) = match payload {
             Payload::PlainHttp => (Box::new(socket), Some(parent)),
@@ -83,7 +110,7 @@ impl Router<'_> {
         let mut allowed = Vec::new();
         let mut last_denial = None;
         for address in found {
-            match self.policy.check_address(&target.host, address) {
+            match self.rules.check_address(&target.host, address) {
                 Ok(()) => allowed.push(address),
                 Err(denial) => last_denial = Some(denial),
             }
@@ -112,10 +139,10 @@ impl Router<'_> {
         };
         found.retain(|address| !addresses::is_placeholder(*address));
         for address in &found {
-            self.policy.check_address(&target.host, *address)?;
+            self.rules.check_address(&target.host, *address)?;
         }
         if found.is_empty() {
-            self.policy.check_unresolved(target)?;
+            self.rules.check_unresolved(target)?;
         }
         Ok(found.first().copied())
     }

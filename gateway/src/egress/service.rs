@@ -13,6 +13,7 @@ use super::credentials::CredentialProxy;
 use super::grant_editor::GrantEditor;
 use super::grants::{GrantScope, Grantor, Grants, Record};
 use super::listeners::Listeners;
+use super::metering::Metering;
 use super::policy::Decision;
 use super::policy_source::PolicySource;
 use super::previews::{self, PreviewServer, PreviewStream};
@@ -21,17 +22,20 @@ use super::record::Counts;
 use super::revocation::Revoker;
 use super::traffic::{Running, TrafficTable};
 use super::upstream::{Resolver, TlsConnector};
+use super::webhook::Poster;
 use crate::audit::Audit;
 use crate::config::LiveConfig;
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
+use crate::inbox::{Inbox, Matter};
 use crate::model::error::Error;
-use crate::model::hosts::Pattern;
+use crate::model::hosts::{HTTPS, Pattern, Target};
 use crate::model::names::{SandboxId, UserName};
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, SandboxHandle, Transition};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
+use crate::usage::{Ledger, Limits};
 
 /// A host that a sandbox was refused, and that a grant would open.
 pub struct RefusedHost {
@@ -49,6 +53,8 @@ pub struct Egress {
     revoker: Revoker,
     listeners: Arc<Listeners>,
     previews: Arc<PreviewServer>,
+    inbox: Arc<Inbox>,
+    ledger: Arc<Ledger>,
 }
 
 impl Egress {
@@ -58,6 +64,8 @@ impl Egress {
         state: &StateDir,
         secrets: Secrets,
         audit: Arc<Audit>,
+        inbox: Arc<Inbox>,
+        ledger: Arc<Ledger>,
         tasks: Tasks,
     ) -> anyhow::Result<Arc<Self>> {
         let limits = config.get().limits.clone();
@@ -77,7 +85,9 @@ impl Egress {
                 secrets,
                 resolver,
                 tls,
+                metering: Metering::new(ledger.clone(), inbox.clone()),
             },
+            inbox: inbox.clone(),
             hello_timeout: limits.egress_header_timeout.0,
         };
         let listeners = Listeners {
@@ -97,13 +107,70 @@ impl Egress {
             revoker,
             listeners: Arc::new(listeners),
             previews: Arc::new(previews),
+            inbox,
+            ledger,
         }))
     }
 
     /// Holds open streams to the config, now and after each reload, and to the ends of timed grants.
     /// Never returns.
     pub async fn follow_config(self: Arc<Self>) {
-        tokio::join!(self.revoker.follow(&self.config), self.editor.expire());
+        let reviewing = async {
+            let mut reloads = self.config.subscribe();
+            while reloads.changed().await.is_ok() {
+                self.review_inboxes();
+            }
+        };
+        tokio::join!(
+            self.revoker.follow(&self.config),
+            self.editor.expire(),
+            reviewing
+        );
+    }
+
+    pub fn poster(&self) -> Poster {
+        let proxy = &self.listeners.proxy;
+        Poster {
+            resolver: proxy.resolver.clone(),
+            tls: proxy.tls.clone(),
+        }
+    }
+
+    /// Takes out of a user's inbox the hosts that are allowed by now, and the budgets that have room.
+    pub fn review_inbox(&self, user: &UserName) {
+        for (sandbox, item) in self.inbox.items(user) {
+            let policy = (self.revoker.policies).standing(&sandbox.id, &sandbox.name, Some(user));
+            let is_settled = match &item.matter {
+                Matter::Host { host } => Target::parse(host, HTTPS)
+                    .is_ok_and(|it| matches!(policy.decide_host(&it), Decision::Allow(_))),
+                Matter::Budget { .. } => Limits::of(&policy.config, &sandbox)
+                    .spent(&self.ledger)
+                    .is_none(),
+                _ => false,
+            };
+            if is_settled {
+                self.inbox.settle(&sandbox, |it| it.matter == item.matter);
+            }
+        }
+    }
+
+    fn review_inboxes(&self) {
+        self.config
+            .get()
+            .users
+            .keys()
+            .for_each(|user| self.review_inbox(user));
+    }
+
+    /// Lets `user` grant, by `allow --refused`, a host that their inbox has shown them.
+    pub fn note_shown(&self, user: &UserName, sandbox: &SandboxId, host: &str) {
+        if let Some(traffic) = self.table.get(sandbox) {
+            let mut shown = traffic.shown.lock();
+            shown
+                .entry(user.clone())
+                .or_default()
+                .extend(Target::parse(host, HTTPS));
+        }
     }
 
     /// The sum of the counts of these sandboxes.
@@ -164,7 +231,11 @@ impl Egress {
             Some(user) if user.admin && !matches!(scope, GrantScope::User(_)) => Grantor::Admin,
             _ => Grantor::Owner,
         };
-        self.editor.allow(by, scope, patterns, grantor, until).await
+        self.editor
+            .allow(by, scope, patterns, grantor, until)
+            .await?;
+        self.review_inboxes();
+        Ok(())
     }
 
     /// Gives the new sandbox `to` the hosts that `from` has been granted, on the same terms.

@@ -2,6 +2,7 @@
 //!
 //! A sandbox has its guest from birth. `install` and `pool` bring one into an existing container.
 
+mod agent;
 mod greeting;
 mod host;
 mod install;
@@ -10,6 +11,7 @@ mod listening;
 mod pool;
 mod terminal_status;
 
+pub use agent::{Load, time_of};
 pub use host::{GuestHost, LinkTimeouts, Liveness};
 pub use install::{GUEST, GUEST_HASH, Installer};
 pub use link::{CallError, Link, Opened, unexpected_message};

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub const HTTP: u16 = 80;
 pub const HTTPS: u16 = 443;
 
 /// A DNS name, in lower case and with no final dot.

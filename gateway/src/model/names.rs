@@ -203,6 +203,20 @@ pub struct SandboxName {
     pub suffix: Option<Suffix>,
 }
 
+impl Serialize for SandboxName {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for SandboxName {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
+    }
+}
+
 impl SandboxName {
     /// The name of an ephemeral sandbox: `PROFILE.ID`.
     pub fn generated(profile: ProfileName, id: &SandboxId) -> Self {

@@ -56,6 +56,7 @@ impl SessionRequest {
 }
 
 /// What runs in the container. It has no `Debug`, since `env` may hold secrets.
+#[derive(Clone)]
 pub struct ProcessSpec {
     pub program: Program,
     pub terminal: Option<Terminal>,

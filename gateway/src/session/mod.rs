@@ -28,4 +28,4 @@ pub use forward::{AgentForward, Close, Forwards, Peer, TunnelError};
 pub use launch::{RequestKind, SessionRequest};
 pub use notices::with_progress;
 pub use sessions::{SessionServices, Sessions};
-pub use terminal::{Recorder, StartOptions, describe_exit};
+pub use terminal::{Prepared, Recorder, StartOptions, describe_exit};

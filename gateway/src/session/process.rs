@@ -47,7 +47,10 @@ pub async fn run(link: &Link, spec: ProcessSpec, client: ChannelIo) -> Result<Ex
 }
 
 /// Returns the guest's number for the process, and its stream.
-async fn start(link: &Link, spec: ProcessSpec) -> Result<(u64, arq_wire::Stream), Error> {
+pub(super) async fn start(
+    link: &Link,
+    spec: ProcessSpec,
+) -> Result<(u64, arq_wire::Stream), Error> {
     let started = |reply| match reply {
         Reply::Started { process } => Some(process),
         _ => None,

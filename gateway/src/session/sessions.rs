@@ -90,6 +90,11 @@ impl Sessions {
         &self.terminals
     }
 
+    /// Returns once the gateway is shutting down.
+    pub async fn stopping(&self) {
+        self.tasks.stopping().cancelled().await;
+    }
+
     /// Makes what serves the forwards of a new connection.
     pub fn forwards(
         &self,

@@ -44,6 +44,7 @@ mod state;
 mod sys;
 mod terminal;
 mod tools;
+mod transcripts;
 mod usage;
 
 pub use terminal::screen::Screen;
@@ -83,6 +84,7 @@ pub fn run() -> ExitCode {
         ["try-tools"] => tools::try_all(),
         ["mirror-caches"] => machine::mirror_caches(),
         ["sweep-tmp"] => machine::sweep_tmp(),
+        ["answers", ref folders @ ..] => transcripts::print_answers(folders),
         ["print-env"] => machine::print_variables(),
         ["probe", address] => pod::probe(address),
         ["await-cut-off", address] => pod::wait_until_cut_off(address),

@@ -53,6 +53,7 @@ pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
 async fn answer(link: Rc<Link>, mut stream: Stream) {
     let terminal = &link.guest.terminal;
     let children = &link.guest.children;
+    let done = |()| StreamOutcome::With(Reply::Done);
     let served = match stream.receiver.message().await {
         Ok(Request::Start(process)) => {
             let process = link.guest.complete(process).await;
@@ -62,14 +63,10 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
             let process = link.guest.complete(process).await;
             Box::pin(setup::run(children, process, alone, &mut stream)).await
         }
-        Ok(Request::Resize { process, size }) => link
-            .processes
-            .resize(process, size)
-            .map(|()| StreamOutcome::With(Reply::Done)),
-        Ok(Request::Signal { process, name }) => link
-            .processes
-            .signal(children, process, &name)
-            .map(|()| StreamOutcome::With(Reply::Done)),
+        Ok(Request::Resize { process, size }) => link.processes.resize(process, size).map(done),
+        Ok(Request::Signal { process, name }) => {
+            link.processes.signal(children, process, &name).map(done)
+        }
         Ok(Request::Connect(address)) => match dial::connect(children, &address).await {
             Ok(socket) => Ok(socket.relay(&mut stream).await),
             Err(error) => Err(error.into()),
@@ -94,10 +91,17 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         }
         Ok(Request::Follow) => Ok(terminal.follow(&mut stream).await),
         Ok(Request::Peek) => terminal.peek(&mut stream.sender).await,
-        Ok(Request::Type { text }) => terminal
-            .type_line(&text)
-            .await
-            .map(|()| StreamOutcome::With(Reply::Done)),
+        Ok(Request::Type { text }) => terminal.type_line(&text).await.map(done),
+        Ok(Request::Prompt { text }) => terminal.prompt(&text).await.map(done),
+        Ok(Request::Keys { keys }) => terminal.press_keys(&keys).await.map(done),
+        Ok(Request::WatchAgent) => Ok(terminal.watch_agent(&mut stream).await.into()),
+        Ok(Request::Answer { is_seen }) => {
+            Box::pin(terminal.send_answer(is_seen, children, &mut stream.sender)).await
+        }
+        Ok(Request::Load) => Ok(StreamOutcome::With(Reply::Load {
+            cpu_ms: usage::cpu_ms(),
+            memory: usage::memory(),
+        })),
         Ok(Request::TerminalStatus) => Ok(terminal.send_status(&mut stream.sender).await.into()),
         Ok(Request::Status) => Ok(StreamOutcome::With(Reply::Status {
             cpu_ms: usage::cpu_ms(),

@@ -1,4 +1,4 @@
-//! What the container has used of processor time and disk.
+//! What the container has used of processor time, memory and disk.
 
 use std::collections::HashSet;
 use std::io;
@@ -14,6 +14,16 @@ pub fn cpu_ms() -> u64 {
     let processes = procfs::pids().filter_map(Stat::of);
     let ticks: u64 = processes.map(|stat| stat.ticks).sum();
     ticks * 1000 / rustix::param::clock_ticks_per_second().max(1)
+}
+
+/// The resident memory of every process, without what is backed by files or shared.
+pub fn memory() -> u64 {
+    let own_pages = |pid| {
+        let figures = std::fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
+        let mut pages = figures.split(' ').skip(1).map(|it| it.parse::<u64>().ok());
+        pages.next()??.checked_sub(pages.next()??)
+    };
+    procfs::pids().filter_map(own_pages).sum::<u64>() * rustix::param::page_size() as u64
 }
 
 /// `arq-guest usage FOLDER...`: prints the bytes that each takes on disk, one a line.

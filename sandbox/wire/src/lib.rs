@@ -13,6 +13,7 @@
 )]
 
 pub mod account;
+pub mod agent;
 mod duplex;
 pub mod frame;
 mod link;

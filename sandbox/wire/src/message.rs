@@ -58,6 +58,34 @@ pub enum Request {
         process: Process,
         alone: bool,
     },
+    /// Answered by [`Reply::Done`] and an [`AgentStatus`](crate::agent::AgentStatus). After each byte
+    /// from the gateway another follows, once there is a change.
+    WatchAgent,
+    /// As [`Self::Type`], for an agent: it waits longer for a new one, pastes the text, and is
+    /// refused if the agent is blocked.
+    Prompt {
+        text: String,
+    },
+    /// Presses these on the main terminal, one after another.
+    Keys {
+        keys: Vec<Key>,
+    },
+    /// The agent's last answer follows, as text in output frames.
+    Answer {
+        /// Whether its owner is going to read it.
+        is_seen: bool,
+    },
+    /// Answered by [`Reply::Load`].
+    Load,
+}
+
+/// Input for the main terminal.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Key {
+    /// What one key sends in a terminal's usual modes.
+    Press(String),
+    Paste(String),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -136,6 +164,11 @@ pub enum Reply {
     /// The processor time that the container's processes have used.
     Status {
         cpu_ms: u64,
+    },
+    /// That, and the bytes of memory that they have.
+    Load {
+        cpu_ms: u64,
+        memory: u64,
     },
     Terminal {
         started: bool,

@@ -29,6 +29,17 @@ impl Mock {
         std::fs::read_to_string(self.dir.path("requests")).unwrap_or_default()
     }
 
+    /// The tokens of all its replies: input, output, and read from the cache.
+    pub fn served(&self) -> [u64; 3] {
+        let replies = std::fs::read_to_string(self.dir.path("requests.served")).unwrap();
+        let counts = |at| {
+            replies
+                .lines()
+                .map(move |it| it.split(' ').nth(at).unwrap().parse::<u64>().unwrap())
+        };
+        [0, 1, 2].map(|at| counts(at).sum())
+    }
+
     /// Serves pip, apt and git, to requests with exactly this `Authorization`.
     pub fn repositories(scheme: &str, authorization: Option<&str>) -> Self {
         let dir = Scratch::default();

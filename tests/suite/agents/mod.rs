@@ -1,6 +1,7 @@
 //! The agents' image, and the shipped profiles as `init --agents` writes them.
 
 mod detached;
+mod five;
 mod image;
 mod init;
 mod mocks;

@@ -4,6 +4,7 @@ mod coming_back;
 mod full_screen;
 mod main_terminal;
 mod memory;
+pub mod reports;
 mod sending;
 mod sharing;
 mod unattended;

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::followers::{Follower, Followers};
+use crate::audit::subject::Subject;
 use crate::model::names::SandboxId;
 
 const CURRENT: &str = "audit.jsonl";
@@ -163,10 +164,10 @@ impl LogFiles {
         self.open_all()
     }
 
-    /// A snapshot, and a follower that gets every later line about `sandbox`.
-    pub fn follow(&self, sandbox: SandboxId) -> io::Result<(Snapshot, Follower)> {
+    /// A snapshot, and a follower that gets every later line about `subject`.
+    pub fn follow(&self, subject: Subject) -> io::Result<(Snapshot, Follower)> {
         let mut followers = self.followers.lock();
-        Ok((self.open_all()?, followers.add(sandbox)))
+        Ok((self.open_all()?, followers.add(subject)))
     }
 
     fn open_all(&self) -> io::Result<Snapshot> {

@@ -7,6 +7,7 @@ use tokio::time::timeout;
 
 use super::{commands, run, wait};
 use crate::audit::IdScope;
+use crate::audit::Subject;
 use crate::audit::testing::{Rig, sandbox_of};
 use crate::model::error::ErrorKind;
 
@@ -17,13 +18,23 @@ async fn a_user_with_stalled_scans_waits_until_one_leaves_and_nobody_else_does()
     let alice = sandbox_of("alice");
     let history = rig.audit.history(&alice.owner);
     let mut stalled = Vec::new();
-    while let Ok(timeline) = timeout(Duration::from_secs(60), history.timeline(&alice.id)).await {
+    while let Ok(timeline) = timeout(
+        Duration::from_secs(60),
+        history.timeline(&Subject::Sandbox(alice.id.clone())),
+    )
+    .await
+    {
         stalled.push(timeline.unwrap());
         assert!(stalled.len() <= 4);
     }
     assert_eq!(commands(&rig, "bob").await, ["true"]);
     stalled.pop();
-    assert!(history.timeline(&alice.id).await.is_ok());
+    assert!(
+        history
+            .timeline(&Subject::Sandbox(alice.id.clone()))
+            .await
+            .is_ok()
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -34,14 +45,22 @@ async fn a_file_that_cannot_be_read_is_an_error_and_not_an_empty_timeline() {
     let alice = sandbox_of("alice");
     let history = rig.audit.history(&alice.owner);
     assert_eq!(
-        history.timeline(&alice.id).await.err().unwrap().kind(),
+        history
+            .timeline(&Subject::Sandbox(alice.id.clone()))
+            .await
+            .err()
+            .unwrap()
+            .kind(),
         ErrorKind::Unavailable
     );
 
     // This one opens, and fails when it is read.
     fs::remove_file(&looping).unwrap();
     fs::create_dir_all(looping.join("inside")).unwrap();
-    let mut timeline = history.timeline(&alice.id).await.unwrap();
+    let mut timeline = history
+        .timeline(&Subject::Sandbox(alice.id.clone()))
+        .await
+        .unwrap();
     assert!(timeline.next().await.is_err());
     assert!(
         history
@@ -62,7 +81,7 @@ async fn a_follower_gets_each_line_once_across_steps_rotation_and_anothers_flood
     let mut timeline = rig
         .audit
         .history(&alice.owner)
-        .follow(&alice.id)
+        .follow(&Subject::Sandbox(alice.id.clone()))
         .await
         .unwrap();
     for n in 30..60 {
@@ -95,7 +114,7 @@ async fn a_follower_that_does_not_read_is_cut_off_and_told() {
     let mut timeline = rig
         .audit
         .history(&alice.owner)
-        .follow(&alice.id)
+        .follow(&Subject::Sandbox(alice.id.clone()))
         .await
         .unwrap();
     for _ in 0..30 {

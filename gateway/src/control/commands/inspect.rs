@@ -80,7 +80,7 @@ impl Command for Inspect {
         let is_mounted =
             spec.is_some_and(|it| it.mounts.iter().any(|mount| mount.target == WORKSPACE));
         Ok(Reply::Show(Details {
-            summary: Summary::from(&status),
+            summary: Summary::new(&status, context.services),
             problem: problem_of(&sandbox.state).map(String::from),
             container: sandboxes.container_name(&sandbox.meta.id),
             image,
@@ -140,6 +140,17 @@ impl View for Details {
             ("pending", Some(yes_or_no(it.pending).into())),
             ("ephemeral", Some(yes_or_no(it.ephemeral).into())),
             ("channels", Some(it.channels.to_string())),
+            (
+                "agent",
+                it.agent
+                    .as_ref()
+                    .map(|it| format!("{} for {}", it.state.name(), age(it.since))),
+            ),
+            (
+                "message",
+                it.agent.as_ref().and_then(|it| it.message.clone()),
+            ),
+            ("tokens", shown(it.tokens)),
             ("terminal", shown(it.terminal.state)),
             ("exit", it.terminal.ending.clone()),
             (

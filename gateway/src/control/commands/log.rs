@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use crate::audit::{Entry, SandboxRef};
+use crate::audit::{Entry, SandboxRef, Subject};
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
@@ -49,42 +49,66 @@ impl Command for Log {
             .await
     }
 
-    /// A timeline can be of any length, so it is printed as it is read.
     async fn run(self, sandbox: SandboxRef, context: Context<'_>) -> Result<Reply<NoView>, Error> {
-        let history = context.services.audit.history(&context.caller.user);
-        let mut timeline = if self.follow {
-            // Only looking is not refused for want of a record.
-            let _ = context.entry.write_early().await;
-            history.follow(&sandbox.id).await?
-        } else {
-            history.timeline(&sandbox.id).await?
-        };
-        let with_remedy = |error: Error| match error.kind() {
-            ErrorKind::Limit => {
-                let name = context.caller.name(&sandbox.owner, &sandbox.name);
-                let again = context.caller.command(format!("log {name} --follow"));
-                error.with_hint(format!("run `{again}` again"))
-            }
-            _ => error,
-        };
-        loop {
-            let next = tokio::select! {
-                next = timeline.next() => next.map_err(with_remedy)?,
-                () = context.console.interrupted() => None,
-            };
-            let Some(entry) = next else {
-                return Ok(Reply::DONE);
-            };
-            let text = match context.console.format() {
-                Format::Json => entry.line + "\n",
-                Format::Text => self.row(entry),
-            };
-            context.console.write(Stream::Stdout, text).await;
-        }
+        let command = format!("log {}", context.caller.name(&sandbox.owner, &sandbox.name));
+        print_timeline(
+            &Subject::Sandbox(sandbox.id),
+            self.follow,
+            &command,
+            context,
+        )
+        .await
     }
 }
 
-impl Log {
+/// A timeline can be of any length, so it is printed as it is read.
+pub async fn print_timeline(
+    subject: &Subject,
+    follow: bool,
+    command: &str,
+    context: Context<'_>,
+) -> Result<Reply<NoView>, Error> {
+    let history = context.services.audit.history(&context.caller.user);
+    let mut timeline = if follow {
+        // Only looking is not refused for want of a record.
+        let _ = context.entry.write_early().await;
+        history.follow(subject).await?
+    } else {
+        history.timeline(subject).await?
+    };
+    let with_remedy = |error: Error| match error.kind() {
+        ErrorKind::Limit => {
+            let again = context.caller.command(format!("{command} --follow"));
+            error.with_hint(format!("run `{again}` again"))
+        }
+        _ => error,
+    };
+    let layout = Layout {
+        follow,
+        names_sandbox: matches!(subject, Subject::Owner(_)),
+    };
+    loop {
+        let next = tokio::select! {
+            next = timeline.next() => next.map_err(with_remedy)?,
+            () = context.console.interrupted() => None,
+        };
+        let Some(entry) = next else {
+            return Ok(Reply::DONE);
+        };
+        let text = match context.console.format() {
+            Format::Json => entry.line + "\n",
+            Format::Text => layout.row(entry),
+        };
+        context.console.write(Stream::Stdout, text).await;
+    }
+}
+
+struct Layout {
+    follow: bool,
+    names_sandbox: bool,
+}
+
+impl Layout {
     fn row(&self, mut entry: Entry) -> String {
         let when = match entry.time.parse::<Timestamp>() {
             // Every new event would be `0s` old, and stay so on the screen.
@@ -105,7 +129,12 @@ impl Log {
             .details
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
-        let mut text = hanging(&format!("{when:>4}  {:16}", entry.event), details);
+        let name = if self.names_sandbox {
+            format!("{:16}  ", entry.sandbox)
+        } else {
+            String::new()
+        };
+        let mut text = hanging(&format!("{when:>4}  {name}{:16}", entry.event), details);
         text.extend(
             output
                 .iter()
@@ -123,8 +152,12 @@ mod tests {
     use super::*;
 
     fn row(follow: bool, time: Timestamp, details: &[(&str, &str)]) -> String {
-        let sandbox = String::from("dev").into();
-        Log { sandbox, follow }.row(Entry {
+        Layout {
+            follow,
+            names_sandbox: false,
+        }
+        .row(Entry {
+            sandbox: "dev".into(),
             line: String::new(),
             time: time.to_string(),
             event: "session".into(),

@@ -7,10 +7,12 @@ use super::summary::Summary;
 use crate::auth::{Action, Resource};
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
-use crate::control::output::{Caller, Table, View, age};
+use crate::control::output::{Caller, Table, View, age, rounded, shortened};
 use crate::control::words::Words;
 use crate::engine::Filter;
 use crate::model::error::Error;
+
+const MESSAGE_WIDTH: usize = 50;
 
 #[derive(Default, clap::Args)]
 pub struct List {
@@ -39,7 +41,10 @@ impl List {
         let listed = sandboxes.list(user, filter).await?;
         let described = sandboxes.describe(user, listed).await;
         Ok(Listing {
-            sandboxes: described.iter().map(Summary::from).collect(),
+            sandboxes: described
+                .iter()
+                .map(|it| Summary::new(it, context.services))
+                .collect(),
             shows_owners: self.all,
         })
     }
@@ -69,19 +74,57 @@ impl Command for List {
     }
 }
 
+impl Listing {
+    fn name_of(&self, it: &Summary) -> String {
+        if self.shows_owners {
+            format!("{}/{}", it.owner, it.name)
+        } else {
+            it.name.to_string()
+        }
+    }
+
+    /// Where agents are at work, what they do matters more than their terminals.
+    fn by_agent(&self) -> String {
+        let mut table = Table::new(["NAME", "STATE", "AGENT", "FOR", "TOKENS", "NOTE"]);
+        for it in &self.sandboxes {
+            let agent = it.agent.as_ref();
+            let message = agent
+                .and_then(|it| it.message.as_deref())
+                .map(|it| shortened(it, MESSAGE_WIDTH));
+            let ending = it.terminal.ending.clone();
+            let notes = [
+                Some(it.notes()).filter(|it| !it.is_empty()),
+                ending,
+                message,
+            ];
+            table.row([
+                &self.name_of(it),
+                it.state,
+                agent.map_or("-", |it| it.state.name()),
+                &agent.map_or("-".into(), |it| age(it.since)),
+                &it.tokens.map_or("-".into(), rounded),
+                &Vec::from_iter(notes.into_iter().flatten()).join(", "),
+            ]);
+        }
+        table.render()
+    }
+}
+
 impl View for Listing {
     fn text(&self, _: &Caller) -> String {
+        if self
+            .sandboxes
+            .iter()
+            .any(|it| it.agent.is_some() || it.tokens.is_some())
+        {
+            return self.by_agent();
+        }
         let mut table = Table::new([
             "NAME", "STATE", "CHANNELS", "TERMINAL", "OUTPUT", "ID", "NOTE",
         ]);
         for it in &self.sandboxes {
-            let name = if self.shows_owners {
-                format!("{}/{}", it.owner, it.name)
-            } else {
-                it.name.to_string()
-            };
             table.row([
-                &name,
+                &self.name_of(it),
                 it.state,
                 &it.channels.to_string(),
                 it.terminal.state.unwrap_or("-"),

@@ -108,7 +108,10 @@ pub async fn create(
     let sandbox = made.reference();
     context.entry.concerns(sandbox.clone());
     let summary = match context.console.format() {
-        Format::Json => Some(Summary::from(&context.describe(made).await?)),
+        Format::Json => Some(Summary::new(
+            &context.describe(made).await?,
+            context.services,
+        )),
         Format::Text => None,
     };
     Ok(Reply::Show(Created {

@@ -1,11 +1,13 @@
-//! `send`: types a line on a main terminal.
+//! `send`: types a line on a main terminal, presses keys there, or gives it a file.
 
+use arq_wire::Key;
 use async_trait::async_trait;
 
 use super::main_terminal::link_to;
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
+use crate::control::key_name::KeyName;
 use crate::control::name_arg::NameArg;
 use crate::control::output::{Console, NoView};
 use crate::control::shares::Span;
@@ -13,11 +15,19 @@ use crate::control::words::Words;
 use crate::model::error::{Error, ErrorKind};
 use crate::sandbox::Sandbox;
 
+const MAX_KEYS: usize = 64;
+
 #[derive(clap::Args)]
 pub struct SendText {
     sandbox: NameArg,
-    #[arg(allow_hyphen_values = true)]
-    text: String,
+    #[arg(allow_hyphen_values = true, required_unless_present_any = ["key", "file"])]
+    text: Option<String>,
+    /// Press these keys instead, such as Escape, Down, Enter, C-c or y
+    #[arg(long, value_name = "NAME", num_args = 1..=MAX_KEYS, conflicts_with_all = ["text", "file"])]
+    key: Vec<KeyName>,
+    /// Save stdin in the sandbox under this name and paste its path, before any TEXT
+    #[arg(long, value_name = "NAME")]
+    file: Option<String>,
 }
 
 #[async_trait]
@@ -51,11 +61,33 @@ impl Command for SendText {
         let link = link_to(&sandbox, &context).await?;
         let name = context.caller.name(&sandbox.owner, &sandbox.meta.name);
         let usage = format!("send {name} -");
-        let text = context.console.text_of(self.text, &usage).await?;
+        if self.file.is_some()
+            && (context.console.has_terminal() || self.text.as_deref() == Some("-"))
+        {
+            let usage = context
+                .caller
+                .command_with("-T", format!("send {name} --file NAME TEXT < FILE"));
+            return Err(Error::invalid("--file needs all of stdin, and no terminal")
+                .with_hint(format!("use `{usage}`")));
+        }
+        let text = match self.text {
+            Some(word) => Some(context.console.text_of(word, &usage).await?),
+            None => None,
+        };
         context.entry.write_early().await?;
-        context.permit.check()?;
-        let terminals = context.services.sessions.terminals();
-        terminals.send(context.permit, &link, text).await?;
+        let (terminals, permit) = (context.services.sessions.terminals(), context.permit);
+        if let Some(name) = &self.file {
+            terminals
+                .attach_file(permit, &link, name, context.console.hand_over().await)
+                .await?;
+        }
+        if let Some(text) = text {
+            terminals.send(permit, &link, text).await?;
+        }
+        if !self.key.is_empty() {
+            let keys = self.key.into_iter().map(|it| Key::Press(it.0));
+            terminals.press(permit, &link, keys.collect()).await?;
+        }
         Ok(Reply::DONE)
     }
 }

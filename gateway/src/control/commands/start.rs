@@ -18,7 +18,7 @@ use crate::control::words::Words;
 use crate::engine::{Filter, Recipe};
 use crate::model::error::Error;
 use crate::sandbox::CreateSource;
-use crate::session::StartOptions;
+use crate::session::{Prepared, StartOptions};
 
 #[derive(clap::Args)]
 pub struct Start {
@@ -82,27 +82,14 @@ impl Command for Start {
         for word in self.args {
             args.push(context.console.text_of(word, &usage).await?);
         }
-        context.permit.check()?;
-        if recipe != Recipe::default() {
-            create_unless_made(&to, recipe, &mut context).await?;
-        }
         let options = StartOptions {
             attach: self.attach,
             no_bypass: self.no_bypass,
             fresh: self.fresh,
             args,
         };
-        let preparing = context.services.sessions.terminals().prepare(
-            context.connection,
-            context.permit.clone(),
-            context.request.clone(),
-            options,
-            context.console.channel(),
-        );
-        let ready = preparing.await?;
+        let ready = prepare(&to, recipe, options, &mut context).await?;
         let sandbox = ready.sandbox().clone();
-        context.entry.concerns(sandbox.clone());
-        context.entry.write_early().await?;
         let exit = ready.start(context.console.hand_over().await).await?;
         if self.attach {
             return Ok(Reply::Exit(exit));
@@ -113,6 +100,30 @@ impl Command for Start {
         };
         Ok(Reply::Show(Started { summary, sandbox }))
     }
+}
+
+/// Makes or starts the sandbox, and records the command.
+pub(super) async fn prepare<'a>(
+    to: &Target,
+    recipe: Recipe,
+    options: StartOptions,
+    context: &mut Context<'a>,
+) -> Result<Prepared<'a>, Error> {
+    context.permit.check()?;
+    if recipe != Recipe::default() {
+        create_unless_made(to, recipe, context).await?;
+    }
+    let preparing = context.services.sessions.terminals().prepare(
+        context.connection,
+        context.permit.clone(),
+        context.request.clone(),
+        options,
+        context.console.channel(),
+    );
+    let ready = preparing.await?;
+    context.entry.concerns(ready.sandbox().clone());
+    context.entry.write_early().await?;
+    Ok(ready)
 }
 
 /// The same `start` can be given twice, but a sandbox's recipe cannot be changed.
@@ -153,7 +164,10 @@ async fn summary_of(sandbox: &SandboxRef, context: &Context<'_>) -> Result<Summa
         .pop();
     let found = found
         .ok_or_else(|| Error::conflict("the sandbox was removed as soon as it had started"))?;
-    Ok(Summary::from(&context.describe(found).await?))
+    Ok(Summary::new(
+        &context.describe(found).await?,
+        context.services,
+    ))
 }
 
 impl View for Started {

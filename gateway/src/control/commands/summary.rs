@@ -1,17 +1,20 @@
 //! What `ls` says of a sandbox, which the views of other commands repeat.
 
+use arq_wire::agent::{AgentState, Block};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::main_terminal::TerminalView;
-use crate::control::output::Caller;
+use crate::control::command::ControlServices;
+use crate::control::output::{Caller, serialize_time};
 use crate::engine::{ServiceState, State};
+use crate::guest::time_of;
 use crate::model::names::{ProfileName, SandboxId, SandboxName, ServiceName, UserName};
 use crate::sandbox::{Sandbox, SandboxStatus};
 
 #[derive(Serialize)]
 pub struct Summary {
     pub id: SandboxId,
-    #[serde(serialize_with = "serialize_name")]
     pub name: SandboxName,
     pub profile: ProfileName,
     pub owner: UserName,
@@ -27,6 +30,9 @@ pub struct Summary {
     pub services: Vec<ServiceSummary>,
     #[serde(flatten)]
     pub terminal: TerminalView,
+    pub agent: Option<AgentView>,
+    /// `None` until it has made a request that is metered.
+    pub tokens: Option<u64>,
 }
 
 impl Summary {
@@ -66,8 +72,30 @@ impl ServiceSummary {
     }
 }
 
-impl From<&SandboxStatus> for Summary {
-    fn from(status: &SandboxStatus) -> Self {
+/// What an agent last said of itself.
+#[derive(Serialize)]
+pub struct AgentView {
+    pub state: AgentState,
+    kind: Option<Block>,
+    pub message: Option<String>,
+    #[serde(serialize_with = "serialize_time")]
+    pub since: Timestamp,
+}
+
+impl AgentView {
+    pub fn of(sandbox: &Sandbox, services: &ControlServices) -> Option<Self> {
+        let report = services.inbox.report(&sandbox.meta.id)?;
+        (sandbox.state == State::Running).then(|| Self {
+            state: report.state,
+            kind: report.kind,
+            message: report.message,
+            since: time_of(report.since_ms),
+        })
+    }
+}
+
+impl Summary {
+    pub fn new(status: &SandboxStatus, services: &ControlServices) -> Self {
         let sandbox = &status.sandbox;
         Self {
             id: sandbox.meta.id.clone(),
@@ -82,6 +110,11 @@ impl From<&SandboxStatus> for Summary {
             setup_failed: sandbox.has_failed_setup && !sandbox.is_being_set_up,
             services: ServiceSummary::all_of(sandbox),
             terminal: TerminalView::new(status.terminal.as_ref()),
+            agent: AgentView::of(sandbox, services),
+            tokens: services
+                .ledger
+                .total_of(&sandbox.meta.id)
+                .map(|it| it.total()),
         }
     }
 }
@@ -90,7 +123,6 @@ impl From<&SandboxStatus> for Summary {
 #[derive(Serialize)]
 pub struct Identified {
     id: SandboxId,
-    #[serde(serialize_with = "serialize_name")]
     name: SandboxName,
     #[serde(skip)]
     owner: UserName,
@@ -121,13 +153,6 @@ pub fn state_name(state: &State) -> &'static str {
     }
 }
 
-fn serialize_name<S: serde::Serializer>(
-    name: &SandboxName,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(name)
-}
-
 #[cfg(test)]
 impl Summary {
     /// A running sandbox with no main terminal.
@@ -146,6 +171,8 @@ impl Summary {
             setup_failed: false,
             services: Vec::new(),
             terminal: TerminalView::new(None),
+            agent: None,
+            tokens: None,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::model::text;
 use crate::session::{ChannelIo, Exit, Output, Stream, Terminal};
 
 /// The longest text that `-` reads from stdin.
-const MAX_TEXT: usize = 100 << 10;
+pub const MAX_TEXT: usize = 100 << 10;
 const MAX_ANSWER: usize = 16;
 
 const CTRL_C: u8 = 0x03;

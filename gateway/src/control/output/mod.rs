@@ -5,6 +5,8 @@ mod progress;
 mod table;
 mod view;
 
-pub use console::{Console, Format};
+pub use console::{Console, Format, MAX_TEXT};
 pub use table::{Table, hanging};
-pub use view::{Caller, NoView, View, age, serialize_time, time_left, yes_or_no};
+pub use view::{
+    Caller, NoView, View, age, rounded, serialize_time, shortened, time_left, yes_or_no,
+};

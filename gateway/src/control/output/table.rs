@@ -12,11 +12,18 @@ const GAP: usize = 2;
 ///
 /// If the cells are too wide together, the widest columns are narrowed. A cell that overflows its
 /// column stays whole, so that it can be copied, and its row goes on in the next line.
-pub struct Table<const N: usize>(Vec<[String; N]>);
+pub struct Table<const N: usize>(Vec<Row<N>>);
+
+struct Row<const N: usize> {
+    cells: [String; N],
+    beneath: Option<String>,
+}
 
 impl<const N: usize> Table<N> {
     pub fn new(heading: [&str; N]) -> Self {
-        Self(vec![heading.map(String::from)])
+        let mut table = Self::without_heading();
+        table.row(heading);
+        table
     }
 
     pub fn without_heading() -> Self {
@@ -24,7 +31,18 @@ impl<const N: usize> Table<N> {
     }
 
     pub fn row(&mut self, cells: [&str; N]) {
-        self.0.push(cells.map(text::sanitize));
+        let cells = cells.map(text::sanitize);
+        self.0.push(Row {
+            cells,
+            beneath: None,
+        });
+    }
+
+    /// Puts a line beneath the last row, and never folds it, as it is there to be copied.
+    pub fn unbroken_line(&mut self, line: &str) {
+        if let Some(row) = self.0.last_mut() {
+            row.beneath = Some(text::inert_line(line) + "\n");
+        }
     }
 
     pub fn render(&self) -> String {
@@ -32,17 +50,18 @@ impl<const N: usize> Table<N> {
         let mut page = Page::default();
         for row in &self.0 {
             let mut start = 0;
-            for (cell, width) in row.iter().zip(widths) {
+            for (cell, width) in row.cells.iter().zip(widths) {
                 page.cell(start, cell);
                 start += width + GAP;
             }
             page.end_line();
+            page.text.extend(row.beneath.as_deref());
         }
         page.text
     }
 
     fn widths(&self) -> [usize; N] {
-        let widest = |column: usize| self.0.iter().map(|row| row[column].width()).max();
+        let widest = |column: usize| self.0.iter().map(|row| row.cells[column].width()).max();
         let mut widths = std::array::from_fn(|column| widest(column).unwrap_or(0).min(WIDTH));
         while widths.iter().sum::<usize>() + GAP * (N - 1) > WIDTH {
             if let Some(widest) = widths.iter_mut().max() {

@@ -80,6 +80,25 @@ pub fn serialize_time<S: Serializer>(
     time.map(|time| format!("{time:.3}")).serialize(serializer)
 }
 
+/// A count in at most four characters, such as `12k` or `1.5M`.
+pub fn rounded(count: u64) -> String {
+    let power = (count.max(1).ilog10() / 3).min(4);
+    let amount = count as f64 / 1000f64.powi(power as i32);
+    let unit = ["", "k", "M", "G", "T"][power as usize];
+    match amount {
+        ..10.0 if power > 0 => format!("{:.1}{unit}", (amount * 10.0).floor() / 10.0),
+        _ => format!("{}{unit}", amount.floor()),
+    }
+}
+
+/// The start of a text that is too long to show whole.
+pub fn shortened(text: &str, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => format!("{text:.*}…", most - 1),
+        None => text.into(),
+    }
+}
+
 pub fn yes_or_no(yes: bool) -> &'static str {
     if yes { "yes" } else { "no" }
 }

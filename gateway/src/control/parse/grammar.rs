@@ -4,8 +4,9 @@ use clap::{Arg, ArgAction, ColorChoice, Subcommand};
 use futures_util::future::Either;
 
 use crate::control::commands::{
-    egress, fork, grants, inspect, log, ls, new, peek, preview, profiles, recordings, rm, secret,
-    send, services, setup, start, stop, watch,
+    egress, events, fork, grants, inbox, inspect, log, ls, new, notify, peek, preview, profiles,
+    recordings, result, rm, run, secret, send, services, setup, start, stop, top, usage, wait,
+    watch,
 };
 use crate::control::output::Caller;
 use crate::control::pipeline::AnyCommand;
@@ -14,6 +15,21 @@ use crate::control::pipeline::AnyCommand;
 pub enum Verb {
     /// List your sandboxes
     Ls(ls::List),
+    /// Give an agent a task and print its answer; makes the sandbox if need be
+    Run(run::Run),
+    /// List what needs you, each with the command that settles it
+    Inbox(inbox::List),
+    /// Show the inbox and all your sandboxes, live; needs `ssh -t`
+    Top(top::Top),
+    /// Wait until agents are at rest; status 2 is blocked, 3 failed
+    Wait(wait::Wait),
+    /// Print an agent's last answer
+    Result(result::LastAnswer),
+    /// Show the tokens that were used, and their cost
+    Usage(usage::Usage),
+    /// Manage your webhook for the inbox
+    #[command(subcommand)]
+    Notify(notify::Notify),
     /// List the profiles that you may use
     Profiles(profiles::Profiles),
     /// Show one sandbox in full
@@ -36,10 +52,12 @@ pub enum Verb {
     Watch(watch::Watch),
     /// Print a main terminal's screen as text
     Peek(peek::Peek),
-    /// Type TEXT, or stdin for `-`, and Enter on a main terminal
+    /// Type TEXT, or stdin for `-`, and Enter on a main terminal; or give it keys or a file
     Send(send::SendText),
     /// Print a sandbox's timeline
     Log(log::Log),
+    /// Print the timelines of all your sandboxes
+    Events(events::Events),
     /// List a sandbox's recordings
     Recordings(recordings::List),
     /// Print a recording, the newest by default, as asciicast v2
@@ -72,6 +90,14 @@ impl Verb {
     pub fn into_command(self) -> Result<Box<dyn AnyCommand>, String> {
         Ok(match self {
             Self::Ls(it) => Box::new(it),
+            Self::Run(it) => Box::new(it),
+            Self::Inbox(it) => Box::new(it),
+            Self::Top(it) => Box::new(it),
+            Self::Wait(it) => Box::new(it),
+            Self::Result(it) => Box::new(it),
+            Self::Usage(it) => Box::new(it),
+            Self::Notify(it) => Box::new(it),
+            Self::Events(it) => Box::new(it),
             Self::Profiles(it) => Box::new(it),
             Self::Inspect(it) => Box::new(it),
             Self::New(it) => Box::new(it),
@@ -131,8 +157,17 @@ pub fn discreet_usage(verb: &str, caller: &Caller) -> Option<String> {
             caller.command("secret set NAME")
         )),
         "send" => Some(format!(
-            "write `{}`, with inner quotes around a TEXT that has spaces, or `-` for stdin",
+            "write `{}`, with inner quotes around a TEXT that has spaces, or `-` for stdin; \
+             there are also `--file NAME [TEXT]`, and `--key` with names such as Enter, Escape, Tab, Up, Down, C-c or y",
             caller.command("send SANDBOX TEXT")
+        )),
+        "run" => Some(format!(
+            "write `{}`, with any options before the ` -- `; `help run` lists them",
+            caller.command("run SANDBOX -- PROMPT")
+        )),
+        "notify" => Some(format!(
+            "write `{}`; there are also `notify test` and `notify rm`",
+            caller.command("notify set URL [--format json|ntfy|slack] [--messages]")
         )),
         _ => None,
     }

@@ -15,6 +15,7 @@ use crate::model::error::Error;
 
 /// Bounds the time and memory that parsing takes.
 const MAX_WORDS: usize = 4096;
+const MAX_SEPARATORS: usize = 32;
 
 /// What a command line came to. Its format and name are known even if its command is not.
 pub struct Line {
@@ -100,7 +101,7 @@ impl UsageError {
 fn split(bytes: &[u8]) -> Result<Vec<String>, UsageError> {
     let text =
         str::from_utf8(bytes).map_err(|_| UsageError::plain("a control command must be UTF-8"))?;
-    let words = shell_words::split(text);
+    let words = split_at_prompt(text).map_or_else(|| shell_words::split(text), Ok);
     let words =
         words.map_err(|_| UsageError::plain("the command has a quote that is not closed"))?;
     if words.len() > MAX_WORDS {
@@ -108,6 +109,21 @@ fn split(bytes: &[u8]) -> Result<Vec<String>, UsageError> {
             .with_hint("put a long text in inner quotes, or on stdin with `-`"));
     }
     Ok(words)
+}
+
+/// For `run`, all after ` -- ` is one word, with its quotes. A ` -- ` in quotes is an option's own.
+fn split_at_prompt(text: &str) -> Option<Vec<String>> {
+    const SEPARATOR: &str = " -- ";
+    text.split_whitespace()
+        .find(|word| *word != "--json")
+        .filter(|verb| *verb == "run")?;
+    text.match_indices(SEPARATOR)
+        .take(MAX_SEPARATORS)
+        .find_map(|(at, _)| {
+            let mut words = shell_words::split(&text[..at]).ok()?;
+            words.extend(["--", &text[at + SEPARATOR.len()..]].map(String::from));
+            Some(words)
+        })
 }
 
 fn split_roughly(bytes: &[u8]) -> Vec<String> {

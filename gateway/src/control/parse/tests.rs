@@ -63,6 +63,13 @@ fn every_command_is_logged_with_all_its_arguments() {
         "secret ls",
         "preview dev 8000",
         "preview dev 8000 --wait 5s --close",
+        "wait dev dev.a --any --timeout 5m",
+        "result dev",
+        "inbox --dismiss dev",
+        "events --follow",
+        "usage dev --since 7d",
+        "notify test",
+        "top",
         "rm --help",
     ] {
         assert!(parse(text).command.is_ok(), "{text}");
@@ -125,6 +132,15 @@ fn a_word_that_was_not_understood_is_in_neither_the_logged_command_nor_its_error
         "send dev --W",
         "send dev my W",
         "--json send dev W",
+        "send dev --key W",
+        "send dev --file W W",
+        "run W",
+        "run dev W",
+        "run W -- dev",
+        "wait dev W",
+        "usage W",
+        "notify W",
+        "notify set W W",
     ] {
         let mut line = parse(&shape.replace('W', "hunter2"));
         let words = words_of(&mut line);
@@ -211,4 +227,20 @@ fn a_grant_is_for_either_a_sandbox_or_a_profile() {
 fn a_line_of_very_many_words_is_refused_with_the_way_to_pass_a_long_text() {
     let text = format!("start dev --{}", " a".repeat(100_000));
     assert!(usage_error(&text).hint().unwrap().contains("stdin"));
+}
+
+#[test]
+fn a_prompt_needs_no_quotes_and_an_option_may_hold_its_separator() {
+    let text = "--json run dev --setup 'a -- b' -- don't \"close --json";
+    assert_eq!(logged(text, None), "run dev --setup a -- b --");
+    assert_eq!(parse("run dev -- --json").format, Format::Text);
+}
+
+#[test]
+fn a_webhooks_url_is_not_logged_even_once_it_is_set() {
+    let mut words = words_of(&mut parse(
+        "notify set https://example.com/hunter2 --messages",
+    ));
+    words.accept_all();
+    assert_eq!(words.redacted(None), ["notify", "set", "--messages"]);
 }

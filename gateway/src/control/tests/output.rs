@@ -8,7 +8,7 @@ use super::rig::{Gateway, ON_A_SANDBOX};
 use crate::engine::fake::CallKind;
 use crate::session::Exit;
 
-const SUMMARY: &str = "channels ephemeral exit id last_output name out_of_memory owner pending profile state terminal";
+const SUMMARY: &str = "agent channels ephemeral exit id last_output name out_of_memory owner pending profile state terminal tokens";
 
 /// The names of an object's fields, sorted.
 fn fields(object: &Value) -> String {
@@ -28,8 +28,8 @@ async fn json_has_the_fields_that_programs_rely_on() {
     let details = alice.json("inspect dev").await;
     assert_eq!(
         fields(&details),
-        "channels container cpus disk ephemeral exit home id image last_output memory name network \
-         out_of_memory owner pending pids problem profile runtime state terminal"
+        "agent channels container cpus disk ephemeral exit home id image last_output memory name network \
+         out_of_memory owner pending pids problem profile runtime state terminal tokens"
     );
     assert_eq!(fields(&details["disk"]), "home workspace");
     assert_eq!(
@@ -159,6 +159,13 @@ async fn all_text_fits_100_columns() {
         "log X",
         "help start",
         "help allow",
+        "help run",
+        "help send",
+        "help wait",
+        "help inbox",
+        "help notify set",
+        "usage --all",
+        "inbox",
     ] {
         let text = root
             .ok(&command.replace('X', &format!("alice/{name}")))

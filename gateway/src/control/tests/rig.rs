@@ -28,7 +28,12 @@ home = 'shared'
 ";
 
 /// Every command that names a sandbox which exists, with `X` for that.
-pub const ON_A_SANDBOX: [&str; 15] = [
+pub const ON_A_SANDBOX: [&str; 20] = [
+    "wait X",
+    "result X",
+    "usage X",
+    "send X --key Up",
+    "inbox --dismiss X",
     "inspect X",
     "stop X --force",
     "rm X --force",
@@ -67,6 +72,9 @@ impl Gateway {
             sandboxes: parts.sandboxes.clone(),
             egress: parts.egress.clone(),
             secrets: parts.secrets.clone(),
+            inbox: parts.inbox.clone(),
+            ledger: parts.ledger.clone(),
+            notifier: parts.notifier.clone(),
             sessions: parts.sessions.clone(),
             audit: parts.audit.clone(),
         });

@@ -1,12 +1,14 @@
 //! Passes one request on to a server, and its answer back.
 
 use http_body_util::Either;
+use hyper::body::Body;
 use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, UPGRADE};
 use hyper::http::uri::PathAndQuery;
-use hyper::{StatusCode, Version};
+use hyper::{Request, StatusCode, Version};
 use hyper_util::rt::TokioIo;
+use tower::BoxError;
 
-use super::message::{MAX_HEADERS, ProxyError, Request, Response};
+use super::message::{MAX_HEADERS, ProxyError, Response};
 use super::relay::{Socket, relay};
 use super::scope::Scope;
 
@@ -48,8 +50,8 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
 
 /// Readdresses a request to `path` on one server, and keeps its query. Set any header after this,
 /// or the client could have it stripped by naming it in `Connection`.
-pub fn rewrite_target(
-    request: &mut Request,
+pub fn rewrite_target<B>(
+    request: &mut Request<B>,
     authority: &str,
     path: &str,
 ) -> Result<(), ProxyError> {
@@ -73,7 +75,7 @@ pub fn rewrite_target(
 /// `revoked` is dropped when that connection ends. If it ends first, the whole scope is cut.
 pub async fn forward(
     scope: &Scope,
-    mut request: Request,
+    mut request: Request<impl Body<Data: Send, Error: Into<BoxError>> + Send + 'static>,
     server: impl Socket,
     revoked: impl Future<Output = ()> + Send + 'static,
 ) -> Result<Response, ProxyError> {
@@ -110,5 +112,5 @@ pub async fn forward(
     }
     strip_hop_by_hop(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
-    Ok(response.map(Either::Left))
+    Ok(response.map(|body| Either::Left(body.into())))
 }

@@ -9,17 +9,27 @@ use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 
+use super::body::{Passed, Tap};
 use crate::model::text;
 
 pub const MAX_HEADERS: usize = 64 << 10;
 
 pub type Request = hyper::Request<Incoming>;
-pub type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+pub type Response = hyper::Response<Either<Passed, Full<Bytes>>>;
+
+/// Has `tap` see the body of a server's response as it passes.
+pub fn tap(response: &mut Response, tap: Box<dyn Tap>) {
+    if let Either::Left(body) = response.body_mut() {
+        body.tap = Some(tap);
+    }
+}
 
 /// A request that the gateway answers itself, with one line that says why.
 pub struct ProxyError {
     pub status: StatusCode,
     pub why: String,
+    /// In the place of that line, for a client that shows only its own API's errors.
+    answer: Option<Box<Response>>,
 }
 
 impl ProxyError {
@@ -27,7 +37,14 @@ impl ProxyError {
         Self {
             status,
             why: text::sanitize(&why.to_string()),
+            answer: None,
         }
+    }
+
+    pub fn answered_by(mut self, mut response: Response) -> Self {
+        *response.status_mut() = self.status;
+        self.answer = Some(response.into());
+        self
     }
 
     pub fn forbidden(why: impl Display) -> Self {
@@ -51,6 +68,9 @@ impl ProxyError {
     }
 
     pub(super) fn into_response(self) -> Response {
+        if let Some(answer) = self.answer {
+            return *answer;
+        }
         let mut response = Response::new(Either::Right(format!("arq: {}\n", self.why).into()));
         *response.status_mut() = self.status;
         // Of a refused CONNECT, clients show at most the status line.

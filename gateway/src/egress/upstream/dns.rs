@@ -18,6 +18,31 @@ const THREADS: usize = 256;
 const LOOKUPS_PER_USER: usize = 12;
 const LOOKUPS_PER_SANDBOX: usize = 4;
 
+/// Whose share a look-up counts against.
+pub struct Asker {
+    owner: Option<UserName>,
+    sandbox: SandboxId,
+}
+
+impl Asker {
+    /// For what the gateway does on a user's behalf, apart from any sandbox.
+    pub fn user(user: &UserName) -> Self {
+        Self {
+            owner: Some(user.clone()),
+            sandbox: SandboxId::derived([user, ""]),
+        }
+    }
+}
+
+impl From<&SandboxHandle> for Asker {
+    fn from(handle: &SandboxHandle) -> Self {
+        Self {
+            owner: handle.owner().cloned(),
+            sandbox: handle.sandbox.id.clone(),
+        }
+    }
+}
+
 pub struct Resolver {
     sandboxes: Share<SandboxId>,
     users: FairQueue<Option<UserName>>,
@@ -33,13 +58,13 @@ impl Default for Resolver {
 }
 
 impl Resolver {
-    pub async fn resolve(&self, asker: &SandboxHandle, host: &str) -> io::Result<Vec<IpAddr>> {
+    pub async fn resolve(&self, asker: &Asker, host: &str) -> io::Result<Vec<IpAddr>> {
         let host = host.to_owned();
         let lookup = move || {
             let found = (host, 0).to_socket_addrs()?;
             Ok(found.map(|address| address.ip()).collect())
         };
-        let looking = self.run(asker.owner().cloned(), &asker.sandbox.id, lookup);
+        let looking = self.run(asker.owner.clone(), &asker.sandbox, lookup);
         timeout(CONNECT_TIMEOUT, looking).await?
     }
 

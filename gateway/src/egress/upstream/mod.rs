@@ -7,7 +7,7 @@ mod parent;
 mod tls;
 
 pub use dial::connect;
-pub use dns::Resolver;
+pub use dns::{Asker, Resolver};
 pub use hello::pass_hello;
 pub use parent::ParentProxy;
 pub use tls::{TlsConnector, check_roots};

@@ -12,10 +12,9 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::dial::{self, CONNECT_TIMEOUT};
-use super::dns::Resolver;
+use super::dns::{Asker, Resolver};
 use crate::config::Config;
 use crate::egress::http::Socket;
-use crate::sandbox::SandboxHandle;
 
 /// The proxy that one request goes through.
 pub struct ParentProxy(Intercept);
@@ -28,11 +27,7 @@ impl ParentProxy {
     }
 
     /// Connects to the proxy itself. The operator named it, so it may be private.
-    pub async fn connect(
-        &self,
-        resolver: &Resolver,
-        asker: &SandboxHandle,
-    ) -> io::Result<TcpStream> {
+    pub async fn connect(&self, resolver: &Resolver, asker: &Asker) -> io::Result<TcpStream> {
         let url = self.0.uri();
         if url.scheme_str() != Some("http") {
             return Err(io::Error::other("the upstream proxy must be http://"));

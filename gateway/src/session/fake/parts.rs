@@ -11,11 +11,14 @@ use crate::config::{Config, LiveConfig};
 use crate::egress::Egress;
 use crate::engine::fake::FakeEngine;
 use crate::guest::{Installer, LinkTimeouts};
+use crate::inbox::Inbox;
+use crate::notify::Notifier;
 use crate::runtime::Tasks;
 use crate::sandbox::{LifecycleHook, Sandboxes};
 use crate::session::sessions::{SessionServices, Sessions};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
+use crate::usage::Ledger;
 
 pub struct Parts {
     pub engine: FakeEngine,
@@ -26,6 +29,9 @@ pub struct Parts {
     pub egress: Arc<Egress>,
     pub secrets: Secrets,
     pub audit: Arc<Audit>,
+    pub inbox: Arc<Inbox>,
+    pub ledger: Arc<Ledger>,
+    pub notifier: Arc<Notifier>,
     config_text: &'static str,
     state_dir: TempDir,
 }
@@ -39,11 +45,14 @@ impl Parts {
         let tasks = Tasks::default();
         let audit = Audit::new(config.clone(), &state, tasks.clone()).unwrap();
         let secrets = Secrets::new(&state);
+        let (inbox, ledger) = (Inbox::open(&state).unwrap(), Ledger::open(&state).unwrap());
         let egress = Egress::new(
             config.clone(),
             &state,
             secrets.clone(),
             audit.clone(),
+            inbox.clone(),
+            ledger.clone(),
             tasks.clone(),
         );
         let hooks: Vec<Arc<dyn LifecycleHook>> = vec![audit.clone()];
@@ -57,6 +66,13 @@ impl Parts {
         let sandboxes = sandboxes.unwrap();
         tasks.spawn(sandboxes.clone().run());
         let egress = egress.unwrap();
+        let notifier = Notifier::new(
+            config.clone(),
+            &state,
+            inbox.clone(),
+            audit.clone(),
+            egress.poster(),
+        );
         let container = Arc::new(FakeContainer::default());
         let installer = Installer {
             host: container.clone(),
@@ -81,6 +97,9 @@ impl Parts {
             egress,
             secrets,
             audit,
+            inbox,
+            ledger,
+            notifier,
             config_text,
             state_dir,
         }

@@ -1,10 +1,14 @@
-//! All that can be done with a main terminal: log in to it, `start`, `watch`, `peek` and `send`.
+//! All that can be done with a main terminal: log in to it, `start`, `run`, `watch`, `peek` and `send`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use arq_wire::{AGENT_SOCKET, Frame, Program, Refusal, Request, View};
+use arq_wire::Key;
+use arq_wire::{AGENT_SOCKET, Program, Refusal, Request, View};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::attachment;
 use super::view::{Opened, open};
 use crate::audit::{Audit, Event, SandboxRef};
 use crate::auth::{Action, Permit, Resource};
@@ -19,7 +23,8 @@ use crate::session::notices::{notice, with_progress};
 use crate::session::process;
 use crate::session::targets::{Entered, Targets};
 
-const MAX_SCREEN: usize = 2 << 20;
+/// How often at most a screen that keeps changing is read.
+const FRAME: Duration = Duration::from_millis(100);
 /// The terminal mode for UTF-8 input (RFC 8160).
 const IUTF8: u8 = 42;
 
@@ -185,23 +190,62 @@ impl MainTerminals {
     pub async fn peek(&self, permit: &Permit, link: &Link) -> Result<String, Error> {
         permit.require(&Action::Peek)?;
         permit.check()?;
-        let asked = link.request(&Request::Peek).await;
-        let mut stream = asked.map_err(|error| not_running(permit, error))?;
-        let mut bytes = Vec::new();
-        while bytes.len() < MAX_SCREEN {
-            match stream.receiver.frame::<arq_wire::Event>().await {
-                Ok(Some(Frame::Stdout(text))) => bytes.extend_from_slice(&text),
-                Ok(_) => break,
-                Err(error) => return Err(link.map_error(&error).await),
+        link.screen()
+            .await
+            .map_err(|error| not_running(permit, error))
+    }
+
+    /// Shows the screen as text, now and after each change, until the program ends.
+    pub async fn follow_screen(
+        &self,
+        permit: &Permit,
+        link: &Link,
+        show: impl Fn(String),
+    ) -> Result<(), Error> {
+        show(self.peek(permit, link).await?);
+        let opened = match open(link, None, Some(View::Watcher)).await {
+            Err(CallError::Refused(Refusal::NotRunning)) => return Ok(()),
+            opened => opened?,
+        };
+        let changed = Notify::new();
+        let reading = async {
+            loop {
+                changed.notified().await;
+                show(self.peek(permit, link).await?);
+                tokio::time::sleep(FRAME).await;
             }
+        };
+        tokio::select! {
+            () = opened.until_end(|| changed.notify_one()) => self.peek(permit, link).await.map(&show),
+            failed = reading => failed,
         }
-        let mut screen = String::from_utf8_lossy(&bytes).into_owned();
-        screen.retain(|c| c == '\n' || !text::is_unsafe_char(c));
-        Ok(screen)
     }
 
     /// Types `text`, and Enter.
     pub async fn send(&self, permit: &Permit, link: &Link, text: String) -> Result<(), Error> {
+        self.give(permit, link, Request::Type { text }).await
+    }
+
+    pub async fn press(&self, permit: &Permit, link: &Link, keys: Vec<Key>) -> Result<(), Error> {
+        self.give(permit, link, Request::Keys { keys }).await
+    }
+
+    /// Saves the client's stdin in the sandbox, and pastes its path.
+    pub async fn attach_file(
+        &self,
+        permit: &Permit,
+        link: &Link,
+        name: &str,
+        client: &mut ChannelIo,
+    ) -> Result<(), Error> {
+        // So that nothing is saved for a program that could not be given it.
+        self.press(permit, link, Vec::new()).await?;
+        let path = attachment::save(link, name, client).await?;
+        self.press(permit, link, vec![Key::Paste(path), Key::Press(" ".into())])
+            .await
+    }
+
+    async fn give(&self, permit: &Permit, link: &Link, input: Request) -> Result<(), Error> {
         permit.require(&Action::Send)?;
         if let GuestHost::Sandbox(sandbox) = link.host()
             && let Resource::Sandbox { owner, .. } = permit.resource()
@@ -210,8 +254,8 @@ impl MainTerminals {
             self.check_recording(permit, &subject).await?;
         }
         permit.check()?;
-        let typed = link.request(&Request::Type { text }).await;
-        typed.map_err(|error| not_running(permit, error))?;
+        let given = link.request(&input).await;
+        given.map_err(|error| not_running(permit, error))?;
         Ok(())
     }
 
@@ -261,6 +305,38 @@ impl MainTerminals {
 impl Prepared<'_> {
     pub fn sandbox(&self) -> &SandboxRef {
         &self.entered.subject
+    }
+
+    /// Starts the program unless it is running.
+    pub async fn keep_running(&self) -> Result<Arc<Link>, Error> {
+        let (terminals, permit, subject) = (self.terminals, &self.permit, self.sandbox());
+        let ChosenTransport::Guest(link) = &self.entered.transport else {
+            return Err(Error::invalid("only a sandbox has a main terminal"));
+        };
+        terminals.check_recording(permit, subject).await?;
+        let status = link.agent_status().await?;
+        if !status.has_run || status.ending.is_some() {
+            terminals.targets.check_command(permit, &self.spec).await?;
+            terminals
+                .launch(
+                    permit,
+                    link,
+                    subject,
+                    self.spec.clone(),
+                    &self.options,
+                    None,
+                )
+                .await?;
+        }
+        Ok(link.clone())
+    }
+
+    /// Gives an agent a task, once it is ready for one.
+    pub async fn prompt(&self, link: &Link, text: String) -> Result<(), Error> {
+        self.permit.check()?;
+        let given = link.request(&Request::Prompt { text }).await;
+        given.map_err(|error| not_running(&self.permit, error))?;
+        Ok(())
     }
 
     /// The second half of `start`. Returns at once, unless it attaches.

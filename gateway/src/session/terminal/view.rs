@@ -45,6 +45,13 @@ pub async fn open(
 }
 
 impl Opened {
+    /// Calls `on_output` for each piece of the terminal's output, which is not kept.
+    pub async fn until_end(mut self, on_output: impl Fn()) {
+        while let Ok(Some(_)) = self.stream.receiver.chunk().await {
+            on_output();
+        }
+    }
+
     /// Shows the terminal until its program ends, the client leaves, the permit is revoked or the
     /// gateway stops. The client's own terminal is left in its usual modes.
     pub async fn show(

@@ -2,7 +2,9 @@
 //!
 //! Output goes untouched to each viewer, and into a model of the screen for those who come later.
 
+mod agent;
 pub mod screen;
+mod status;
 mod streams;
 mod typing;
 mod viewer;
@@ -11,6 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use arq_wire::agent::Ending;
 use arq_wire::frame::HEADER;
 use arq_wire::{AGENT_SOCKET, Event, Exit, Process, Refusal, TerminalStatus, WindowSize};
 use tokio::sync::{Mutex, Notify};
@@ -18,8 +21,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::children::{Child, ChildKind, Children};
 use crate::pty::{LAST_OUTPUT, Pty};
-use crate::{oom, pipe, program};
+use crate::{oom, pipe, program, transcripts};
 use screen::Screen;
+use status::{Found, Scanner, Status};
 use viewer::{Role, STALL_TIMEOUT, Viewer};
 
 /// A few bytes can ask the model for much work, so it takes them in pieces, and for only so long.
@@ -41,6 +45,10 @@ pub struct MainTerminal {
     /// Notified when the program prints.
     printed: Notify,
     ended: Notify,
+    /// Notified when the agent's status may have changed.
+    changed: Notify,
+    /// When the owner last attached, or fetched the answer.
+    seen_ms: Cell<i64>,
     /// Held from a typed line's first key to its Enter.
     keyboard: Mutex<()>,
 }
@@ -67,6 +75,29 @@ struct Run {
     last_output: Option<SystemTime>,
     /// When it started, until it has been seen to wait for keys.
     starting: Option<Instant>,
+    scanner: Scanner,
+    status: Status,
+    ended_ms: i64,
+    /// The folders in which it keeps its conversations, if it is an agent.
+    transcripts: [String; 2],
+}
+
+impl Run {
+    fn ending(&self) -> Option<Ending> {
+        Some(Ending {
+            exit: self.exit.clone()?,
+            at_ms: self.ended_ms,
+        })
+    }
+
+    /// Answers at once, since an agent gives up on reports as soon as a later query is answered.
+    fn take_in(&mut self, found: Found, pty: &Pty) {
+        match found {
+            Found::Query => drop(rustix::io::write(&pty.writer, status::SUPPORTED.as_bytes())),
+            Found::Report(text) => self.status.read(&text),
+            Found::FullReset => self.status.clear(),
+        }
+    }
 }
 
 impl MainTerminal {
@@ -121,7 +152,12 @@ impl MainTerminal {
             pending_replies: None,
             last_output: None,
             starting: Some(Instant::now()),
+            scanner: Scanner::default(),
+            status: Status::default(),
+            ended_ms: 0,
+            transcripts: transcripts::folders(&process.env),
         }));
+        self.changed.notify_waiters();
         for follower in self.viewers.borrow().iter() {
             follower.event(Event::Began {
                 size,
@@ -224,6 +260,12 @@ impl MainTerminal {
         let mut turn = Instant::now();
         for piece in output.chunks(PIECE) {
             if let Some(run) = &mut *self.run.borrow_mut() {
+                let mut found = Vec::new();
+                let piece = &*run.scanner.scan(piece, &mut found);
+                for found in found {
+                    run.take_in(found, pty);
+                    self.changed.notify_waiters();
+                }
                 let answers = run.screen.process(piece);
                 let viewers = self.viewers.borrow();
                 run.last_output = Some(SystemTime::now());
@@ -291,6 +333,12 @@ impl MainTerminal {
             }
             viewer.event(Event::Exited(exit.clone()));
         }
+        run.status.end();
+        run.ended_ms = status::now_ms();
+        if run.exit_seen {
+            self.seen_ms.set(run.ended_ms);
+        }
+        self.changed.notify_waiters();
     }
 
     /// Repaints a viewer that has lost output.

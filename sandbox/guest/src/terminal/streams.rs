@@ -62,6 +62,9 @@ impl MainTerminal {
         let Some(view) = view else {
             return Ok(StreamOutcome::With(Reply::Terminal { started, viewer: 0 }));
         };
+        if matches!(view, View::Owner { .. }) {
+            self.note_seen();
+        }
         let guard = self.add_viewer(match view {
             View::Owner { size, agent } => Role::Owner {
                 size: Cell::new(size),

@@ -1,14 +1,17 @@
-//! Typing a line on the main terminal for someone who is not attached.
+//! Typing a line, or pressing keys, on the main terminal for someone who is not attached.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use arq_wire::Refusal;
+use arq_wire::agent::AgentState;
+use arq_wire::{Key, Refusal};
+use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::MainTerminal;
-use crate::pipe;
+use super::status::Status;
 use crate::pty::Pty;
+use crate::{pipe, usage};
 
 /// Agents take an Enter that they see in the same burst as the text for part of a paste. So it
 /// comes this long after the program has taken the text, which a busy one does late.
@@ -24,20 +27,54 @@ const ECHO_LENGTH: usize = 16;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel announces neither that a terminal's input has been read nor that its mode changed.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// How long a new agent may take to report, for as long as it keeps the processor busy.
+const START_TIMEOUT: Duration = Duration::from_secs(45);
+/// An agent that has not begun this long after Enter has taken that for part of the text.
+const ENTER_TIMEOUT: Duration = Duration::from_secs(2);
+const MORE_ENTERS: usize = 2;
+/// Ctrl-K and Ctrl-U, which cut all after and before the cursor.
+const CLEAR_LINE: [&str; 2] = ["\x0b", "\x15"];
+/// So that Escape is not read as the start of the next key.
+const BETWEEN_KEYS: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Line {
+    /// Whatever a user might type.
+    Typed,
+    /// A task for an agent. It is pasted, so that no character of it is a shortcut.
+    Prompt,
+}
 
 impl MainTerminal {
-    /// Types `text` and Enter for the program that runs now. None of it reaches a later one.
     pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
+        self.give(text, Line::Typed).await
+    }
+
+    pub async fn prompt(&self, text: &str) -> Result<(), Refusal> {
+        self.give(text, Line::Prompt).await
+    }
+
+    /// Types `text` and Enter for the program that runs now. None of it reaches a later one.
+    async fn give(&self, text: &str, line: Line) -> Result<(), Refusal> {
         let pty = self.pty().ok_or(Refusal::NotRunning)?;
         let pressed = Cell::new(false);
         let typing = async {
+            if line == Line::Prompt {
+                self.reported().await;
+            }
             self.started(&pty).await;
-            let _turn = timeout(READ_TIMEOUT, self.keyboard.lock())
-                .await
-                .map_err(|_| failed("earlier lines are still being typed, so this one was not"))?;
-            if !text.is_empty() {
+            let _turn = self.take_keyboard().await?;
+            let state = self
+                .with_status(|it| it.state())
+                .filter(|_| line == Line::Prompt);
+            if state == Some(AgentState::Blocked) {
+                return Err(failed("the agent waits for an answer"));
+            }
+            if state.is_some() && self.takes_pastes() {
+                self.paste_prompt(&pty, text).await?;
+            } else if !text.is_empty() {
                 let echoes = self.echoes_of(text);
-                press(&pty, &self.keys_for(text)).await?;
+                press(&pty, &self.keys_for(text, line)).await?;
                 pressed.set(true);
                 self.taken(&pty).await?;
                 if let Some(before) = echoes {
@@ -45,7 +82,7 @@ impl MainTerminal {
                 }
                 sleep(BEFORE_ENTER).await;
             }
-            press(&pty, "\r").await
+            self.enter(&pty, text).await
         };
         tokio::select! {
             biased;
@@ -60,11 +97,137 @@ impl MainTerminal {
         }
     }
 
-    /// Several lines go as one paste, if the program takes those, so that only the last Enter counts.
-    fn keys_for(&self, text: &str) -> String {
+    /// Puts `text`, and nothing else, into an agent's input line.
+    async fn paste_prompt(&self, pty: &Pty, text: &str) -> Result<(), Refusal> {
+        for key in CLEAR_LINE {
+            press(pty, key).await?;
+            sleep(BETWEEN_KEYS).await;
+        }
+        let screen = || self.run.borrow_mut().as_mut().map(|run| run.screen.text());
+        let before = screen();
+        // Enter would complete a last word such as `@file`, or take a backslash for a line's end.
+        // Agents drop the space that prevents that.
+        let last_word = text.rsplit(char::is_whitespace).next().unwrap_or_default();
+        let space = if last_word.contains(['@', '$', '\\']) {
+            " "
+        } else {
+            ""
+        };
+        press(pty, &self.keys_for(&format!("{text}{space}"), Line::Prompt)).await?;
+        self.taken(pty).await?;
+        let deadline = Instant::now() + READ_TIMEOUT;
+        while screen() == before {
+            if Instant::now() > deadline {
+                return Err(failed(
+                    "the agent did not take the prompt, and may have a menu open; see `peek`, and close it with `send --key Escape`",
+                ));
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        sleep(BEFORE_ENTER).await;
+        Ok(())
+    }
+
+    pub async fn press_keys(&self, keys: &[Key]) -> Result<(), Refusal> {
+        let pty = self.pty().ok_or(Refusal::NotRunning)?;
+        self.started(&pty).await;
+        let _turn = self.take_keyboard().await?;
+        for key in keys {
+            self.with_status(Status::note_key);
+            match key {
+                Key::Press(bytes) => press(&pty, &self.in_current_mode(bytes)).await?,
+                Key::Paste(text) => {
+                    press(&pty, &self.keys_for(text, Line::Prompt)).await?;
+                    self.taken(&pty).await?;
+                    sleep(SETTLED).await;
+                }
+            }
+            sleep(BETWEEN_KEYS).await;
+        }
+        Ok(())
+    }
+
+    async fn take_keyboard(&self) -> Result<MutexGuard<'_, ()>, Refusal> {
+        let turn = timeout(READ_TIMEOUT, self.keyboard.lock()).await;
+        turn.map_err(|_| failed("earlier lines are still being typed, so this one was not"))
+    }
+
+    fn with_status<T: Default>(&self, act: impl FnOnce(&mut Status) -> T) -> T {
+        let done = self
+            .run
+            .borrow_mut()
+            .as_mut()
+            .map(|run| act(&mut run.status));
+        self.changed.notify_waiters();
+        done.unwrap_or_default()
+    }
+
+    fn takes_pastes(&self) -> bool {
+        (self.run.borrow().as_ref()).is_some_and(|run| run.screen.takes_pastes())
+    }
+
+    fn in_current_mode(&self, key: &str) -> String {
         let run = self.run.borrow();
+        let is_application = run
+            .as_ref()
+            .is_some_and(|run| run.screen.has_application_cursor_keys());
+        match key.strip_prefix("\x1b[") {
+            Some(letter @ ("A" | "B" | "C" | "D" | "H" | "F")) if is_application => {
+                format!("\x1bO{letter}")
+            }
+            _ => key.into(),
+        }
+    }
+
+    /// Presses Enter, and again if an agent's state shows that it has not taken the line. An agent's own
+    /// command starts no turn, and may open a menu in which Enter would choose.
+    async fn enter(&self, pty: &Pty, text: &str) -> Result<(), Refusal> {
+        let starts_turn = !text.trim().is_empty() && !text.starts_with(['/', '!']);
+        self.with_status(if starts_turn {
+            Status::note_prompt
+        } else {
+            Status::note_key
+        });
+        press(pty, "\r").await?;
+        let awaits_turn =
+            || (self.run.borrow().as_ref()).is_some_and(|run| run.status.awaits_turn());
+        for _ in (0..MORE_ENTERS).filter(|_| starts_turn && self.takes_pastes()) {
+            let deadline = Instant::now() + ENTER_TIMEOUT;
+            while awaits_turn() && Instant::now() < deadline {
+                sleep(LOOK_EVERY).await;
+            }
+            if !awaits_turn() || pty.has_unread_input() {
+                break;
+            }
+            press(pty, "\r").await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a new program to report. One that has gone quiet without a report is no agent.
+    async fn reported(&self) {
+        let is_awaited = || {
+            let run = self.run.borrow();
+            let since = run
+                .as_ref()
+                .filter(|it| it.status.state().is_none())
+                .and_then(|it| it.starting);
+            since.is_some_and(|since| since.elapsed() < START_TIMEOUT)
+        };
+        let (mut used, mut busy_at) = (usage::cpu_ms(), Instant::now());
+        while is_awaited() && busy_at.elapsed() < ENTER_TIMEOUT {
+            sleep(BETWEEN_KEYS).await;
+            // This looking costs a clock tick now and then.
+            if usage::cpu_ms() > used + 20 {
+                (used, busy_at) = (usage::cpu_ms(), Instant::now());
+            }
+        }
+    }
+
+    /// Several lines go as one paste, if the program takes those, so that only the last Enter counts.
+    fn keys_for(&self, text: &str, line: Line) -> String {
         let keys = text.replace('\n', "\r");
-        if text.contains('\n') && run.as_ref().is_some_and(|run| run.screen.takes_pastes()) {
+        if (line == Line::Prompt || text.contains('\n')) && self.takes_pastes() {
             format!("\x1b[200~{}\x1b[201~", keys.replace('\x1b', ""))
         } else {
             keys
@@ -83,8 +246,15 @@ impl MainTerminal {
             let quiet = run.last_output.and_then(|time| time.elapsed().ok());
             let prompts =
                 quiet.is_some_and(|quiet| quiet.min(last_whole_lines.elapsed()) > SETTLED);
-            run.starting
-                .take_if(|since| prompts || since.elapsed() > SIGN_TIMEOUT);
+            // A program that reports says itself when it is ready, though Codex does so twice.
+            match run.status.age() {
+                Some(age) => run
+                    .starting
+                    .take_if(|since| age > SETTLED || since.elapsed() > START_TIMEOUT),
+                None => run
+                    .starting
+                    .take_if(|since| prompts || since.elapsed() > SIGN_TIMEOUT),
+            };
             run.starting.is_some()
         };
         while is_starting() {

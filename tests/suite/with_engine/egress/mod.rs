@@ -9,12 +9,14 @@ mod credentials;
 mod doors;
 mod limits;
 mod lookups;
+mod metering;
 mod previews;
 mod record;
 mod resolver;
 mod revocation;
 mod tools;
 mod upstream_proxy;
+mod webhooks;
 
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;

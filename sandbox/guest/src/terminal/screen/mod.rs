@@ -130,6 +130,11 @@ impl Screen {
         self.emulator.modes.takes_pastes()
     }
 
+    /// DECCKM.
+    pub fn has_application_cursor_keys(&self) -> bool {
+        self.emulator.modes.has_application_cursor_keys()
+    }
+
     /// Whether a client that is left now has its terminal as it found it.
     pub fn is_plain(&self) -> bool {
         self.emulator.is_plain()

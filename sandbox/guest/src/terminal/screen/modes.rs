@@ -34,6 +34,10 @@ impl Modes {
         self.private.contains(&BRACKETED_PASTE)
     }
 
+    pub fn has_application_cursor_keys(&self) -> bool {
+        self.private.contains(&1)
+    }
+
     pub fn set_private(&mut self, mode: u16, on: bool) {
         if mode == SHOW_CURSOR {
             self.hidden_cursor = !on;

@@ -1,0 +1,144 @@
+//! One thing that needs a user, and the command that settles it.
+
+use arq_wire::agent::Block;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::audit::SandboxRef;
+use crate::model::names::HostAlias;
+
+/// All text here is inert. That of `Blocked`, `Done`, `Error` and `Host` is the sandbox's choice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Matter {
+    Blocked {
+        on: Option<Block>,
+        message: Option<String>,
+    },
+    Done {
+        message: Option<String>,
+    },
+    Error {
+        message: Option<String>,
+    },
+    Host {
+        /// As `allow` takes it.
+        host: String,
+    },
+    Budget {
+        message: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Item {
+    #[serde(flatten)]
+    pub matter: Matter,
+    /// By the gateway's clock, in milliseconds since 1970.
+    pub since_ms: i64,
+    /// Whether the owner's webhook has been dealt with.
+    pub is_notified: bool,
+}
+
+/// An item as `inbox` and a webhook give it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ItemView {
+    pub sandbox: String,
+    pub kind: &'static str,
+    pub message: String,
+    pub since: String,
+    pub command: String,
+}
+
+impl Matter {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Blocked { .. } => "blocked",
+            Self::Done { .. } => "done",
+            Self::Error { .. } => "error",
+            Self::Host { .. } => "host",
+            Self::Budget { .. } => "budget",
+        }
+    }
+
+    /// Whether it tells how a turn or a program ended, and so goes once it has been read.
+    pub fn is_outcome(&self) -> bool {
+        matches!(self, Self::Done { .. } | Self::Error { .. })
+    }
+
+    /// Those that hold an agent up come first.
+    pub(super) fn rank(&self) -> u8 {
+        match self {
+            Self::Blocked { .. } => 0,
+            Self::Budget { .. } => 1,
+            Self::Error { .. } => 2,
+            Self::Done { .. } => 3,
+            Self::Host { .. } => 4,
+        }
+    }
+
+    /// What it is, in the gateway's own words.
+    fn summary(&self) -> &str {
+        match self {
+            Self::Blocked { .. } => "the agent waits for you",
+            Self::Done { .. } => "the agent has finished",
+            Self::Error { .. } => "the agent has failed",
+            Self::Host { .. } => "a host was refused",
+            Self::Budget { message } => message,
+        }
+    }
+
+    /// What the sandbox has to say of it.
+    pub fn quotation(&self) -> Option<String> {
+        match self {
+            Self::Blocked { message, .. } | Self::Done { message } | Self::Error { message } => {
+                message.clone()
+            }
+            Self::Host { host } => Some(format!("{host} was refused")),
+            Self::Budget { .. } => None,
+        }
+    }
+}
+
+impl Item {
+    pub(super) fn new(matter: Matter) -> Self {
+        Self {
+            matter,
+            since_ms: Timestamp::now().as_millisecond(),
+            is_notified: false,
+        }
+    }
+
+    pub fn since(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.since_ms).unwrap_or_default()
+    }
+
+    /// For the sandbox's owner.
+    pub fn view(&self, sandbox: &SandboxRef, alias: &HostAlias) -> ItemView {
+        let mut view = self.discreet_view(sandbox, alias);
+        view.message = self.matter.quotation().unwrap_or(view.message);
+        if let Matter::Host { host } = &self.matter {
+            view.command = format!("ssh arq@{alias} allow {} {host}", sandbox.name);
+        }
+        view
+    }
+
+    /// The same, with no text that the sandbox chose.
+    pub fn discreet_view(&self, sandbox: &SandboxRef, alias: &HostAlias) -> ItemView {
+        let name = &sandbox.name;
+        let command = match self.matter {
+            Matter::Blocked { .. } => format!("ssh {name}@{alias}"),
+            Matter::Done { .. } | Matter::Error { .. } => format!("ssh arq@{alias} result {name}"),
+            Matter::Host { .. } => format!("ssh arq@{alias} inbox"),
+            // Only the operator can raise it, which this says.
+            Matter::Budget { .. } => format!("ssh arq@{alias} usage {name}"),
+        };
+        ItemView {
+            sandbox: name.to_string(),
+            kind: self.matter.kind(),
+            message: self.matter.summary().into(),
+            since: self.since().to_string(),
+            command,
+        }
+    }
+}

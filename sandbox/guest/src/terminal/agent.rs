@@ -1,0 +1,147 @@
+//! The requests about the agent on the main terminal: its state, and its last answer.
+
+use std::io;
+use std::time::Duration;
+
+use arq_wire::agent::{AgentState, AgentStatus, MAX_ANSWER};
+use arq_wire::frame::{HEADER, Kind};
+use arq_wire::{Refusal, Reply, Sender, Stream};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::MainTerminal;
+use super::status::now_ms;
+use crate::children::{Children, own_command};
+use crate::outcome::StreamOutcome;
+use crate::pipe;
+use crate::transcripts::{Answer, MAX_FILES};
+
+/// An agent's last message can reach its file after the turn has ended.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+/// How many of an answer's last letters are looked for on the screen.
+const END_LENGTH: usize = 24;
+const FRAME: usize = 32 << 10;
+
+impl MainTerminal {
+    fn agent_status(&self) -> (AgentStatus, Option<Instant>) {
+        let run = self.run.borrow();
+        let Some(run) = &*run else {
+            return Default::default();
+        };
+        let status = AgentStatus {
+            has_run: true,
+            ending: run.ending(),
+            seen_ms: self.seen_ms.get(),
+            ..run.status.snapshot()
+        };
+        (status, run.status.changes_at())
+    }
+
+    pub(super) fn note_seen(&self) {
+        // A report's time may be a little ahead, so that no two are the same.
+        let reported = self.agent_status().0.report.map_or(0, |it| it.since_ms);
+        self.seen_ms.set(now_ms().max(reported));
+        self.changed.notify_waiters();
+    }
+
+    /// Sends the status, and again at each change. The gateway asks for each further one with a
+    /// byte, so that a flood of reports costs it no more than it chooses.
+    pub async fn watch_agent(&self, stream: &mut Stream) -> io::Result<()> {
+        stream.sender.message(&Reply::Done).await?;
+        let mut sent = None;
+        loop {
+            let changed = self.changed.notified();
+            let (status, due) = self.agent_status();
+            if sent.as_ref() != Some(&status) {
+                stream.sender.message(&status).await?;
+                sent = Some(status);
+                if stream.receiver.chunk().await?.is_none() {
+                    return Ok(());
+                }
+                continue;
+            }
+            tokio::select! {
+                () = changed => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                () = stream.sender.abandoned() => return Ok(()),
+            }
+        }
+    }
+
+    /// Sends the agent's last full answer, from its own record of the conversation, if there is one.
+    pub async fn send_answer(
+        &self,
+        is_seen: bool,
+        children: &Children,
+        sender: &mut Sender,
+    ) -> Result<StreamOutcome, Refusal> {
+        let (folders, after_ms) = {
+            let run = self.run.borrow();
+            let run = run.as_ref().ok_or(Refusal::NotRunning)?;
+            let has_new = run.status.state() == Some(AgentState::Done);
+            (
+                run.transcripts.clone(),
+                has_new.then_some(run.status.rested_ms),
+            )
+        };
+        if is_seen {
+            self.note_seen();
+        }
+        let deadline = Instant::now() + WRITE_TIMEOUT;
+        let answer = loop {
+            let reading = timeout(READ_TIMEOUT, read_answers(children, &folders)).await;
+            let mut answers = reading.map_err(io::Error::from)??;
+            answers.retain(|it| after_ms.is_none_or(|after| it.at_ms > after));
+            if !answers.is_empty() || after_ms.is_none() || Instant::now() >= deadline {
+                break self.own_among(answers);
+            }
+            sleep(LOOK_EVERY).await;
+        };
+        let sending = async {
+            sender.message(&Reply::Done).await?;
+            for part in answer.as_bytes().chunks(FRAME) {
+                sender
+                    .frame(Kind::Stdout, [&[0; HEADER], part].concat())
+                    .await?;
+            }
+            Ok(())
+        };
+        Ok(sending.await.into())
+    }
+
+    /// Other agents may write to the same home. This one's answer is that which ends on its screen,
+    /// or else the newest.
+    fn own_among(&self, answers: Vec<Answer>) -> String {
+        let letters =
+            |text: &str| -> String { text.chars().filter(|c| c.is_alphanumeric()).collect() };
+        let mut run = self.run.borrow_mut();
+        let screen = letters(
+            &run.as_mut()
+                .map(|run| run.screen.text())
+                .unwrap_or_default(),
+        );
+        let is_shown = |answer: &Answer| {
+            let all = letters(&answer.text);
+            let start = all.char_indices().rev().take(END_LENGTH).last();
+            start.is_some_and(|(start, _)| screen.contains(&all[start..]))
+        };
+        let best = answers
+            .into_iter()
+            .max_by_key(|it| (is_shown(it), it.at_ms));
+        best.map(|it| it.text).unwrap_or_default()
+    }
+}
+
+async fn read_answers(children: &Children, folders: &[String; 2]) -> io::Result<Vec<Answer>> {
+    let command = own_command(&["answers", &folders[0], &folders[1]]);
+    let (_child, output) = children.spawn_reading(command)?;
+    let mut json = Vec::new();
+    // JSON can take six bytes for one.
+    while json.len() < 6 * MAX_FILES * MAX_ANSWER
+        && let Some(bytes) = pipe::read(&output).await
+    {
+        json.extend_from_slice(&bytes[HEADER..]);
+    }
+    Ok(serde_json::from_slice(&json)?)
+}

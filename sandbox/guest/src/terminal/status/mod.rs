@@ -1,0 +1,260 @@
+//! The state of the program on the main terminal, from its own reports and the input that it has had.
+//!
+//! A report lags behind input. So after input the state counts as stale for a while, and whoever waits
+//! for the agent does not take the turn before for this one.
+
+mod report;
+mod scanner;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use arq_wire::agent::{AgentState, AgentStatus, Report};
+use tokio::time::Instant;
+
+pub use scanner::{Found, Scanner};
+
+/// What the guest answers to the query for reports.
+pub const SUPPORTED: &str = "\x1b]7501;?\x1b\\";
+/// How long an agent has to begin on a prompt.
+const PROMPT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long it has to act on input that need not start a turn, such as a key or a queued prompt.
+const REACTION_TIME: Duration = Duration::from_secs(2);
+const MAX_TASKS: usize = 64;
+
+pub fn now_ms() -> i64 {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH);
+    since.map_or(0, |it| it.as_millis() as i64)
+}
+
+/// Why the latest report may be stale.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Hold {
+    /// A prompt must start a turn, by this time.
+    Prompt(Instant),
+    /// Other input may start one, by this time.
+    Reaction(Instant),
+    /// Input came during a turn, so another may follow that.
+    Queued,
+}
+
+#[derive(Default)]
+pub struct Status {
+    root: Option<Report>,
+    tasks: BTreeMap<String, Report>,
+    hold: Option<Hold>,
+    /// Until then, being idle may be only a step towards a prompt in the program's arguments.
+    has_had_turn: bool,
+    /// When the latest turn's predecessor ended. This turn's answer is newer.
+    pub rested_ms: i64,
+}
+
+impl Status {
+    pub fn state(&self) -> Option<AgentState> {
+        self.root.as_ref().map(|report| report.state)
+    }
+
+    /// For how long the program has been in its state.
+    pub fn age(&self) -> Option<Duration> {
+        let since = self.root.as_ref()?.since_ms;
+        Some(Duration::from_millis((now_ms() - since).max(0) as u64))
+    }
+
+    pub fn clear(&mut self) {
+        self.root = None;
+        self.tasks.clear();
+    }
+
+    /// A program that has ended neither works nor waits.
+    pub fn end(&mut self) {
+        let is_outcome = |it: &Report| matches!(it.state, AgentState::Done | AgentState::Error);
+        self.root = self.root.take().filter(is_outcome);
+        self.tasks.clear();
+        self.hold = None;
+    }
+
+    pub fn read(&mut self, text: &str) {
+        let Some(parsed) = report::parse(text) else {
+            return;
+        };
+        let earlier = match &parsed.id {
+            Some(id) => self.tasks.get(id),
+            None => self.root.as_ref(),
+        };
+        let report = parsed.state.map(|state| {
+            // Each question is one of its own, whereas a turn has many messages.
+            let goes_on = |it: &&Report| {
+                it.state == state && (state == AgentState::Working || it.message == parsed.message)
+            };
+            let after_earlier = earlier.map_or(0, |it| it.since_ms + 1);
+            let since_ms = earlier.filter(goes_on).map(|it| it.since_ms);
+            Report {
+                state,
+                kind: parsed.kind,
+                since_ms: since_ms.unwrap_or(now_ms().max(after_earlier)),
+                message: parsed.message.clone(),
+            }
+        });
+        match (parsed.id, report) {
+            (None, None) => self.clear(),
+            (None, Some(report)) => self.change(report),
+            (Some(id), None) => {
+                let beneath = format!("{id}/");
+                self.tasks
+                    .retain(|other, _| *other != id && !other.starts_with(&beneath));
+            }
+            (Some(id), Some(report)) => {
+                self.tasks.remove(&id);
+                let matters = matches!(report.state, AgentState::Working | AgentState::Blocked);
+                if matters && self.tasks.len() < MAX_TASKS {
+                    self.tasks.insert(id, report);
+                }
+            }
+        }
+    }
+
+    fn change(&mut self, report: Report) {
+        use AgentState::{Blocked, Done, Error, Idle, Working};
+        let (state, since_ms) = (report.state, report.since_ms);
+        let earlier = self.root.replace(report);
+        if earlier.as_ref().is_some_and(|it| it.since_ms == since_ms) {
+            return;
+        }
+        let soon = Hold::Reaction(Instant::now() + REACTION_TIME);
+        self.hold = match (state, self.hold) {
+            (Working | Blocked, _) => None,
+            (_, Some(Hold::Queued)) => Some(soon),
+            (Idle, None | Some(Hold::Reaction(_))) if !self.has_had_turn => Some(soon),
+            (Idle, hold) => hold,
+            (Done | Error, _) => None,
+        };
+        self.has_had_turn |= matches!(state, Blocked | Done | Error);
+        if let Some(rest) = earlier.filter(|it| state == Working && it.state != Blocked) {
+            self.rested_ms = rest.since_ms;
+        }
+    }
+
+    /// For a line that is about to be entered.
+    pub fn note_prompt(&mut self) {
+        match self.state() {
+            Some(AgentState::Idle | AgentState::Done | AgentState::Error) => {
+                self.has_had_turn = true;
+                self.hold = Some(Hold::Prompt(Instant::now() + PROMPT_TIMEOUT));
+            }
+            _ => self.note_key(),
+        }
+    }
+
+    pub fn note_key(&mut self) {
+        self.hold = match (self.state(), self.hold) {
+            (None, _) => None,
+            (Some(AgentState::Working), _) => Some(Hold::Queued),
+            (_, Some(Hold::Prompt(due))) if due > Instant::now() => self.hold,
+            _ => Some(Hold::Reaction(Instant::now() + REACTION_TIME)),
+        };
+    }
+
+    /// Whether a prompt has been entered, and has not started a turn.
+    pub fn awaits_turn(&self) -> bool {
+        matches!(self.hold, Some(Hold::Prompt(_)))
+    }
+
+    /// When [`Self::snapshot`] next changes by itself.
+    pub fn changes_at(&self) -> Option<Instant> {
+        match self.hold? {
+            Hold::Prompt(due) | Hold::Reaction(due) => (due > Instant::now()).then_some(due),
+            Hold::Queued => None,
+        }
+    }
+
+    /// A task that is blocked needs the user as much as the program would.
+    pub fn snapshot(&self) -> AgentStatus {
+        let all = || self.root.iter().chain(self.tasks.values());
+        let blocked = all().find(|it| it.state == AgentState::Blocked);
+        let is_prompted = self.changes_at().is_some();
+        AgentStatus {
+            report: blocked.or(self.root.as_ref()).cloned(),
+            is_busy: all().any(|it| it.state == AgentState::Working),
+            is_prompted,
+            ignored_prompt: self.awaits_turn() && !is_prompted,
+            ..AgentStatus::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is a report's state, `prompt`, `key` or `+SECONDS`, and then what a waiter sees.
+    async fn play(script: &[(&str, &str)]) {
+        let mut status = Status::default();
+        for (index, (step, expected)) in script.iter().enumerate() {
+            match (*step, step.strip_prefix('+')) {
+                ("prompt", _) => status.note_prompt(),
+                ("key", _) => status.note_key(),
+                (_, Some(seconds)) => {
+                    tokio::time::advance(Duration::from_secs(seconds.parse().unwrap())).await
+                }
+                _ => status.read(&format!("state={step}")),
+            }
+            let it = status.snapshot();
+            let seen = match (it.is_prompted, it.ignored_prompt) {
+                (true, _) => "stale",
+                (_, true) => "ignored",
+                _ => it.report.map_or("none", |report| report.state.name()),
+            };
+            assert_eq!(seen, *expected, "at step {index}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_turn_before_never_passes_for_the_one_that_was_prompted() {
+        play(&[
+            ("done", "done"),
+            ("prompt", "stale"),
+            ("done", "stale"),
+            ("idle", "stale"),
+            ("+20", "stale"),
+            ("working", "working"),
+            ("prompt", "working"),
+            ("done", "stale"),
+            ("working", "working"),
+            ("done", "done"),
+            ("prompt", "stale"),
+            ("+31", "ignored"),
+        ])
+        .await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_program_is_idle_only_once_it_stays_so_and_a_key_holds_only_briefly() {
+        play(&[
+            ("prompt", "none"),
+            ("idle", "stale"),
+            ("working", "working"),
+            ("idle", "stale"),
+            ("+3", "idle"),
+            ("blocked", "blocked"),
+            ("key", "stale"),
+            ("+3", "blocked"),
+            ("dancing", "blocked"),
+            ("clear", "none"),
+        ])
+        .await;
+    }
+
+    #[test]
+    fn tasks_keep_the_program_busy_or_block_it_and_are_bounded() {
+        let mut status = Status::default();
+        status.read("state=done");
+        (0..1000).for_each(|id| status.read(&format!("state=working:id=a/{id}")));
+        assert_eq!(status.tasks.len(), MAX_TASKS);
+        let it = status.snapshot();
+        assert!(it.is_busy && it.report.unwrap().state == AgentState::Done);
+        status.read("state=clear:id=a");
+        status.read("state=blocked:id=b:kind=permission:msg=TWF5IEk/");
+        let it = status.snapshot();
+        assert!(!it.is_busy && it.report.unwrap().message.unwrap() == "May I?");
+    }
+}

@@ -1,0 +1,161 @@
+//! Finds the last answers in the records that Claude Code and Codex keep of their conversations.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use arq_wire::agent::MAX_ANSWER;
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use crate::accounts::Account;
+
+/// How many of the newest conversations are read, and how much of the end of each.
+pub const MAX_FILES: usize = 8;
+const TAIL: u64 = 8 << 20;
+const CUT: &str = "\n[arq: the answer is cut here, at 1 MiB]";
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub text: String,
+    pub at_ms: i64,
+}
+
+/// A line of either agent's record, as far as it matters here.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Line {
+    timestamp: String,
+    /// Claude Code's.
+    message: Option<Message>,
+    is_sidechain: bool,
+    is_api_error_message: bool,
+    /// Codex's.
+    payload: Option<Payload>,
+}
+
+/// One message takes a line for each of its blocks.
+#[derive(Deserialize)]
+struct Message {
+    id: String,
+    content: Vec<Block>,
+    stop_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Block {
+    text: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    last_agent_message: Option<String>,
+}
+
+/// Where Claude Code and Codex keep them, for a program with these further variables.
+pub fn folders(variables: &BTreeMap<String, String>) -> [String; 2] {
+    let home = Account::own().home;
+    [
+        ("CLAUDE_CONFIG_DIR", ".claude", "projects"),
+        ("CODEX_HOME", ".codex", "sessions"),
+    ]
+    .map(|(name, usual, inner)| {
+        let set = variables
+            .get(name)
+            .cloned()
+            .or_else(|| std::env::var(name).ok());
+        let folder = set.map_or_else(|| home.join(usual), PathBuf::from);
+        folder.join(inner).to_string_lossy().into_owned()
+    })
+}
+
+/// `arq-guest answers FOLDER...`: prints the last answer of each of the newest conversations, as JSON.
+pub fn print_answers(folders: &[&str]) -> io::Result<()> {
+    let entries = folders
+        .iter()
+        .flat_map(|it| WalkDir::new(it).max_depth(4))
+        .flatten();
+    let files = entries
+        .filter(|it| it.file_type().is_file())
+        .map(|it| it.into_path());
+    let records = files.filter(|path| path.extension().is_some_and(|it| it == "jsonl"));
+    let dated = records.filter_map(|path| Some((fs::metadata(&path).ok()?.modified().ok()?, path)));
+    let mut dated = Vec::from_iter(dated);
+    dated.sort();
+    let newest = dated.iter().rev().take(MAX_FILES);
+    let answers = Vec::from_iter(newest.filter_map(|(_, path)| last_answer(tail_of(path).ok()?)));
+    Ok(serde_json::to_writer(
+        io::BufWriter::new(io::stdout().lock()),
+        &answers,
+    )?)
+}
+
+fn tail_of(path: &Path) -> io::Result<impl BufRead> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
+    Ok(BufReader::new(file.take(TAIL)))
+}
+
+/// Lines that are torn, or of another kind, are passed over.
+fn last_answer(record: impl BufRead) -> Option<Answer> {
+    let lines = record.split(b'\n').map_while(Result::ok);
+    let lines = lines.filter_map(|line| serde_json::from_slice::<Line>(&line).ok());
+    let mut last = None;
+    let (mut id, mut blocks) = (String::new(), Vec::new());
+    for line in lines.filter(|it| !it.is_sidechain && !it.is_api_error_message) {
+        if let Some(message) = line.message {
+            if std::mem::replace(&mut id, message.id) != id {
+                blocks.clear();
+            }
+            blocks.extend(message.content.into_iter().filter_map(|block| block.text));
+            if message.stop_reason.is_some_and(|why| why != "tool_use") && !blocks.is_empty() {
+                last = Some((blocks.join("\n\n"), line.timestamp));
+            }
+        } else if let Some(text) = line.payload.and_then(|it| it.last_agent_message) {
+            last = Some((text, line.timestamp));
+        }
+    }
+    let (mut text, time) = last?;
+    if text.len() > MAX_ANSWER {
+        text.truncate(text.floor_char_boundary(MAX_ANSWER - CUT.len()));
+        text += CUT;
+    }
+    let since = humantime::parse_rfc3339(&time)
+        .ok()?
+        .duration_since(UNIX_EPOCH)
+        .ok()?;
+    let at_ms = since.as_millis().try_into().ok()?;
+    Some(Answer { text, at_ms })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_answer_is_every_block_of_the_last_message_that_ended_a_turn() {
+        let line = |id: &str, text: &str, why: Option<&str>, is_sidechain: bool| {
+            let message = json!({ "id": id, "content": [{ "text": text }], "stop_reason": why });
+            let time = "1970-01-01T00:00:01.5Z";
+            json!({ "timestamp": time, "message": message, "isSidechain": is_sidechain })
+                .to_string()
+        };
+        let record = [
+            "torn\"}".into(),
+            line("a", "earlier", Some("end_turn"), false),
+            line("b", "one", None, false),
+            line("b", "two", Some("end_turn"), false),
+            line("c", "a helper's", Some("end_turn"), true),
+            line("d", "let me look", Some("tool_use"), false),
+        ];
+        let expected = Answer {
+            text: "one\n\ntwo".into(),
+            at_ms: 1500,
+        };
+        assert_eq!(last_answer(record.join("\n").as_bytes()), Some(expected));
+    }
+}
