@@ -53,8 +53,8 @@ impl Narrator {
     }
 }
 
-/// On a busy Docker 20.10, a step can fail to read its image's users, as in "unable to find groups for
-/// spec root: invalid argument".
-pub fn may_be_a_race(failure: &str) -> bool {
+/// BuildKit cannot run a step as a named user in an image that has no `/etc/group`, and says "unable to
+/// find groups for spec root: invalid argument". The older builder can.
+pub fn lacks_user_files(failure: &str) -> bool {
     failure.contains("unable to find ") && failure.contains(": invalid argument")
 }

@@ -88,9 +88,13 @@ impl ImageStore for Images {
         context: &[FileEntry],
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
-        match self.build_once(tag, dockerfile, context, progress).await {
-            Err(error) if buildkit::may_be_a_race(&error.to_string()) => {
-                self.build_once(tag, dockerfile, context, progress).await
+        let build = |builder| self.build_with(builder, tag, dockerfile, context, progress);
+        match build(BuilderVersion::BuilderBuildKit).await {
+            Err(error)
+                if buildkit::lacks_user_files(&error.to_string())
+                    && buildkit::construct_in(&text_of(dockerfile, context)).is_none() =>
+            {
+                build(BuilderVersion::BuilderV1).await
             }
             built => built,
         }
@@ -98,8 +102,9 @@ impl ImageStore for Images {
 }
 
 impl Images {
-    async fn build_once(
+    async fn build_with(
         &self,
+        builder: BuilderVersion,
         tag: &ImageName,
         dockerfile: &str,
         context: &[FileEntry],
@@ -117,8 +122,9 @@ impl Images {
             rm: true,
             forcerm: true,
             labels: Some(self.labels.clone()),
-            version: BuilderVersion::BuilderBuildKit,
-            session: Some(format!("arq-{:032x}", rand::random::<u128>())),
+            session: (builder == BuilderVersion::BuilderBuildKit)
+                .then(|| format!("arq-{:032x}", rand::random::<u128>())),
+            version: builder,
             ..Default::default()
         };
         let construct = buildkit::construct_in(&text_of(dockerfile, context));
