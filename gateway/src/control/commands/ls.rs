@@ -12,7 +12,7 @@ use crate::control::words::Words;
 use crate::engine::Filter;
 use crate::model::error::Error;
 
-const MESSAGE_WIDTH: usize = 50;
+const MESSAGE_WIDTH: usize = 40;
 
 #[derive(Default, clap::Args)]
 pub struct List {
@@ -83,9 +83,11 @@ impl Listing {
         }
     }
 
-    /// Where agents are at work, what they do matters more than their terminals.
+    /// Where agents are at work, what they do matters more than channels and ids.
     fn by_agent(&self) -> String {
-        let mut table = Table::new(["NAME", "STATE", "AGENT", "FOR", "TOKENS", "NOTE"]);
+        let mut table = Table::new([
+            "NAME", "STATE", "AGENT", "FOR", "TOKENS", "TERMINAL", "NOTE",
+        ]);
         for it in &self.sandboxes {
             let agent = it.agent.as_ref();
             let message = agent
@@ -103,6 +105,7 @@ impl Listing {
                 agent.map_or("-", |it| it.state.name()),
                 &agent.map_or("-".into(), |it| age(it.since)),
                 &it.tokens.map_or("-".into(), rounded),
+                it.terminal.state.unwrap_or("-"),
                 &Vec::from_iter(notes.into_iter().flatten()).join(", "),
             ]);
         }
