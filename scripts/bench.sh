@@ -7,7 +7,8 @@ usage() {
     cat <<'TEXT'
 Usage: scripts/bench.sh [--load] [FILTER] | --kubernetes
 
-  (no option)   compare speed and memory with sshd; FILTER is memory, commands, echo, bulk or sandboxes
+  (no option)   compare speed and memory with sshd; FILTER is memory, commands, echo, bulk,
+                sandboxes or agents
   --load        run the load and fault tests at their full sizes; FILTER is a file of tests/suite/load
   --kubernetes  measure the gateway as deployed on a cluster of one node, which is started in a container
 
@@ -57,5 +58,5 @@ if $load; then
     ARQ_LOAD=full cargo test --locked -p arq-tests --test suite -- \
         "load::${1-}" --skip with_engine:: --nocapture --test-threads=1
 else
-    cargo test --locked -p arq-tests --bench speed -- "$@"
+    cargo test --locked --workspace --bench speed -- "$@"
 fi

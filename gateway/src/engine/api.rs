@@ -42,6 +42,12 @@ pub trait Engine: Send + Sync {
     /// A sandbox is listed for as long as any of its files exist.
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError>;
 
+    /// As [`Self::list`], for showing many sandboxes: it may be a moment late with a change that
+    /// this gateway did not make, and can be much quicker for that.
+    async fn overview(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
+        self.list(filter).await
+    }
+
     /// The `USER` of `spec`'s image, unless that is root. `sandbox` is about to be made.
     async fn image_user(
         &self,

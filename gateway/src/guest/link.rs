@@ -13,6 +13,7 @@ use tracing::Instrument;
 
 use super::greeting::{self, FirstWords};
 use super::host::{GuestHost, LinkTimeouts, Liveness};
+use super::terminal_status::TerminalWatch;
 use crate::engine::Exec;
 use crate::model::error::Error;
 use crate::runtime::{SingleFlight, Tasks};
@@ -38,6 +39,7 @@ pub struct Link {
     fault: OnceLock<String>,
     /// Why the gateway ended the link, if it did.
     ending: OnceLock<Error>,
+    pub(super) terminal_watch: TerminalWatch,
 }
 
 pub enum Opened {
@@ -103,6 +105,7 @@ impl Link {
             closed: CancellationToken::new(),
             fault: OnceLock::new(),
             ending: OnceLock::new(),
+            terminal_watch: TerminalWatch::default(),
         });
         tasks.spawn_background(link.clone().drive(connection, pings).instrument(span));
         Ok(Opened::Link(link))
@@ -122,6 +125,7 @@ impl Link {
             },
             () = self.wait_for_silence(pings) => self.close("stopped answering"),
             () = self.closed.cancelled() => {}
+            never = self.follow_terminal() => match never {},
         }
         self.closed.cancel();
     }

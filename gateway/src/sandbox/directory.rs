@@ -88,7 +88,10 @@ impl Directory {
 
     /// In order of owner and name. The engine's work counts against the share of `caller`.
     pub async fn list(&self, caller: &UserName, filter: Filter<'_>) -> Result<Vec<Sandbox>, Error> {
-        let mut listed = self.operations.list(Some(caller), filter).await?;
+        let mut listed = match filter {
+            Filter::All | Filter::Owner(_) => self.operations.overview(caller, filter).await?,
+            _ => self.operations.list(Some(caller), filter).await?,
+        };
         for mailbox in self.actors_for(filter) {
             let snapshot = mailbox.snapshot.borrow().clone();
             let is_wanted = |it: &SandboxMeta| filter.selects(it, mailbox.activity.owner());
@@ -166,6 +169,7 @@ impl Directory {
     pub async fn describe(&self, caller: &UserName, sandboxes: Vec<Sandbox>) -> Vec<SandboxStatus> {
         let config = self.operations.config.get();
         let images = self.image_ids(caller, &config, &sandboxes).await;
+        let is_listing = sandboxes.len() > 1;
         let describing = sandboxes.into_iter().map(|sandbox| async {
             let name = &sandbox.meta.name.profile;
             let profile = spec::profile(&config, name).ok();
@@ -174,7 +178,9 @@ impl Directory {
                 && sandbox.spec_hash.is_some()
                 && sandbox.spec_hash != spec.as_ref().map(ContainerSpec::digest);
             let terminal = match profile {
-                Some(profile) if profile.detachable => self.terminal_status(&sandbox).await,
+                Some(profile) if profile.detachable => {
+                    self.terminal_status(&sandbox, is_listing).await
+                }
                 _ => None,
             };
             SandboxStatus {
@@ -208,8 +214,15 @@ impl Directory {
         self.operations.image_ids(sources).await
     }
 
-    async fn terminal_status(&self, sandbox: &Sandbox) -> Option<TerminalStatus> {
-        let asking = async { self.link_of(sandbox).await?.terminal_status().await.ok()? };
+    /// A listing of many goes by what their guests have last said, and does not wake each.
+    async fn terminal_status(&self, sandbox: &Sandbox, is_listing: bool) -> Option<TerminalStatus> {
+        let asking = async {
+            let link = self.link_of(sandbox).await?;
+            match is_listing {
+                true => link.recent_terminal_status().await.ok()?,
+                false => link.terminal_status().await.ok()?,
+            }
+        };
         timeout(STATUS_TIMEOUT, asking).await.ok()?
     }
 

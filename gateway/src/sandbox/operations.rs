@@ -73,11 +73,29 @@ impl Operations {
         user: Option<&UserName>,
         filter: Filter<'_>,
     ) -> Result<Vec<ObservedSandbox>, Error> {
+        self.whole_of(user, self.engine.list(filter)).await
+    }
+
+    /// The same, from [`Engine::overview`].
+    pub async fn overview(
+        &self,
+        user: &UserName,
+        filter: Filter<'_>,
+    ) -> Result<Vec<ObservedSandbox>, Error> {
+        self.whole_of(Some(user), self.engine.overview(filter))
+            .await
+    }
+
+    async fn whole_of(
+        &self,
+        user: Option<&UserName>,
+        listing: impl Future<Output = Result<Vec<ObservedSandbox>, EngineError>>,
+    ) -> Result<Vec<ObservedSandbox>, Error> {
         let _permit = self.shares.acquire(user, Call::Query).await;
         // A tombstone may be set or cleared while the engine answers. Either way, what it listed
         // of that sandbox was not whole.
         let before = self.markers.all_with(Marker::Tombstone);
-        let mut listed = self.engine.list(filter).await?;
+        let mut listed = listing.await?;
         listed.retain(|it| {
             let id = &it.sandbox.id;
             !before.contains(id) && !self.markers.has(id, Marker::Tombstone)

@@ -103,6 +103,7 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
             memory: usage::memory(),
         })),
         Ok(Request::TerminalStatus) => Ok(terminal.send_status(&mut stream.sender).await.into()),
+        Ok(Request::WatchTerminal) => Ok(terminal.watch_status(&mut stream).await.into()),
         Ok(Request::Status) => Ok(StreamOutcome::With(Reply::Status {
             cpu_ms: usage::cpu_ms(),
         })),

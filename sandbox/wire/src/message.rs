@@ -49,6 +49,9 @@ pub enum Request {
     },
     /// Answered by [`Reply::TerminalStatus`], and then [`Event::OutOfMemory`] if that applies.
     TerminalStatus,
+    /// Answered by [`Reply::Done`] and a [`TerminalUpdate`]. After each byte from the gateway another
+    /// follows, once there is a change. One that has only a later `last_output_ms` may come late.
+    WatchTerminal,
     /// Answered by [`Reply::Status`].
     Status,
     /// Runs a sandbox's set-up, with no input. Answered by [`Reply::Done`], output frames, and an
@@ -262,4 +265,11 @@ pub struct TerminalStatus {
     pub exit_seen: bool,
     /// In milliseconds since 1970.
     pub last_output_ms: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalUpdate {
+    /// `None` if no program has run since the sandbox started.
+    pub status: Option<TerminalStatus>,
+    pub out_of_memory: bool,
 }

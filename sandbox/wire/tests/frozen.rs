@@ -37,6 +37,7 @@ fn every_message_is_read_whole_and_written_the_same() {
     assert_read_and_written::<Request>("requests");
     assert_read_and_written::<Reply>("replies");
     assert_read_and_written::<Event>("events");
+    assert_read_and_written::<arq_wire::TerminalUpdate>("terminal_updates");
     assert_read_and_written::<arq_wire::agent::AgentStatus>("agent_statuses");
 }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 use arq_tests::{
     Client, Gateway, Output, Tmux, Web, assert_holds, at_once, eventually, eventually_same,
 };
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Agents, Mock, shipped_setup};
+use super::{Agents, Mock, delays, shipped_setup};
 use crate::terminals::reports::expect_inbox;
 
 fn run(ssh: &Client, words: &str, prompt: &str) -> Output {
@@ -193,6 +194,17 @@ fn tells_the_truth(gateway: &Gateway, model: &Mock, hook: &Web) {
     assert_eq!(["input", "output", "cache_read"].map(sum), model.served());
 }
 
+/// Every view must come to the truth. In a trial, which has the machine to itself, within a second.
+fn is_told_promptly(ssh: &Client, hook: &Web, act: impl FnOnce()) {
+    let states = FIVE.map(|(name, _, state, _)| format!("{name} {state}"));
+    let items = INBOX.map(String::from);
+    let delays = delays::longest(ssh, hook, [&states, &items], Timestamp::now(), act);
+    println!("longest delays: {delays:?}");
+    let is_trial = std::env::var_os("ARQ_TEST_TURNS").is_some();
+    let limit = if is_trial { 1 } else { 60 };
+    assert!(delays.iter().all(|it| it.1.as_secs() < limit), "{delays:?}");
+}
+
 #[test(docker)]
 fn five_agents_at_once_are_each_told_truly_across_a_kill() {
     let (model, hook) = (Mock::model_api(), Web::start());
@@ -214,9 +226,6 @@ fn five_agents_at_once_are_each_told_truly_across_a_kill() {
     let ssh = &gateway.client;
     ssh.control(&format!("notify set http://hook.test:{port}/"))
         .ok();
-    at_once(FIVE.len(), |index| {
-        run(ssh, &format!("{} --detach", FIVE[index].0), FIVE[index].1).ok()
-    });
 
     // Its own requests use the budget up while its agent's command runs.
     let request = json!({ "model": "m", "messages": [] });
@@ -224,11 +233,17 @@ fn five_agents_at_once_are_each_told_truly_across_a_kill() {
     let spend = format!(
         "until pgrep -x sleep; do read -rt 0.2 <> <(:); done; for n in $(seq 200); do {curl} || break; done; touch go"
     );
-    ssh.login("claude.spends").run(&spend).ok();
+    is_told_promptly(ssh, &hook, || {
+        at_once(FIVE.len(), |index| {
+            run(ssh, &format!("{} --detach", FIVE[index].0), FIVE[index].1).ok()
+        });
+        ssh.login("claude.spends").run(&spend).ok();
+    });
     let names = FIVE.map(|it| it.0).join(" ");
     ssh.control(&format!("wait {names}")).exits(3);
     tells_the_truth(&gateway, &model, &hook);
     let gateway = gateway.restart();
+    is_told_promptly(&gateway.client, &hook, || ());
     tells_the_truth(&gateway, &model, &hook);
 
     let ssh = &gateway.client;

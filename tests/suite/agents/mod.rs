@@ -1,5 +1,6 @@
 //! The agents' image, and the shipped profiles as `init --agents` writes them.
 
+mod delays;
 mod detached;
 mod five;
 mod image;

@@ -248,3 +248,34 @@ fn top_shows_all_and_its_keys_answer_allow_attach_and_stop() {
     top.expect("[exit 0]");
     assert_eq!(top.modes(), Tmux::run("true").modes());
 }
+
+#[test(docker)]
+fn a_listing_of_several_follows_their_terminals_and_what_is_done_on_the_engine() {
+    let gateway = gateway();
+    let ssh = &gateway.client;
+    for name in ["dev.a", "dev.b"] {
+        ssh.control(&format!("start {name}")).ok();
+    }
+    let first = || ssh.control("ls --json").json()[0].take();
+    let expect = |field: &str, value: &str| {
+        eventually_same(|| (first()[field].to_string(), json!(value).to_string()));
+    };
+    expect("terminal", "detached");
+    let terminal = Tmux::login(&gateway, "dev.a");
+    expect("terminal", "attached");
+    terminal.kill_client();
+    expect("terminal", "detached");
+
+    let before = first()["last_output"].take();
+    ssh.control("run dev.a -- more").ok();
+    eventually("the output shows", || first()["last_output"] != before);
+    ssh.control("send dev.a 'exit 4'").ok();
+    expect("terminal", "exited");
+
+    gateway.instance().kill("dev.a");
+    expect("state", "stopped");
+    gateway.instance().remove_container("dev.a");
+    expect("state", "failed");
+    ssh.control("rm dev.a").ok();
+    assert_eq!(first()["name"], "dev.b");
+}

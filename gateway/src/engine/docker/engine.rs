@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::Stream;
 
 use super::client::Client;
 use super::create::Creation;
@@ -13,10 +14,11 @@ use super::image_facts::{ImageCache, ImageFacts};
 use super::images::Images;
 use super::names::Names;
 use super::objects::Objects;
+use super::overview::{Overview, Source};
 use super::params::ContainerParams;
 use super::services::{self, Services};
 use super::tools::ToolsVolumes;
-use super::{fork, remove, resolver, usage};
+use super::{events, fork, remove, resolver, usage};
 use crate::config::Profile;
 use crate::engine::labels::Naming;
 use crate::engine::machine;
@@ -35,6 +37,7 @@ pub struct Docker {
     objects: Objects,
     containers: Arc<Containers>,
     images: ImageCache,
+    overview: Overview,
     tools: Arc<ToolsVolumes>,
     /// A lock for each container and shared home, by name. Whoever needs both takes the container's first.
     locks: Share<String>,
@@ -68,6 +71,7 @@ impl Docker {
             tools: Arc::new(ToolsVolumes::new(objects.clone())),
             objects,
             images: ImageCache::default(),
+            overview: Overview::default(),
             locks: Share::new(1),
         }
     }
@@ -135,12 +139,29 @@ impl Docker {
             .await
     }
 
+    /// Runs a call that changes `sandbox`, so that the next overview shows its effect.
+    async fn changing<T>(&self, sandbox: &SandboxId, call: impl Future<Output = T>) -> T {
+        let done = call.await;
+        self.overview.note_change(sandbox);
+        done
+    }
+
     async fn running(&self, sandbox: &SandboxId) -> Result<Container, EngineError> {
         let name: ResourceName = self
             .container_name(sandbox)
             .parse()
             .map_err(Error::internal)?;
         self.containers.running(&name).await
+    }
+}
+
+impl Source for Objects {
+    async fn list(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
+        Ok(Objects::list(self, filter).await?.sandboxes(&self.names))
+    }
+
+    fn changes(&self) -> Result<impl Stream<Item = SandboxId> + 'static, EngineError> {
+        events::changes(self)
     }
 }
 
@@ -208,8 +229,14 @@ impl Engine for Docker {
     }
 
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
-        let inventory = self.objects.list(filter).await?;
-        Ok(inventory.sandboxes(&self.objects.names))
+        Source::list(&self.objects, filter).await
+    }
+
+    async fn overview(&self, filter: Filter<'_>) -> Result<Vec<ObservedSandbox>, EngineError> {
+        // An engine that hangs sends no events, which must not pass for no change.
+        let client = &self.objects.client;
+        client.call(client.api()?.ping()).await?;
+        self.overview.list(&self.objects, filter).await
     }
 
     async fn image_user(
@@ -230,8 +257,9 @@ impl Engine for Docker {
         let earlier = request.observed.iter().flat_map(|it| it.services.keys());
         let earlier = earlier.collect();
         services.check().await?;
-        self.start_sandbox(request).await?;
-        services.start(earlier).await
+        let id = &request.sandbox.id;
+        self.changing(id, self.start_sandbox(request)).await?;
+        self.changing(id, services.start(earlier)).await
     }
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {
@@ -270,12 +298,15 @@ impl Engine for Docker {
     async fn stop(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         // The services go last, so that the sandbox's programs can still save their work there.
         let name = self.container_name(sandbox);
-        self.objects.stop_container(&name).await?;
-        services::stop(&self.objects, sandbox).await
+        self.changing(sandbox, self.objects.stop_container(&name))
+            .await?;
+        self.changing(sandbox, services::stop(&self.objects, sandbox))
+            .await
     }
 
     async fn remove(&self, sandbox: &SandboxId, runtimes: &Runtimes) -> Result<(), EngineError> {
-        remove::sandbox(&self.objects, sandbox, runtimes).await?;
+        self.changing(sandbox, remove::sandbox(&self.objects, sandbox, runtimes))
+            .await?;
         self.tools.collect().await;
         Ok(())
     }
@@ -287,8 +318,9 @@ impl Engine for Docker {
         spec: &ContainerSpec,
     ) -> Result<(), EngineError> {
         let image = self.images.get(&self.objects, to, spec).await?;
-        let to = self.params(to, spec, &image).await?;
-        fork::copy_volumes(&self.objects, &self.locks, from, &to).await
+        let params = self.params(to, spec, &image).await?;
+        let copying = fork::copy_volumes(&self.objects, &self.locks, from, &params);
+        self.changing(&to.id, copying).await
     }
 
     async fn disk_use(

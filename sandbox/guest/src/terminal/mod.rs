@@ -8,6 +8,7 @@ mod status;
 mod streams;
 mod typing;
 mod viewer;
+mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -45,7 +46,9 @@ pub struct MainTerminal {
     /// Notified when the program prints.
     printed: Notify,
     ended: Notify,
-    /// Notified when the agent's status may have changed.
+    /// Wakes all who wait when the program prints.
+    output_changed: Notify,
+    /// Notified when the agent's status, or the terminal's, may have changed.
     changed: Notify,
     /// When the owner last attached, or fetched the answer.
     seen_ms: Cell<i64>,
@@ -194,6 +197,7 @@ impl MainTerminal {
             return;
         }
         run.out_of_memory = true;
+        self.changed.notify_waiters();
         // A line of ours would spoil a picture that the program draws, so then it waits for the exit.
         let is_plain = run.screen.is_plain();
         for viewer in self.viewers.borrow().iter() {
@@ -284,6 +288,7 @@ impl MainTerminal {
                     let _ = rustix::io::write(&pty.writer, answers.as_bytes());
                 }
             }
+            self.output_changed.notify_waiters();
             if turn.elapsed() > TURN {
                 tokio::task::yield_now().await;
                 turn = Instant::now();

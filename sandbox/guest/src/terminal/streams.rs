@@ -25,6 +25,7 @@ impl Drop for ViewerGuard<'_> {
             .retain(|viewer| viewer.id != self.1.id);
         self.0.sync_to_active_client();
         self.0.drained.notify_one();
+        self.0.changed.notify_waiters();
     }
 }
 
@@ -44,6 +45,7 @@ impl MainTerminal {
         let viewer = Rc::new(Viewer::new(self.last_id.get(), role));
         self.viewers.borrow_mut().push(viewer.clone());
         self.sync_to_active_client();
+        self.changed.notify_waiters();
         ViewerGuard(self, viewer)
     }
 
