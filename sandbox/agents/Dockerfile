@@ -29,7 +29,7 @@ CMD ["bash"]
 # en_US.UTF-8 is the locale that SSH clients most often ask for.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates curl g++ git jq less locales make ncurses-term openssh-client \
+        ca-certificates curl g++ git git-lfs jq less locales make ncurses-term openssh-client \
         patch procps python3 python3-dev python3-pip python3-venv ripgrep rsync socat unzip \
         vim-tiny xz-utils \
     && localedef -i en_US -f UTF-8 en_US.UTF-8 \

@@ -5,6 +5,7 @@ mod cluster;
 mod field;
 mod memory;
 mod report;
+mod repositories;
 mod sandboxes;
 mod sessions;
 
@@ -16,13 +17,14 @@ type Part = (&'static str, fn(&Field));
 
 /// The parts in the order that they run. Memory comes first, since what the others free would hide
 /// its growth.
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("memory", memory::run),
     ("commands", sessions::commands),
     ("echo", sessions::echo),
     ("bulk", sessions::bulk),
     ("sandboxes", sandboxes::run),
     ("agents", agents::run),
+    ("git", repositories::run),
 ];
 
 fn main() -> ExitCode {

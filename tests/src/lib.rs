@@ -5,6 +5,7 @@ mod client;
 mod container;
 mod deployed;
 mod engine_proxy;
+mod forge;
 mod forward;
 mod gateway;
 mod instance;
@@ -29,6 +30,7 @@ pub use container::{
 };
 pub use deployed::Deployed;
 pub use engine_proxy::{Delay, DelayedCall, EngineProxy};
+pub use forge::Forge;
 pub use forward::{Agent, LocalServer, remote_port};
 pub use gateway::{Gateway, arq_gateway};
 pub use instance::Instance;

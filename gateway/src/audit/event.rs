@@ -138,6 +138,19 @@ pub enum Event {
     NotifyFailed {
         reason: String,
     },
+    /// A push from the sandbox to its repository.
+    Push {
+        repository: String,
+        refs: Vec<String>,
+        /// How many further refs it had.
+        omitted: Option<usize>,
+        result: PushResult,
+        reason: Option<String>,
+    },
+    /// `pr` has opened one.
+    PullRequest {
+        url: String,
+    },
     TerminalStarted,
     TerminalExited {
         #[serde(flatten)]
@@ -186,6 +199,8 @@ impl Event {
             Self::SetupEnded { .. } => "setup_ended",
             Self::Agent { .. } => "agent",
             Self::NotifyFailed { .. } => "notify_failed",
+            Self::Push { .. } => "push",
+            Self::PullRequest { .. } => "pull_request",
             Self::TerminalStarted => "terminal_started",
             Self::TerminalExited { .. } => "terminal_exited",
             Self::TerminalUnrecorded { .. } => "terminal_unrecorded",
@@ -194,6 +209,18 @@ impl Event {
             Self::RecordingsDropped { .. } => "recordings_dropped",
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PushResult {
+    Accepted,
+    /// By the gateway, so the forge got none of it.
+    Refused,
+    /// By the forge, for at least one ref.
+    Rejected,
+    /// It was passed on, and broke off before the forge's report.
+    Unknown,
 }
 
 /// Who caused an event.

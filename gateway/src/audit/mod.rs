@@ -19,7 +19,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
-pub use event::{Actor, Command, Event, ForwardKind, Outcome, SessionKind};
+pub use event::{Actor, Command, Event, ForwardKind, Outcome, PushResult, SessionKind};
 pub use history::{Entry, IdScope};
 pub use recording::{RecordingWriter, TerminalKind};
 pub use sandbox_ref::SandboxRef;

@@ -31,7 +31,7 @@ pub enum Action {
     List,
     /// On a user.
     ListProfiles,
-    /// Setting, removing and listing the secrets of a user.
+    /// Setting, removing and listing the secrets of a user, or their files for homes.
     ManageSecrets,
     Inspect,
     ReadLog,
@@ -40,8 +40,10 @@ pub enum Action {
     Create,
     /// Copying a sandbox's files into a fork.
     Fork,
-    /// Running its set-up again.
+    /// Running its set-up again, or writing its owner's files into its home.
     SetUp,
+    /// Pushing its branch and opening a pull request, with its owner's token.
+    Propose,
     Stop,
     /// On a sandbox or a shared home.
     Remove,

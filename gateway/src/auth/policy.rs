@@ -73,6 +73,7 @@ pub fn authorize(
         | Action::Create
         | Action::Fork
         | Action::SetUp
+        | Action::Propose
         | Action::Stop
         | Action::Remove
         | Action::StartTerminal
@@ -224,7 +225,7 @@ impl Requester<'_> {
                 self.needs_pty()?;
                 self.needs_profile(name)
             }
-            Action::SetUp => self.needs_profile(name),
+            Action::SetUp | Action::Propose => self.needs_profile(name),
             Action::Allow => {
                 self.needs_profile(name)?;
                 if self.is_admin || profile.is_some_and(|profile| profile.egress.approvals) {

@@ -54,6 +54,13 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
         );
         check_users(&config, &mut report);
         check_upstream_proxy(&config, &mut report);
+        for (name, forge) in config.forges.iter().filter(|it| it.1.url.tls) {
+            let outcome = egress::check_roots(forge.ca_file.as_deref());
+            report.add(
+                format!("forge {name}"),
+                outcome.map(|()| format!("goes to {}", forge.url)),
+            );
+        }
         for (name, profile) in &config.profiles {
             check_egress(name, profile, &mut report);
             warn_of_shared_paths(name, profile, &report);

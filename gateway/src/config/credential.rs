@@ -180,7 +180,18 @@ pub struct Upstream {
     pub base: String,
 }
 
+impl std::fmt::Display for Upstream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let scheme = if self.tls { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.authority, self.base)
+    }
+}
+
 impl Upstream {
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        (self.tls, &self.host, self.port) == (other.tls, &other.host, other.port)
+    }
+
     /// Its authority, with the port even if that is the scheme's.
     pub fn host_and_port(&self) -> String {
         match self.host.parse::<IpAddr>() {

@@ -6,6 +6,8 @@ mod credential;
 mod engine;
 mod error;
 mod extends;
+mod forge;
+mod git;
 mod limits;
 mod mounts;
 mod network;
@@ -29,13 +31,19 @@ pub use credential::{Api, Credential, Upstream};
 pub use engine::{EngineKind, EngineSettings};
 pub use error::ConfigError;
 use error::ValidationError;
+pub use forge::{Forge, ForgeKind};
+#[cfg(test)]
+pub use git::GitSettings;
+pub use git::PushRules;
 pub use limits::Limits;
 pub use mounts::Mode;
 pub use profile::{Home, Profile, Transport};
 pub use service::Service;
 pub use units::{Address, Cpus, MIN_MEMORY, Period, Size};
 
-use crate::model::names::{HostAlias, Instance, ProfileName, UserName};
+use crate::model::error::Error;
+use crate::model::names::{CredentialName, HostAlias, Instance, ProfileName, UserName};
+use crate::model::repository::{RepoUrl, Repository, Start};
 use crate::model::text;
 
 use tokio::sync::watch;
@@ -56,6 +64,7 @@ pub struct Config {
     pub engine: EngineSettings,
     pub egress: network::GatewayEgress,
     pub notify: network::NotifySettings,
+    pub forges: BTreeMap<CredentialName, Forge>,
     pub prices: Prices,
     pub limits: Limits,
     pub audit: AuditSettings,
@@ -78,6 +87,7 @@ impl Default for Config {
             engine: EngineSettings::default(),
             egress: network::GatewayEgress::default(),
             notify: network::NotifySettings::default(),
+            forges: BTreeMap::new(),
             prices: Prices::default(),
             limits: Limits::default(),
             audit: AuditSettings::default(),
@@ -162,7 +172,9 @@ impl Config {
             .values_mut()
             .map(|user| &mut user.authorized_keys);
         let inputs = config.profiles.values_mut().flat_map(Profile::paths);
-        let optional = keys.chain(inputs).chain([
+        let forges = config.forges.values_mut();
+        let forges = forges.flat_map(|it| [&mut it.ca_file, &mut it.secret_file]);
+        let optional = keys.chain(inputs).chain(forges).chain([
             &mut config.trusted_user_cas,
             &mut config.revoked_keys,
             &mut config.engine.kubeconfig,
@@ -206,9 +218,83 @@ impl Config {
                 .and_then(|()| profile.validate(keys.into_iter()))
                 .map_err(|invalid| invalid.under(&["profiles", name]))?;
         }
+        self.validate_forges()?;
         let profiles = self.profiles.iter();
         let mounts: Vec<_> = profiles.map(|(name, it)| (name, it.all_mounts())).collect();
         mounts::validate(&mounts, &self.users.keys().collect::<Vec<_>>())
+    }
+
+    fn validate_forges(&self) -> Result<(), ValidationError> {
+        for (name, forge) in &self.forges {
+            forge.validate().map_err(|it| it.under(&["forges", name]))?;
+        }
+        for (name, profile) in &self.profiles {
+            if let Some(unknown) = profile
+                .git
+                .forges
+                .iter()
+                .find(|it| !self.forges.contains_key(*it))
+            {
+                let key = ["profiles", name, "git", "forges"];
+                let invalid = ValidationError::at(&key, format!("there is no forge `{unknown}`"));
+                return Err(invalid.suggesting(unknown, self.forges.keys().map(|it| &**it)));
+            }
+            if let Some(both) = profile
+                .credentials
+                .keys()
+                .find(|it| self.forges.contains_key(*it))
+            {
+                let message =
+                    "a forge has this name, and this would get the token for that; rename one";
+                return Err(ValidationError::at(
+                    &["profiles", name, "credentials", both],
+                    message,
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The forge `name`, for as long as `profile` has it.
+    pub fn forge_for(&self, profile: &ProfileName, name: &CredentialName) -> Result<&Forge, Error> {
+        let has_it = self
+            .profiles
+            .get(profile)
+            .is_some_and(|it| it.git.forges.contains(name));
+        self.forges.get(name).filter(|_| has_it).ok_or_else(|| {
+            Error::denied(format!(
+                "the profile {profile} no longer has the forge {name}"
+            ))
+            .with_hint("ask the gateway's operator")
+        })
+    }
+
+    /// The repository that `url` names, on one of `profile`'s forges.
+    pub fn locate(&self, profile: &ProfileName, url: &str) -> Result<(Repository, Start), Error> {
+        let url = RepoUrl::parse(url).map_err(|why| Error::invalid(format!("that {why}")))?;
+        let names = self
+            .profiles
+            .get(profile)
+            .into_iter()
+            .flat_map(|it| &it.git.forges);
+        let forges = Vec::from_iter(names.filter_map(|name| self.forges.get_key_value(name)));
+        if let Some(located) = forges.iter().find_map(|(name, it)| it.locate(name, &url)) {
+            return located.map_err(|why| Error::invalid(format!("that URL {why}")));
+        }
+        let hint = match Vec::from_iter(forges.iter().map(|it| it.1.url.to_string()))
+            .join(", ")
+            .as_str()
+        {
+            "" => {
+                "ask the gateway's operator to add one to `[forges]` and to its `git.forges`".into()
+            }
+            urls => format!("it has {urls}"),
+        };
+        let message = format!(
+            "that URL, at {:.100}, is on no forge of the profile {profile}",
+            url.host
+        );
+        Err(Error::not_found(message).with_hint(hint))
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::budget::Budget;
 use super::credential::Credential;
 use super::error::ValidationError;
+use super::git::GitSettings;
 use super::mounts::{self, Mount};
 use super::network::{Door, EgressSettings};
 use super::service::Service;
@@ -83,6 +84,7 @@ pub struct Profile {
     pub mounts: Vec<Mount>,
     pub egress: EgressSettings,
     pub credentials: BTreeMap<CredentialName, Credential>,
+    pub git: GitSettings,
     /// For each sandbox.
     pub budget: Option<Budget>,
     pub doors: Vec<Door>,
@@ -132,6 +134,7 @@ impl Default for Profile {
             mounts: Vec::new(),
             egress: EgressSettings::default(),
             credentials: BTreeMap::new(),
+            git: GitSettings::default(),
             budget: None,
             doors: Vec::new(),
             writable_sources: Vec::new(),
@@ -324,6 +327,11 @@ impl Profile {
                 "spares",
                 self.spares > 0 && !ephemeral,
                 "needs lifetime = \"ephemeral\"",
+            ),
+            (
+                "git",
+                !self.git.begins_with_a_branch(),
+                "of `push`, the first must be one branch, with no `*`, since `--repo` makes it",
             ),
             ("setup", has_nul(&self.setup), NUL),
             (

@@ -21,6 +21,7 @@ mod output;
 mod parse;
 mod pipeline;
 mod recipe_args;
+mod repo_args;
 mod service;
 mod shares;
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::command::Context;
+use super::repo_args::RepoArgs;
 use crate::auth::Target;
 use crate::config::Profile;
 use crate::engine::Recipe;
@@ -24,15 +26,18 @@ pub struct RecipeArgs {
     /// One of the profile's services, to run beside it; may be repeated
     #[arg(long, value_name = "SERVICE")]
     with: Vec<ServiceName>,
+    #[command(flatten)]
+    pub repo: RepoArgs,
 }
 
 impl RecipeArgs {
     /// The recipe, if the target's profile allows it.
-    pub fn checked(self, target: &Target) -> Result<Recipe, Error> {
+    pub async fn checked(self, target: &Target, context: &Context<'_>) -> Result<Recipe, Error> {
         let Self {
             image,
             setup,
             mut with,
+            repo,
         } = self;
         let (profile, name) = (&target.profile, &target.name.profile);
         let image = image.as_ref().map(images::with_tag);
@@ -50,6 +55,7 @@ impl RecipeArgs {
             setup,
             with,
             run_as: None,
+            checkout: repo.checked(target, context).await?,
         })
     }
 }

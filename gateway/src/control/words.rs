@@ -89,7 +89,8 @@ impl Words {
 
     pub fn credential(&mut self, name: &CredentialName) -> &mut Self {
         let mut profiles = self.config.profiles.values();
-        let is_known = profiles.any(|profile| profile.credentials.contains_key(name));
+        let is_known = profiles.any(|profile| profile.credentials.contains_key(name))
+            || self.config.forges.contains_key(name);
         self.checked(name, is_known)
     }
 

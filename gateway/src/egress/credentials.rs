@@ -1,6 +1,5 @@
 //! `http://127.0.0.1:3128/NAME/...`: passes a request to one upstream, and adds the secret on the way.
 
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +10,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use super::http::{self, ProxyError, Request, Response, Socket};
+use super::http::{self, ProxyError, Request, Response};
 use super::metering::{Admitted, Metering};
 use super::policy::{self, Basis, CredentialUse, Decision, Policy};
 use super::record::CredentialAttempt;
 use super::refusals;
-use super::upstream::{self, ParentProxy, Resolver, TlsConnector};
-use crate::config::{Credential, Upstream};
+use super::upstream::{self, Resolver, TlsConnector};
+use crate::config::Credential;
 use crate::model::names::CredentialName;
 use crate::store::secrets::{Secret, Secrets, Source};
 
@@ -152,7 +151,14 @@ impl CredentialProxy {
         )?;
         add_secret(&mut request, credential, &secret)?;
         let unreachable = |error| ProxyError::unreachable(&upstream.authority, error);
-        let connecting = self.connect(connection, policy, upstream);
+        let pinned = upstream
+            .host
+            .parse()
+            .ok()
+            .and_then(|host| policy.pin(&host));
+        let asker = (&connection.handle).into();
+        let connecting =
+            upstream::connect_to_named(&self.resolver, &asker, &policy.config, upstream, pinned);
         let mut server = connecting.await.map_err(unreachable)?;
         if upstream.tls {
             let ca_file = credential.ca_file.as_deref();
@@ -164,33 +170,6 @@ impl CredentialProxy {
             Some(metered) => metered.around(sending).await,
             None => sending.await,
         }
-    }
-
-    /// The operator named the upstream, so it may be private. Without TLS it must be on loopback.
-    async fn connect(
-        &self,
-        connection: &Connection,
-        policy: &Policy,
-        upstream: &Upstream,
-    ) -> io::Result<Box<dyn Socket>> {
-        let pinned = upstream
-            .host
-            .parse()
-            .ok()
-            .and_then(|host| policy.pin(&host));
-        let asker = (&connection.handle).into();
-        let parent = ParentProxy::for_host(&policy.config, "https", &upstream.host);
-        if let Some(parent) = parent.filter(|_| pinned.is_none() && upstream.tls) {
-            let socket = parent.connect(&self.resolver, &asker).await?;
-            return parent.tunnel(socket, &upstream.host_and_port()).await;
-        }
-        let mut found = match pinned.or_else(|| upstream.host.parse().ok()) {
-            Some(address) => vec![address],
-            None => self.resolver.resolve(&asker, &upstream.host).await?,
-        };
-        found.retain(|address| upstream.tls || address.is_loopback());
-        let (server, _) = upstream::connect(&found, upstream.port).await?;
-        Ok(Box::new(server))
     }
 }
 

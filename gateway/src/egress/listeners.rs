@@ -10,20 +10,22 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::connection::Connection;
-use super::doors;
 use super::http::{self, Scope, Slot};
 use super::policy_source::PolicySource;
 use super::proxy::Proxy;
 use super::traffic::{Running, Traffic};
+use super::{doors, forge};
 use crate::audit::{Audit, Event, SandboxRef};
 use crate::guest::{Incoming, Listening};
 use crate::model::error::Error;
 use crate::runtime::Tasks;
+use crate::sandbox::{GH_SOCKET, github_of};
 
 /// What a connection was made to.
 #[derive(Clone)]
 enum Entrance {
     Proxy,
+    Gh,
     Door { path: String },
 }
 
@@ -86,6 +88,16 @@ impl Listeners {
                 }
             }
         }
+        if github_of(&policy.config, &running.handle.sandbox).is_some()
+            && let Ok(listening) = link
+                .listen(Listener::Door {
+                    path: GH_SOCKET.into(),
+                })
+                .await
+        {
+            entrances.push((Entrance::Gh, listening));
+            forge::prepare_gh(link).await;
+        }
         Ok(entrances)
     }
 
@@ -103,6 +115,10 @@ impl Listeners {
         match entrance {
             Entrance::Proxy => {
                 let answer = |request| self.proxy.answer(connection, request);
+                http::serve(socket, self.header_timeout, slot, answer).await;
+            }
+            Entrance::Gh => {
+                let answer = |request| self.proxy.forges.answer_gh(connection, request);
                 http::serve(socket, self.header_timeout, slot, answer).await;
             }
             Entrance::Door { path } => doors::relay(connection, &path, socket).await,

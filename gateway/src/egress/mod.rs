@@ -3,7 +3,7 @@
 //! The guest only passes connections over the link, and everything is decided here. A request goes:
 //!
 //! 1. `listeners` takes its connection from the link, which says what sandbox is asking.
-//! 2. `proxy` parses it, and hands a credential's route to `credentials`.
+//! 2. `proxy` parses it, and hands a credential's route to `credentials` and a repository's to `forge`.
 //! 3. `policy` decides, purely, and names the rule. `refusals` puts a denial into words.
 //! 4. `route` checks its addresses and picks the way, `upstream` dials, and `http` carries the bytes.
 //! 5. `record` tells the audit log, whichever way it ended.
@@ -20,9 +20,11 @@ mod credentials;
 mod doors;
 mod file_cache;
 mod flows;
+mod forge;
 mod grant_editor;
 mod grants;
 mod http;
+mod lfs_links;
 mod listeners;
 mod metering;
 mod policy;
@@ -39,6 +41,7 @@ mod upstream;
 mod webhook;
 
 pub use allow_file::warnings as allow_file_warnings;
+pub use forge::Proposal;
 pub use grants::GrantScope;
 pub use previews::PreviewStream;
 pub use service::Egress;

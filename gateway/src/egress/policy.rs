@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::addresses;
 use super::allow_file::AllowFile;
 use super::grants::Record;
-use crate::config::{Config, Credential, Profile};
+use crate::config::{Config, Credential, Forge, Profile, PushRules};
 use crate::model::hosts::{HostName, Pattern, Target};
 use crate::model::names::{CredentialName, SandboxName, UserName};
 use crate::model::url_path;
@@ -37,6 +37,8 @@ pub enum Rule {
     Setup(Pattern),
     Paths(String),
     ExactPaths(String),
+    /// The sandbox was made with it.
+    Repository(String),
 }
 
 /// A rule that refuses a request. It displays as the record's `rule`.
@@ -66,6 +68,8 @@ pub enum Denial {
     /// There is a budget, and what the request uses could not be counted.
     Unmetered,
     Budget,
+    /// The sandbox was not made with this repository.
+    Repository,
 }
 
 /// What an open stream rests on. It may stay open while the policy [upholds](Policy::upholds) this.
@@ -77,6 +81,12 @@ pub enum Basis {
         address: Option<IpAddr>,
     },
     Credential(Arc<CredentialUse>),
+    /// With the forge as it was then. `rules` is `None` for a repository that is only read.
+    Forge {
+        name: CredentialName,
+        settings: Arc<Forge>,
+        rules: Option<PushRules>,
+    },
     Door {
         path: String,
         to: String,
@@ -209,6 +219,17 @@ impl Policy {
                 matches!(self.decide_host(target), Decision::Allow(_)) && checked.is_ok()
             }
             Basis::Credential(used) => self.upholds_credential(used),
+            Basis::Forge {
+                name,
+                settings,
+                rules,
+            } => self.access().is_some_and(|(owner, profile)| {
+                let forge = self.config.forge_for(&self.sandbox.profile, name);
+                forge.is_ok_and(|it| it == &**settings)
+                    && rules
+                        .iter()
+                        .all(|it| *it == profile.git.rules_for(owner, &self.sandbox))
+            }),
             Basis::Door { path, to } => self.door(path).as_ref() == Some(to),
             Basis::Preview { port, token } => {
                 self.preview_owner().is_some()
@@ -289,6 +310,7 @@ impl fmt::Display for Rule {
             Self::Setup(pattern) => write!(f, "setup_allow {pattern}"),
             Self::Paths(prefix) => write!(f, "paths {prefix}"),
             Self::ExactPaths(path) => write!(f, "exact_paths {path}"),
+            Self::Repository(path) => write!(f, "repo {path}"),
         }
     }
 }
@@ -310,6 +332,7 @@ impl fmt::Display for Denial {
             Self::Unreadable => "unreadable",
             Self::Unmetered => "unmetered",
             Self::Budget => "budget",
+            Self::Repository => "repo",
         })
     }
 }

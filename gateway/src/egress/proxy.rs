@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::connection::Connection;
 use super::credentials::CredentialProxy;
 use super::flows::Flow;
+use super::forge::ForgeProxy;
 use super::http::{self, ProxyError, Request, Response};
 use super::policy::{Basis, Decision, Denial};
 use super::record::HostAttempt;
@@ -28,6 +29,7 @@ pub struct Proxy {
     pub resolver: Arc<Resolver>,
     pub tls: Arc<TlsConnector>,
     pub credentials: CredentialProxy,
+    pub forges: ForgeProxy,
     pub inbox: Arc<Inbox>,
     /// How long a tunnel to port 443 may take to show what it carries.
     pub hello_timeout: Duration,
@@ -54,6 +56,9 @@ impl Proxy {
         match request.uri().scheme_str() {
             _ if request.method() == Method::CONNECT => self.tunnel(connection, request).await,
             Some("http") if is_own => self.credentials.answer(connection, request).await,
+            Some("http") if self.forges.takes(connection, &request) => {
+                self.forges.answer_git(connection, request).await
+            }
             Some("http") => self.forward(connection, request).await,
             Some("https") => self.forward_with_tls(connection, request).await,
             _ => Err(ProxyError::new(

@@ -31,6 +31,7 @@ pub fn of_host(denial: &Denial, target: &Target, policy: &Policy) -> ProxyError 
         | Denial::Unreadable
         | Denial::Unmetered
         | Denial::Budget
+        | Denial::Repository
         | Denial::Path => format!("this request for {target} is not allowed ({denial})"),
     })
 }
@@ -71,6 +72,7 @@ pub fn of_credential(denial: &Denial, name: &str, credential: &Credential) -> Pr
         | Denial::Unreadable
         | Denial::Unmetered
         | Denial::Budget
+        | Denial::Repository
         | Denial::NoCredential => format!("does not allow this request ({denial})"),
     };
     ProxyError::forbidden(format!("the credential {name} {limit}"))

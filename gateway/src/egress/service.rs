@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::net::TcpListener;
 
 use super::credentials::CredentialProxy;
+use super::forge::{ForgeClient, ForgeProxy};
 use super::grant_editor::GrantEditor;
 use super::grants::{GrantScope, Grantor, Grants, Record};
 use super::listeners::Listeners;
@@ -23,7 +24,7 @@ use super::revocation::Revoker;
 use super::traffic::{Running, TrafficTable};
 use super::upstream::{Resolver, TlsConnector};
 use super::webhook::Poster;
-use crate::audit::Audit;
+use crate::audit::{Audit, SandboxRef};
 use crate::config::LiveConfig;
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
@@ -78,7 +79,13 @@ impl Egress {
         };
         let resolver = Arc::new(Resolver::default());
         let tls = Arc::new(TlsConnector::default());
+        let forges = ForgeClient {
+            secrets: secrets.clone(),
+            resolver: resolver.clone(),
+            tls: tls.clone(),
+        };
         let proxy = Proxy {
+            forges: ForgeProxy::new(forges, audit.clone(), inbox.clone()),
             resolver: resolver.clone(),
             tls: tls.clone(),
             credentials: CredentialProxy {
@@ -128,6 +135,10 @@ impl Egress {
         );
     }
 
+    pub fn forges(&self) -> &ForgeClient {
+        &self.listeners.proxy.forges.client
+    }
+
     pub fn poster(&self) -> Poster {
         let proxy = &self.listeners.proxy;
         Poster {
@@ -141,7 +152,7 @@ impl Egress {
         for (sandbox, item) in self.inbox.items(user) {
             let policy = (self.revoker.policies).standing(&sandbox.id, &sandbox.name, Some(user));
             let is_settled = match &item.matter {
-                Matter::Host { host } => Target::parse(host, HTTPS)
+                Matter::Host { host } | Matter::SetupHost { host } => Target::parse(host, HTTPS)
                     .is_ok_and(|it| matches!(policy.decide_host(&it), Decision::Allow(_))),
                 Matter::Budget { .. } => Limits::of(&policy.config, &sandbox)
                     .spent(&self.ledger)
@@ -280,20 +291,22 @@ impl Egress {
         self.previews.address()
     }
 
-    /// Waits until `port` listens inside the sandbox, and returns the URL for it.
+    /// The URL for `port` of the sandbox. With `wait`, that must listen within so long.
     pub async fn open_preview(
         &self,
         by: &UserName,
         sandbox: &SandboxMeta,
         port: u16,
-        wait: Duration,
+        wait: Option<Duration>,
     ) -> Result<String, Error> {
         let listener = self.preview_address().ok_or_else(|| {
             Error::conflict("previews are off")
                 .with_hint("ask the operator to set `preview_listen` to a free port")
         })?;
-        let traffic = self.table.get_or_add(&sandbox.id);
-        previews::wait_for_port(&traffic, &sandbox.name, port, wait).await?;
+        if let Some(wait) = wait {
+            let traffic = self.table.get_or_add(&sandbox.id);
+            previews::wait_for_port(&traffic, &sandbox.name, port, wait).await?;
+        }
         let token = previews::issue_token(&self.editor, by, sandbox, port).await?;
         Ok(match &self.config.get().preview_url {
             Some(url) => url.0.replace("{token}", &token),
@@ -335,10 +348,16 @@ impl LifecycleHook for Egress {
     }
 
     async fn on_transition(&self, sandbox: &SandboxMeta, owner: &UserName, step: &Transition) {
-        let hosts = match step {
-            Transition::SetupEnded(report) if !report.kept_hosts.is_empty() => &report.kept_hosts,
-            _ => return,
+        let Transition::SetupEnded(report) = step else {
+            return;
         };
+        for host in report.offered_hosts.iter().map(ToString::to_string) {
+            (self.inbox).add(&SandboxRef::new(sandbox, owner), Matter::SetupHost { host });
+        }
+        let hosts = &report.kept_hosts;
+        if hosts.is_empty() {
+            return;
+        }
         let scope = GrantScope::Sandbox(sandbox.id.clone());
         let granting = (self.editor).allow(owner, &scope, hosts.clone(), Grantor::Owner, None);
         if let Err(error) = granting.await {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::flows::Flows;
 use super::http::Slots;
+use super::lfs_links::Links;
 use super::record::TrafficLog;
 use crate::guest::Link;
 use crate::model::hosts::Target;
@@ -22,6 +23,7 @@ pub struct Traffic {
     pub inward: Slots,
     pub flows: Flows,
     pub log: Arc<TrafficLog>,
+    pub lfs_links: Links,
     /// The refused hosts that each user saw when they last looked. The sandbox chooses those, so
     /// `allow --refused` grants no other.
     pub shown: Mutex<HashMap<UserName, BTreeSet<Target>>>,
@@ -88,6 +90,7 @@ impl TrafficTable {
                 inward: Slots::new(self.max_connections),
                 flows: Flows::default(),
                 log: Arc::default(),
+                lfs_links: Links::default(),
                 shown: Mutex::default(),
                 running: watch::Sender::new(None),
             })

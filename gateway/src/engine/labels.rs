@@ -74,17 +74,26 @@ fn recipe_of(labels: &Labels) -> Recipe {
         setup: setup.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned()),
         with: with.filter_map(|name| name.parse().ok()).collect(),
         run_as: label(labels, "arq.run-as").parse().ok(),
+        checkout: serde_json::from_str(
+            &percent_decode_str(label(labels, "arq.repo")).decode_utf8_lossy(),
+        )
+        .ok(),
     }
 }
 
-/// The command is percent-encoded, so that each label stays one word for a backup script.
-fn recipe_labels(recipe: &Recipe) -> [(&'static str, String); 4] {
+/// The command and the JSON are percent-encoded, so that each label stays one word for a backup script.
+fn recipe_labels(recipe: &Recipe) -> [(&'static str, String); 5] {
     let Recipe {
         image,
         setup,
         with,
         run_as,
+        checkout,
     } = recipe;
+    let checkout = checkout
+        .as_ref()
+        .and_then(|it| serde_json::to_string(it).ok())
+        .unwrap_or_default();
     let setup = setup.as_ref().map(|command| {
         format!(
             "{SETUP_PREFIX}{}",
@@ -96,6 +105,10 @@ fn recipe_labels(recipe: &Recipe) -> [(&'static str, String); 4] {
         ("arq.image", image.as_deref().unwrap_or_default().to_owned()),
         ("arq.setup", setup.unwrap_or_default()),
         ("arq.with", with.join(",")),
+        (
+            "arq.repo",
+            utf8_percent_encode(&checkout, NON_ALPHANUMERIC).to_string(),
+        ),
         (
             "arq.run-as",
             run_as.as_deref().unwrap_or_default().to_owned(),

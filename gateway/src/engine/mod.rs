@@ -22,10 +22,11 @@ mod service;
 mod tools;
 
 pub use api::*;
+pub use archive::Archive;
 #[cfg(test)]
 pub use contract::run_on;
 pub use error::EngineError;
 pub use exec::*;
-pub use recipe::Recipe;
+pub use recipe::{Checkout, Recipe};
 pub use sandbox::*;
 pub use service::{ServiceSpec, ServiceState, ServiceStates};

@@ -1,10 +1,13 @@
 //! One link to a guest: opens it, makes requests on it, and notices when the guest falls silent.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arq_wire::{Connection, Opener, Refusal, Reply, Request, Stream};
+use arq_wire::{Connection, Opener, Refusal, Reply, Request, Stream, TerminalUpdate};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -13,7 +16,6 @@ use tracing::Instrument;
 
 use super::greeting::{self, FirstWords};
 use super::host::{GuestHost, LinkTimeouts, Liveness};
-use super::terminal_status::TerminalWatch;
 use crate::engine::Exec;
 use crate::model::error::Error;
 use crate::runtime::{SingleFlight, Tasks};
@@ -40,6 +42,16 @@ pub struct Link {
     /// Why the gateway ended the link, if it did.
     ending: OnceLock<Error>,
     pub(super) terminal_watch: TerminalWatch,
+    /// Every process gets these, unless it has its own of that name.
+    variables: OnceLock<BTreeMap<String, String>>,
+}
+
+/// The guest's own word of each change of its main terminal, once someone has wanted it.
+#[derive(Default)]
+pub(super) struct TerminalWatch {
+    pub wanted: Notify,
+    /// `None` whenever a change could go untold.
+    pub latest: Mutex<Option<TerminalUpdate>>,
 }
 
 pub enum Opened {
@@ -105,6 +117,7 @@ impl Link {
             closed: CancellationToken::new(),
             fault: OnceLock::new(),
             ending: OnceLock::new(),
+            variables: OnceLock::new(),
             terminal_watch: TerminalWatch::default(),
         });
         tasks.spawn_background(link.clone().drive(connection, pings).instrument(span));
@@ -160,6 +173,33 @@ impl Link {
         }
     }
 
+    /// Gives every later process the variables that are its sandbox's own.
+    pub fn set_variables(&self, variables: BTreeMap<String, String>) {
+        let _ = self.variables.set(variables);
+    }
+
+    fn with_variables<'a>(&self, request: &'a Request) -> Cow<'a, Request> {
+        let Some(variables) = self.variables.get() else {
+            return Cow::Borrowed(request);
+        };
+        let mut request = request.clone();
+        if let Request::Start(process)
+        | Request::Setup { process, .. }
+        | Request::Terminal {
+            start: Some(process),
+            ..
+        } = &mut request
+        {
+            for (name, value) in variables {
+                process
+                    .env
+                    .entry(name.clone())
+                    .or_insert_with(|| value.clone());
+            }
+        }
+        Cow::Owned(request)
+    }
+
     pub fn is_open(&self) -> bool {
         !self.closed.is_cancelled()
     }
@@ -187,7 +227,10 @@ impl Link {
         self.used.notify_one();
         let asking = async {
             let mut stream = self.opener.open().await?;
-            stream.sender.message(request).await?;
+            stream
+                .sender
+                .message(&*self.with_variables(request))
+                .await?;
             Ok((stream.receiver.message().await?, stream))
         };
         let answered = tokio::select! {

@@ -3,6 +3,7 @@
 //! A sandbox has its guest from birth. `install` and `pool` bring one into an existing container.
 
 mod agent;
+mod errand;
 mod greeting;
 mod host;
 mod install;

@@ -3,10 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use arq_wire::{Event, Exit, Refusal, Reply, Request, TerminalUpdate};
+use arq_wire::{Event, Exit, Refusal, Reply, Request};
 use bytes::Bytes;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::link::{CallError, Link};
@@ -47,14 +45,6 @@ impl TerminalStatus {
     }
 }
 
-/// The guest's own word of each change, once someone has wanted it.
-#[derive(Default)]
-pub(super) struct TerminalWatch {
-    wanted: Notify,
-    /// `None` whenever a change could go untold.
-    latest: Mutex<Option<TerminalUpdate>>,
-}
-
 impl Link {
     /// As [`Self::terminal_status`], but mostly with no question to the guest. Its `last_output_ms`
     /// may be a second behind.
@@ -67,7 +57,7 @@ impl Link {
         }
     }
 
-    /// Keeps the [`TerminalWatch`]. A guest that refuses, as an older one does, is not asked again.
+    /// Keeps the link's `TerminalWatch`. A guest that refuses, as an older one does, is not asked again.
     pub(super) async fn follow_terminal(&self) -> Infallible {
         let watch = &self.terminal_watch;
         watch.wanted.notified().await;

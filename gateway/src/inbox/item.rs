@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::SandboxRef;
 use crate::model::names::HostAlias;
 
-/// All text here is inert. That of `Blocked`, `Done`, `Error` and `Host` is the sandbox's choice.
+/// All text here is inert. All but that of `Budget` is the sandbox's choice.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Matter {
@@ -25,8 +25,16 @@ pub enum Matter {
         /// As `allow` takes it.
         host: String,
     },
+    /// A host that a repository's own set-up has reached, and that was not kept.
+    SetupHost {
+        host: String,
+    },
     Budget {
         message: String,
+    },
+    Push {
+        message: String,
+        is_accepted: bool,
     },
 }
 
@@ -56,7 +64,8 @@ impl Matter {
             Self::Blocked { .. } => "blocked",
             Self::Done { .. } => "done",
             Self::Error { .. } => "error",
-            Self::Host { .. } => "host",
+            Self::Host { .. } | Self::SetupHost { .. } => "host",
+            Self::Push { .. } => "push",
             Self::Budget { .. } => "budget",
         }
     }
@@ -66,6 +75,18 @@ impl Matter {
         matches!(self, Self::Done { .. } | Self::Error { .. })
     }
 
+    pub fn is_push(&self) -> bool {
+        matches!(self, Self::Push { .. })
+    }
+
+    /// The host whose grant settles it.
+    pub fn host(&self) -> Option<&String> {
+        match self {
+            Self::Host { host } | Self::SetupHost { host } => Some(host),
+            _ => None,
+        }
+    }
+
     /// Those that hold an agent up come first.
     pub(super) fn rank(&self) -> u8 {
         match self {
@@ -73,7 +94,9 @@ impl Matter {
             Self::Budget { .. } => 1,
             Self::Error { .. } => 2,
             Self::Done { .. } => 3,
-            Self::Host { .. } => 4,
+            Self::Push { .. } => 4,
+            Self::Host { .. } => 5,
+            Self::SetupHost { .. } => 6,
         }
     }
 
@@ -84,6 +107,11 @@ impl Matter {
             Self::Done { .. } => "the agent has finished",
             Self::Error { .. } => "the agent has failed",
             Self::Host { .. } => "a host was refused",
+            Self::SetupHost { .. } => "the set-up reached a host that is not allowed now",
+            Self::Push {
+                is_accepted: true, ..
+            } => "a branch was pushed",
+            Self::Push { .. } => "a push has failed",
             Self::Budget { message } => message,
         }
     }
@@ -95,6 +123,10 @@ impl Matter {
                 message.clone()
             }
             Self::Host { host } => Some(format!("{host} was refused")),
+            Self::SetupHost { host } => Some(format!(
+                "the set-up reached {host}, which is not allowed now"
+            )),
+            Self::Push { message, .. } => Some(message.clone()),
             Self::Budget { .. } => None,
         }
     }
@@ -117,7 +149,7 @@ impl Item {
     pub fn view(&self, sandbox: &SandboxRef, alias: &HostAlias) -> ItemView {
         let mut view = self.discreet_view(sandbox, alias);
         view.message = self.matter.quotation().unwrap_or(view.message);
-        if let Matter::Host { host } = &self.matter {
+        if let Some(host) = self.matter.host() {
             view.command = format!("ssh arq@{alias} allow {} {host}", sandbox.name);
         }
         view
@@ -128,8 +160,10 @@ impl Item {
         let name = &sandbox.name;
         let command = match self.matter {
             Matter::Blocked { .. } => format!("ssh {name}@{alias}"),
-            Matter::Done { .. } | Matter::Error { .. } => format!("ssh arq@{alias} result {name}"),
-            Matter::Host { .. } => format!("ssh arq@{alias} inbox"),
+            Matter::Done { .. } | Matter::Error { .. } | Matter::Push { .. } => {
+                format!("ssh arq@{alias} result {name}")
+            }
+            Matter::Host { .. } | Matter::SetupHost { .. } => format!("ssh arq@{alias} inbox"),
             // Only the operator can raise it, which this says.
             Matter::Budget { .. } => format!("ssh arq@{alias} usage {name}"),
         };

@@ -1,5 +1,7 @@
 //! What is kept for one sandbox, and the rules by which its items come and go. Nothing here does I/O.
 
+use std::mem::discriminant;
+
 use arq_wire::Exit;
 use arq_wire::agent::{AgentState, AgentStatus, Report};
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,7 @@ use crate::model::text;
 pub const FORMAT: u32 = 1;
 /// Further refused hosts show only in `egress`, until one of these is settled.
 const MAX_HOSTS: usize = 5;
+const MAX_SETUP_HOSTS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -20,6 +23,9 @@ pub struct Record {
     pub report: Option<Report>,
     /// By the guest's clock: the latest end of a turn or of a program that has been dealt with.
     outcome_ms: i64,
+    /// By the same clock: when its owner last looked.
+    #[serde(default)]
+    seen_ms: i64,
     /// How that ended, whether or not it has been read.
     pub outcome: Option<Matter>,
     pub items: Vec<Item>,
@@ -32,6 +38,7 @@ impl Record {
             sandbox,
             report: None,
             outcome_ms: 0,
+            seen_ms: 0,
             outcome: None,
             items: Vec::new(),
         }
@@ -42,8 +49,16 @@ impl Record {
     pub fn take_status(&mut self, status: &AgentStatus) -> bool {
         let identity = |it: &Option<Report>| it.as_ref().map(|it| (it.state, it.since_ms));
         let is_new = identity(&self.report) != identity(&status.report);
-        self.report = status.report.clone();
+        let before = std::mem::replace(&mut self.report, status.report.clone());
         let state = self.report.as_ref().map(|it| it.state);
+        let was_at_rest = !matches!(
+            before.map(|it| it.state),
+            Some(AgentState::Working | AgentState::Blocked)
+        );
+        let is_seen = std::mem::replace(&mut self.seen_ms, status.seen_ms) < status.seen_ms;
+        if is_seen || (was_at_rest && state == Some(AgentState::Working)) {
+            self.items.retain(|it| !it.matter.is_push());
+        }
         if is_new {
             self.items
                 .retain(|it| !matches!(it.matter, Matter::Blocked { .. }));
@@ -80,14 +95,20 @@ impl Record {
             .retain(|it| !matches!(it.matter, Matter::Blocked { .. }));
     }
 
-    /// For a host or a budget. One that is there already keeps its age.
+    /// For a host, a budget or a push. One that is there already keeps its age. Of pushes, the
+    /// latest that was accepted stays, and the latest that was not.
     pub fn add(&mut self, matter: Matter) {
-        let alike = self
-            .items
-            .iter()
-            .filter(|it| it.matter.kind() == matter.kind());
+        if let Matter::Push { is_accepted, .. } = matter {
+            let is_outdated = |it: &Matter| matches!(it, Matter::Push { is_accepted: same, .. } if *same == is_accepted);
+            self.items
+                .retain(|it| it.matter == matter || !is_outdated(&it.matter));
+        }
+        let alike =
+            (self.items.iter()).filter(|it| discriminant(&it.matter) == discriminant(&matter));
         let most = match matter {
             Matter::Host { .. } => MAX_HOSTS,
+            Matter::SetupHost { .. } => MAX_SETUP_HOSTS,
+            Matter::Push { .. } => 2,
             _ => 1,
         };
         if alike.count() < most && !self.items.iter().any(|it| it.matter == matter) {
@@ -184,6 +205,32 @@ mod tests {
             record.take_status(status);
             assert_eq!(kinds(&record), *expected, "at step {index}");
         }
+    }
+
+    #[test]
+    fn a_push_stays_through_its_turn_and_goes_at_a_look_or_the_next_prompt() {
+        use AgentState::{Blocked, Done, Working};
+        let mut record: Record = serde_json::from_str(STORED).unwrap();
+        let push = |record: &mut Record| {
+            for count in 0..9 {
+                let (message, is_accepted) = (count.to_string(), count % 2 == 0);
+                record.add(Matter::Push {
+                    message,
+                    is_accepted,
+                });
+            }
+        };
+        record.take_status(&status(Working, 6, 0));
+        push(&mut record);
+        for (state, at) in [(Blocked, 7), (Working, 8), (Done, 9)] {
+            record.take_status(&status(state, at, 0));
+        }
+        assert_eq!(kinds(&record), "push push done");
+        record.take_status(&status(Done, 9, 10));
+        assert_eq!(kinds(&record), "");
+        push(&mut record);
+        record.take_status(&status(Working, 11, 10));
+        assert_eq!(kinds(&record), "");
     }
 
     #[test]

@@ -112,6 +112,11 @@ impl Error {
         self.kind
     }
 
+    /// Without the hint.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
     }

@@ -185,6 +185,20 @@ name!(
     "a credential's name: use up to 31 of a-z, 0-9, `-` and `_`"
 );
 
+name!(
+    /// A repository's path on its forge, without `.git`. It stands in a URL as it is.
+    RepoPath,
+    |path| {
+        let is_step = |step: &str| {
+            matches_charset(step, 100, |c| alphanumeric(c) || "._~".contains(c), "-+")
+                && !step.trim_matches('.').is_empty()
+                && !step.to_ascii_lowercase().ends_with(".git")
+        };
+        path.len() <= 255 && path.split('/').all(is_step)
+    },
+    "a repository's path, such as \"team/app\""
+);
+
 impl SandboxId {
     /// An id that is always the same for these parts.
     pub fn derived(parts: [&str; 2]) -> Self {

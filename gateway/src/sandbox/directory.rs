@@ -20,6 +20,7 @@ use crate::engine::{ContainerSpec, Filter, ObservedSandbox, SandboxMeta, Service
 use crate::guest::{Link, TerminalStatus};
 use crate::model::error::Error;
 use crate::model::names::{ServiceName, UserName};
+use crate::store::checkouts::CheckoutRecord;
 use crate::store::markers::Marker;
 
 /// A user's sandbox, as it was a moment ago.
@@ -34,6 +35,8 @@ pub struct Sandbox {
     pub services: BTreeMap<ServiceName, Option<ServiceState>>,
     pub is_being_set_up: bool,
     pub has_failed_setup: bool,
+    /// What is known of its clone, if it has one.
+    pub checkout: Option<Arc<CheckoutRecord>>,
     spec_hash: Option<String>,
 }
 
@@ -47,8 +50,10 @@ impl Sandbox {
         meta: SandboxMeta,
         owner: UserName,
         services: BTreeMap<ServiceName, Option<ServiceState>>,
+        checkout: Option<Arc<CheckoutRecord>>,
     ) -> Self {
         Self {
+            checkout,
             meta,
             owner,
             state: State::Running,
@@ -156,6 +161,7 @@ impl Directory {
             .map(|(name, it)| (name, Some(it)));
         Some(Sandbox {
             services: wanted.chain(found).collect(),
+            checkout: self.operations.checkouts.get(&meta.id),
             is_being_set_up: self.operations.setups.has(&meta.id),
             has_failed_setup: self.operations.markers.has(&meta.id, Marker::SetupFailed),
             owner: meta.owner.clone().or(assigned)?,

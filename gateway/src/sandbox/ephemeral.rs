@@ -28,6 +28,8 @@ pub struct EphemeralLease {
     /// The id that its sandbox gets, unless that is a spare.
     pub(super) id: SandboxId,
     sandbox: OnceCell<EphemeralSandbox>,
+    /// Set once a spare, which was made for nobody, has its user's files.
+    pub(super) furnished: OnceCell<()>,
 }
 
 impl Default for EphemeralLease {
@@ -35,7 +37,16 @@ impl Default for EphemeralLease {
         Self {
             id: SandboxId::random(),
             sandbox: OnceCell::new(),
+            furnished: OnceCell::new(),
         }
+    }
+}
+
+impl EphemeralLease {
+    pub(super) fn has_spare(&self) -> bool {
+        self.sandbox
+            .get()
+            .is_some_and(|it| it.sandbox.owner.is_none())
     }
 }
 

@@ -95,9 +95,12 @@ impl Equipping<'_> {
         }
         window.open();
         let mut report = self.run_setup(link, run, reach, true).await;
-        let reached = window.close();
-        if self.profile.egress.keep_setup_hosts {
-            report.kept_hosts = reached.into_iter().map(Into::into).collect();
+        let reached = window.close().into_iter().map(Into::into).collect();
+        let checkout = self.operations.checkouts.get(&self.sandbox.id);
+        if checkout.is_some_and(|it| it.devcontainer.is_some()) {
+            report.offered_hosts = reached;
+        } else if self.profile.egress.keep_setup_hosts {
+            report.kept_hosts = reached;
         }
         if reach == Reach::Narrow && self.has_wider_network() && report.failure().is_some() {
             report.output.push(format!("arq: {SHARES_FILES}"));
@@ -278,7 +281,13 @@ impl Equipping<'_> {
             kept.inspect(|line| self.tell(line));
             return Ok(());
         };
-        let output = Vec::from_iter(report.last_lines().iter().cloned().chain(kept));
+        // What was ignored of the repository's wishes may be the cause.
+        let checkout = operations.checkouts.get(&sandbox.id);
+        let notes = checkout
+            .iter()
+            .flat_map(|it| &it.notes)
+            .map(|it| format!("arq: {it}"));
+        let output = Vec::from_iter(report.last_lines().iter().cloned().chain(kept).chain(notes));
         let error = Error::invalid(format!("the set-up of {} {failure}", sandbox.name));
         Err(error
             .with_output(&output)

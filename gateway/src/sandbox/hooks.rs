@@ -10,6 +10,7 @@ use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
 use crate::model::names::{SandboxId, UserName};
+use crate::store::checkouts::Checkouts;
 
 /// Is told of each step in the life of every sandbox. The sandbox's next step waits for it.
 #[async_trait]
@@ -49,14 +50,20 @@ pub struct SandboxHandle {
     pub sandbox: SandboxMeta,
     /// Only on the link that is made for a set-up.
     pub setup: Option<Arc<SetupWindow>>,
+    pub checkouts: Arc<Checkouts>,
     activity: Arc<Activity>,
 }
 
 impl SandboxHandle {
-    pub(super) fn new(sandbox: SandboxMeta, activity: Arc<Activity>) -> Self {
+    pub(super) fn new(
+        sandbox: SandboxMeta,
+        activity: Arc<Activity>,
+        checkouts: Arc<Checkouts>,
+    ) -> Self {
         Self {
             sandbox,
             setup: None,
+            checkouts,
             activity,
         }
     }

@@ -2,7 +2,6 @@
 //!
 //! Where a method takes a `caller`, the engine's work counts against that user's share.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use super::directory::{Directory, Sandbox, SandboxStatus};
 use super::ephemeral::{EphemeralLease, WarmPool};
 use super::equipping::Equipping;
 use super::gc_queue::GcQueue;
+use super::home::Homes;
 use super::hooks::LifecycleHook;
 use super::images::{ImageSource, Images};
 use super::key::Key;
@@ -33,6 +33,7 @@ use crate::guest::{Link, LinkTimeouts};
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ProfileName, SandboxId, SandboxName, ServiceName, UserName};
 use crate::runtime::Tasks;
+use crate::store::checkouts::Checkouts;
 use crate::store::markers::{Marker, MarkerStore};
 use crate::store::state_dir::StateDir;
 
@@ -47,7 +48,7 @@ pub struct SessionGuard {
 }
 
 pub struct Sandboxes {
-    operations: Arc<Operations>,
+    pub(super) operations: Arc<Operations>,
     registry: Registry,
     directory: Directory,
     reconciler: Reconciler,
@@ -63,13 +64,15 @@ impl Sandboxes {
         config: LiveConfig,
         state: &StateDir,
         tasks: Tasks,
-    ) -> io::Result<Arc<Self>> {
+    ) -> anyhow::Result<Arc<Self>> {
         let operations = Arc::new(Operations {
             engine: backend.engine.clone(),
             link_timeouts: LinkTimeouts::from(&config.get().limits),
             config,
             hooks,
             markers: MarkerStore::open(state)?,
+            checkouts: Checkouts::open(state)?,
+            homes: Homes::new(state),
             images: Images::new(backend.images.clone(), state.path().into(), tasks.clone()),
             progress: Default::default(),
             setups: Default::default(),
@@ -114,7 +117,12 @@ impl Sandboxes {
         }
         self.reconciler.ensure_synced().await?;
         let leasing = self.pool.mailbox_of(lease, user, &name.profile, profile);
-        log_in(&leasing.await?).await
+        let (link, guard) = log_in(&leasing.await?).await?;
+        if lease.has_spare() {
+            let furnish = || async { self.write_home(profile, user, &link).await.map(drop) };
+            lease.furnished.get_or_try_init(furnish).await?;
+        }
+        Ok((link, guard))
     }
 
     /// A link to a persistent sandbox, which is created or started if need be.
@@ -154,7 +162,13 @@ impl Sandboxes {
         let services = services
             .map(|(name, _)| (name.clone(), Some(ServiceState::Running)))
             .collect();
-        Ok(Sandbox::just_created(meta, owner.clone(), services))
+        let checkout = self.operations.checkouts.get(&meta.id);
+        Ok(Sandbox::just_created(
+            meta,
+            owner.clone(),
+            services,
+            checkout,
+        ))
     }
 
     /// Ends a sandbox's processes, and keeps its files.
@@ -266,12 +280,47 @@ impl Sandboxes {
     ) -> Result<(Profile, String), Error> {
         let config = self.operations.config.get();
         let profile = spec::profile(&config, &sandbox.name.profile)?;
-        let own = || spec::setup(&sandbox.recipe, profile).map(String::from);
+        let record = self.operations.checkouts.get(&sandbox.id);
+        let own = || spec::setup_with(&sandbox.recipe, profile, record.as_deref());
         let command = command.or_else(own).ok_or_else(|| {
             Error::not_found(format!("the sandbox {} has no set-up", sandbox.name))
                 .with_hint("give one with --command")
         })?;
         Ok((profile.clone(), command))
+    }
+
+    pub fn homes(&self) -> &Homes {
+        &self.operations.homes
+    }
+
+    /// Writes its owner's files into a sandbox's home, and starts it if need be. False if they have none.
+    pub async fn apply_home(&self, sandbox: &Sandbox) -> Result<bool, Error> {
+        let config = self.operations.config.get();
+        let profile = spec::profile(&config, &sandbox.meta.name.profile)?;
+        let (link, _session) = self.enter(sandbox).await?;
+        self.write_home(profile, &sandbox.owner, &link).await
+    }
+
+    async fn write_home(
+        &self,
+        profile: &Profile,
+        user: &UserName,
+        link: &Link,
+    ) -> Result<bool, Error> {
+        let skeleton = self.operations.images.skeleton(profile).await?;
+        self.operations.homes.apply(&skeleton, user, link).await
+    }
+
+    pub fn checkouts(&self) -> &Arc<Checkouts> {
+        &self.operations.checkouts
+    }
+
+    /// A link to a sandbox that exists, which is started if need be.
+    pub(super) async fn enter(
+        &self,
+        sandbox: &Sandbox,
+    ) -> Result<(Arc<Link>, SessionGuard), Error> {
+        log_in(&self.mailbox_of(&sandbox.meta)?).await
     }
 
     /// The last lines of a service's output, as inert text.

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
 use super::gc_queue::GcQueue;
+use super::home::Homes;
 use super::hooks::{LifecycleHook, SandboxHandle, Transition};
 use super::images::{ImageSource, Images};
 use super::progress::ProgressBoard;
@@ -23,12 +24,14 @@ use super::setup::{SetupRuns, SetupWindow};
 use super::shares::{Call, EngineShares};
 use super::spec::{self, ImageIds};
 use super::tail::Tail;
+use super::variables;
 use crate::config::LiveConfig;
 use crate::engine::{Engine, EngineError, Filter, ObservedSandbox, SandboxMeta, State};
 use crate::guest::{GuestHost, Link, LinkTimeouts, Liveness, Opened};
 use crate::model::error::Error;
 use crate::model::names::{SandboxId, ServiceName, UserName};
 use crate::runtime::Tasks;
+use crate::store::checkouts::Checkouts;
 use crate::store::markers::{Marker, MarkerStore};
 
 /// How long a login waits for a start or stop that the gateway did not ask for.
@@ -45,6 +48,8 @@ pub struct Operations {
     pub link_timeouts: LinkTimeouts,
     pub hooks: Vec<Arc<dyn LifecycleHook>>,
     pub markers: MarkerStore,
+    pub checkouts: Arc<Checkouts>,
+    pub homes: Homes,
     pub images: Images,
     pub progress: ProgressBoard,
     pub setups: SetupRuns,
@@ -198,7 +203,8 @@ impl Operations {
         if sandbox.owner.is_some() {
             activity.set_uptime(stream.uptime);
         }
-        let mut handle = SandboxHandle::new(sandbox.clone(), activity.clone());
+        let mut handle =
+            SandboxHandle::new(sandbox.clone(), activity.clone(), self.checkouts.clone());
         handle.setup = setup.cloned();
         let liveness = Arc::new(SandboxLiveness {
             engine: self.engine.clone(),
@@ -225,6 +231,13 @@ impl Operations {
                 )));
             }
         };
+        if let Some(record) = self.checkouts.get(&sandbox.id) {
+            link.set_variables(variables::of_repository(
+                &self.config.get(),
+                sandbox,
+                &record,
+            ));
+        }
         for hook in &self.hooks {
             let attached = hook.clone().on_connect(handle.clone(), link.clone()).await;
             attached.inspect_err(|why| link.end(why.clone()))?;
@@ -291,6 +304,7 @@ impl Operations {
         for hook in &self.hooks {
             hook.on_remove(id).await;
         }
+        self.checkouts.remove(id).await?;
         self.markers.clear(id, Marker::SetupFailed).await?;
         self.markers.clear(id, Marker::HasRun).await
     }

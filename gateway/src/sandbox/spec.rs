@@ -1,13 +1,17 @@
 //! Works out from a profile and a recipe what a sandbox should be, free of I/O.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use super::images::ImageSource;
 use crate::config::{Config, Home, Mode, Profile, Service};
-use crate::engine::{ContainerSpec, HostMount, Recipe, Runtimes, SandboxMeta, ServiceSpec};
+use crate::engine::{
+    ContainerSpec, HostMount, Recipe, Runtimes, SandboxMeta, ServiceSpec, WORKSPACE,
+};
 use crate::guest::GUEST_HASH;
 use crate::model::error::Error;
-use crate::model::names::{ImageName, ProfileName, RunAs, ServiceName};
+use crate::model::names::{ImageName, ProfileName, RunAs, SandboxName, ServiceName, UserName};
+use crate::store::checkouts::CheckoutRecord;
 
 /// The id of each image that the engine has.
 pub type ImageIds = HashMap<ImageSource, ImageName>;
@@ -74,6 +78,37 @@ pub fn size(recipe: &Recipe, profile: &Profile) -> usize {
 pub fn setup<'a>(recipe: &'a Recipe, profile: &'a Profile) -> Option<&'a str> {
     let command = recipe.setup.as_ref().or(profile.setup.as_ref())?;
     Some(command.as_str()).filter(|it| !it.trim().is_empty())
+}
+
+/// The same once the sandbox has its clone: the repository's commands follow the profile's.
+pub fn setup_with(
+    recipe: &Recipe,
+    profile: &Profile,
+    record: Option<&CheckoutRecord>,
+) -> Option<String> {
+    let needs = record
+        .and_then(|it| it.devcontainer.as_ref())
+        .filter(|_| recipe.setup.is_none());
+    let theirs = needs
+        .into_iter()
+        .flat_map(|it| &it.commands)
+        .map(String::as_str);
+    match &Vec::from_iter(setup(recipe, profile).into_iter().chain(theirs))[..] {
+        [] => None,
+        [one] => Some((*one).into()),
+        several => Some(Vec::from_iter(several.iter().map(|it| format!("( {it}\n)"))).join(" && ")),
+    }
+}
+
+/// Whether the workdir's files are one sandbox's alone, and go with it.
+pub fn has_own_workdir(profile: &Profile, owner: &UserName, name: &SandboxName) -> bool {
+    let workdir = Path::new(profile.workdir.as_deref().unwrap_or(WORKSPACE));
+    let mut targets = profile
+        .mounts
+        .iter()
+        .map(|it| it.target.expand(owner, &name.to_string()));
+    !targets.any(|it| workdir.starts_with(it))
+        && (profile.home == Home::Own || workdir.starts_with(WORKSPACE))
 }
 
 /// Whether a new sandbox has files that others can have written.

@@ -1,6 +1,6 @@
 //! The steps that bring a sandbox up: its images, its making or starting, and its equipping.
 //!
-//! A tombstone brackets a creation, its set-up included. A crash or a client that leaves therefore
+//! A tombstone brackets a creation, its clone and set-up included. A crash or a client that leaves therefore
 //! leaves no half-made sandbox, and nobody has been in one that is deleted.
 
 use std::borrow::Cow;
@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
+use super::checking_out::CheckingOut;
 use super::equipping::{Equipping, Reach};
 use super::hooks::Transition;
 use super::images::ImageSource;
@@ -17,11 +18,11 @@ use super::operations::{Operations, unless_cancelled};
 use super::setup::SetupRun;
 use super::shares::Call;
 use super::spec::{self, ImageIds};
-use crate::config::Profile;
+use crate::config::{Config, Profile};
 use crate::engine::{ContainerSpec, ObservedSandbox, SandboxMeta, StartRequest, WORKSPACE};
 use crate::guest::GUEST;
 use crate::model::error::Error;
-use crate::model::names::UserName;
+use crate::model::names::{ImageName, UserName};
 use crate::store::markers::Marker;
 
 /// The engine's work counts against the owner's share.
@@ -43,7 +44,9 @@ impl Startup<'_> {
         let config = operations.config.get();
         let profile = spec::profile(&config, &sandbox.name.profile)?;
         let setup = spec::setup(&sandbox.recipe, profile).filter(|_| source.is_none());
-        let run = self.begin_setup(&sandbox, setup)?;
+        // Until the clone is there, the set-up's command is not known.
+        let has_clone = sandbox.recipe.checkout.is_some();
+        let mut run = self.begin_setup(&sandbox, if has_clone { Some("") } else { setup })?;
         let preparing = async {
             // An ephemeral sandbox has had its reservation since its connection asked for it.
             let reservation = match self.owner().filter(|_| !sandbox.ephemeral) {
@@ -83,6 +86,17 @@ impl Startup<'_> {
             return Err(error);
         }
         (operations.record(&sandbox, self.owner(), Transition::Created)).await;
+        if let Some(cloning) = run.take_if(|_| has_clone) {
+            match self.check_out(&mut sandbox, source, &config, cloning).await {
+                Ok(next) => run = next,
+                Err(error) => {
+                    let step = Transition::Removed(Some("its clone failed".into()));
+                    operations.record(&sandbox, self.owner(), step).await;
+                    self.roll_back(&sandbox).await;
+                    return Err(error);
+                }
+            }
+        }
         match &run {
             Some(run) => self.set_up_new(&sandbox, profile, run).await?,
             None => {
@@ -148,6 +162,66 @@ impl Startup<'_> {
             activity: self.activity,
             cancel: self.cancel,
         }
+    }
+
+    /// Gives a new sandbox its clone. Returns the set-up that is still to run, if there is one.
+    async fn check_out(
+        &self,
+        sandbox: &mut SandboxMeta,
+        source: Option<&SandboxMeta>,
+        config: &Config,
+        cloning: SetupRun,
+    ) -> Result<Option<SetupRun>, Error> {
+        let operations = self.operations;
+        let profile = spec::profile(config, &sandbox.name.profile)?;
+        let checking_out = CheckingOut {
+            operations,
+            config,
+            profile,
+            activity: self.activity,
+            cancel: [self.cancel, &cloning.interrupted],
+        };
+        if let Some(image) = checking_out.run(sandbox, source).await? {
+            let asked = format!("the repository asks for the image {image}");
+            operations.progress.tell(sandbox, &asked);
+            if let Err(error) = self.make_anew(sandbox, Some(image), &checking_out).await {
+                self.make_anew(sandbox, None, &checking_out).await?;
+                let note = format!("{asked}, which is not used: {}", error.message());
+                operations.checkouts.add_note(&sandbox.id, note).await?;
+            }
+        }
+        drop(cloning);
+        let record = operations.checkouts.get(&sandbox.id);
+        let setup = spec::setup_with(&sandbox.recipe, profile, record.as_deref());
+        let run = self.begin_setup(sandbox, setup.as_deref().filter(|_| source.is_none()))?;
+        if run.is_none() {
+            operations
+                .markers
+                .clear(&sandbox.id, Marker::Tombstone)
+                .await?;
+        }
+        Ok(run)
+    }
+
+    /// Makes the sandbox again, of `image` or else its profile's. Labels cannot change, and the image
+    /// may have another user, so nothing is kept.
+    async fn make_anew(
+        &self,
+        sandbox: &mut SandboxMeta,
+        image: Option<ImageName>,
+        checking_out: &CheckingOut<'_>,
+    ) -> Result<(), Error> {
+        let profile = checking_out.profile;
+        sandbox.recipe.image = image;
+        if let Some(checkout) = &mut sandbox.recipe.checkout {
+            checkout.chose_image = true;
+        }
+        sandbox.recipe.run_as = None;
+        let mut spec = unless_cancelled(self.cancel, self.prepare(sandbox, profile)).await?;
+        self.operations.delete(self.owner(), &sandbox.id).await?;
+        self.settle_user(sandbox, profile, &mut spec).await?;
+        self.start_on_engine(sandbox, profile, &spec, None).await?;
+        checking_out.run(sandbox, None).await.map(drop)
     }
 
     async fn set_up_new(
@@ -275,11 +349,18 @@ impl Startup<'_> {
         let operations = self.operations;
         let turn = operations.shares.acquire(self.owner(), Call::Start).map(Ok);
         let _permit = unless_cancelled(self.cancel, turn).await?;
+        let first_files = async {
+            let skeleton = operations.images.skeleton(profile).await?;
+            match &sandbox.owner {
+                Some(owner) => operations.homes.over(skeleton, owner).await,
+                None => Ok(skeleton),
+            }
+        };
         let request = StartRequest {
             sandbox,
             spec,
             guest: GUEST,
-            skeleton: operations.images.skeleton(profile).boxed(),
+            skeleton: first_files.boxed(),
             observed,
         };
         Ok(operations.engine.start(request).await?)

@@ -52,13 +52,19 @@ impl Tail {
         std::mem::take(&mut self.lines).into()
     }
 
-    fn end_line(&mut self, show: impl Fn(&str)) {
+    /// The line that has not ended yet, unless it is blank.
+    pub fn unfinished_line(&self) -> Option<String> {
         let plain = anstream::adapter::strip_bytes(&self.open).into_vec();
-        let line = text::inert_line(String::from_utf8_lossy(&plain).trim_end());
+        Some(text::inert_line(String::from_utf8_lossy(&plain).trim_end()))
+            .filter(|it| !it.is_empty())
+    }
+
+    fn end_line(&mut self, show: impl Fn(&str)) {
+        let line = self.unfinished_line();
         self.open.clear();
-        if line.is_empty() {
+        let Some(line) = line else {
             return;
-        }
+        };
         show(&line);
         self.bytes += line.len();
         self.lines.push_back(line);

@@ -1,5 +1,6 @@
 //! The state folder, and what is kept in it.
 
+pub mod checkouts;
 pub mod markers;
 pub mod secrets;
 pub mod state_dir;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::HeaderValue;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -12,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 use super::state_dir::{self, StateDir};
 use crate::config::{Credential, Profile};
 use crate::model::error::Error;
-use crate::model::names::{CredentialName, UserName};
+use crate::model::names::{CredentialName, UserName, VariableName};
 use crate::model::text;
 use crate::runtime::FairQueue;
 
 pub const MAX_SECRET: usize = 16 << 10;
+const MIN_REMOVED: usize = 16;
 const READ_THREADS: usize = 16;
 const READS_PER_USER: usize = 2;
 const WRITE_THREADS: usize = 4;
@@ -41,10 +43,49 @@ impl Secret {
     }
 
     pub fn header(&self, format: &str) -> Option<HeaderValue> {
-        let mut value = HeaderValue::try_from(format.replace("{secret}", &self.0)).ok()?;
-        value.set_sensitive(true);
-        Some(value)
+        sensitive(format.replace("{secret}", &self.0))
     }
+
+    /// For a git host. A secret of the form `USER:PASSWORD` names its own user.
+    pub fn basic_header(&self, user: &str) -> Option<HeaderValue> {
+        let user = self.0.split_once(':').map_or(user, |it| it.0);
+        let pair = format!("{user}:{}", self.token());
+        sensitive(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+    }
+
+    pub fn bearer_header(&self) -> Option<HeaderValue> {
+        sensitive(format!("Bearer {}", self.token()))
+    }
+
+    fn token(&self) -> &str {
+        self.0.split_once(':').map_or(&self.0, |it| it.1)
+    }
+
+    /// `bytes` without the token, which a server may have echoed. One as short as a word would be
+    /// found in any text, and could be guessed from the gaps.
+    pub fn removed_from(&self, bytes: &[u8]) -> Vec<u8> {
+        let token = self.token().as_bytes();
+        let (mut kept, mut from) = (Vec::with_capacity(bytes.len()), 0);
+        for at in memchr::memmem::find_iter(bytes, token).filter(|_| token.len() >= MIN_REMOVED) {
+            kept.extend_from_slice(&bytes[from..at]);
+            from = at + token.len();
+        }
+        kept.extend_from_slice(&bytes[from..]);
+        kept
+    }
+}
+
+fn sensitive(text: String) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// Where the secret is for a user who has none of their own.
+#[derive(Default)]
+pub struct OperatorsSecret {
+    pub file: Option<PathBuf>,
+    pub variable: Option<VariableName>,
 }
 
 /// Whose secret a request got.
@@ -199,6 +240,22 @@ impl Secrets {
         credential: &Credential,
         host_alias: &str,
     ) -> Result<(Secret, Source), Error> {
+        let operators = OperatorsSecret {
+            file: credential.secret_file.clone(),
+            variable: credential.secret_env.clone(),
+        };
+        let found = self.find(user, name, operators, host_alias).await?;
+        found.ok_or_else(|| Missing::NotSet.explain(name, host_alias))
+    }
+
+    /// The same, and `None` if neither the user nor the operator has set one.
+    pub async fn find(
+        &self,
+        user: &UserName,
+        name: &CredentialName,
+        operators: OperatorsSecret,
+        host_alias: &str,
+    ) -> Result<Option<(Secret, Source)>, Error> {
         let path = self.path(user, name);
         // Taken before the read, so that a removal at any later moment cancels it.
         let token = self
@@ -208,25 +265,25 @@ impl Secrets {
             .entry(path.clone())
             .or_default()
             .clone();
-        let credential = credential.clone();
-        let job = move || Ok(read(&path, &credential, token));
+        let job = move || Ok(read(&path, &operators, token));
         let found = self.0.reads.run(user, job).await;
-        found
-            .unwrap_or_else(|error| Err(Missing::Unreadable(error)))
-            .map_err(|missing| missing.explain(name, host_alias))
+        match found.unwrap_or_else(|error| Err(Missing::Unreadable(error))) {
+            Err(Missing::NotSet) => Ok(None),
+            found => found.map(Some).map_err(|it| it.explain(name, host_alias)),
+        }
     }
 }
 
 /// Blocks on the disk.
 fn read(
     own: &Path,
-    credential: &Credential,
+    operators: &OperatorsSecret,
     token: CancellationToken,
 ) -> Result<(Secret, Source), Missing> {
     let (bytes, source) = match text::read_bytes(own) {
         Ok(bytes) => (bytes, Source::Own(token)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            (read_operators(credential)?, Source::Operator)
+            (read_operators(operators)?, Source::Operator)
         }
         // The operator's is never spent in the place of one that the user has set.
         Err(error) => return Err(Missing::Unreadable(error)),
@@ -234,8 +291,8 @@ fn read(
     Ok((Secret::parse(&bytes).map_err(Missing::Malformed)?, source))
 }
 
-fn read_operators(credential: &Credential) -> Result<Vec<u8>, Missing> {
-    match (&credential.secret_file, &credential.secret_env) {
+fn read_operators(secret: &OperatorsSecret) -> Result<Vec<u8>, Missing> {
+    match (&secret.file, &secret.variable) {
         (Some(file), _) => text::read_bytes(file).map_err(Missing::UnreadableFile),
         (None, Some(variable)) => std::env::var(&**variable)
             .map(String::into_bytes)

@@ -82,8 +82,10 @@ impl StateDir {
     /// secret or a preview's token. Call it only with the [lock](Self::lock) held.
     pub fn remove_staged_files(&self) {
         let top = WalkDir::new(&self.0).max_depth(1).into_iter();
-        let stores = ["secrets", "grants", "inbox", "notify", "usage"]
-            .map(|name| WalkDir::new(self.0.join(name)));
+        let stores = [
+            "secrets", "grants", "inbox", "notify", "usage", "repos", "homes",
+        ]
+        .map(|name| WalkDir::new(self.0.join(name)));
         for file in top.chain(stores.into_iter().flatten()).flatten() {
             let name = file.file_name().to_string_lossy();
             let random = name.strip_prefix(STAGED_PREFIX);

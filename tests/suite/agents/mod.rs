@@ -9,6 +9,7 @@ mod mocks;
 mod own_image;
 mod projects;
 mod prompts;
+mod repos;
 mod tasks;
 mod tools;
 

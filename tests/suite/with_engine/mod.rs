@@ -16,6 +16,7 @@ mod packages;
 mod pods;
 mod profiles;
 mod reload;
+mod repos;
 mod restrictions;
 mod rights;
 mod sandboxes;

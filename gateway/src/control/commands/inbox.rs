@@ -50,7 +50,7 @@ pub fn current(context: &Context<'_>) -> Vec<(SandboxRef, Item)> {
     services.egress.review_inbox(user);
     let items = services.inbox.items(user);
     for (sandbox, item) in &items {
-        if let Matter::Host { host } = &item.matter {
+        if let Some(host) = item.matter.host() {
             services.egress.note_shown(user, &sandbox.id, host);
         }
     }

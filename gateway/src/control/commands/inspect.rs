@@ -35,6 +35,9 @@ pub struct Details {
     network: Option<ResourceName>,
     home: Option<&'static str>,
     disk: Disk,
+    /// What its clone has left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
 }
 
 /// `None` is unknown.
@@ -96,6 +99,11 @@ impl Command for Inspect {
                     "own"
                 }
             }),
+            notes: sandbox
+                .checkout
+                .iter()
+                .flat_map(|it| it.notes.clone())
+                .collect(),
             disk: Disk {
                 workspace: used.filter(|_| !is_mounted).map(|it| Size(it.workspace)),
                 home: used.and_then(|it| it.home).map(Size),
@@ -130,6 +138,7 @@ impl View for Details {
             .iter()
             .map(|it| format!("{} {}", it.name, it.state));
         let services = Vec::from_iter(services);
+        let checkout = it.checkout.as_ref();
         let rows = [
             ("name", Some(it.name.to_string())),
             ("id", Some(it.id.to_string())),
@@ -151,6 +160,13 @@ impl View for Details {
                 it.agent.as_ref().and_then(|it| it.message.clone()),
             ),
             ("tokens", shown(it.tokens)),
+            ("repo", checkout.map(|it| it.repo.clone())),
+            ("branch", checkout.map(|it| it.branch.clone())),
+            ("base", checkout.and_then(|it| it.base.clone())),
+            (
+                "pull_request",
+                checkout.and_then(|it| it.pull_request.clone()),
+            ),
             ("terminal", shown(it.terminal.state)),
             ("exit", it.terminal.ending.clone()),
             (
@@ -176,7 +192,8 @@ impl View for Details {
             ("disk", Some(disk)),
         ];
         let mut table = Table::without_heading();
-        for (key, value) in rows {
+        let notes = self.notes.iter().map(|it| ("note", Some(it.clone())));
+        for (key, value) in rows.into_iter().chain(notes) {
             if let Some(value) = value {
                 table.row([key, &value]);
             }

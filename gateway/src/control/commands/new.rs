@@ -13,6 +13,7 @@ use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
 use crate::control::output::{Caller, Format, View};
 use crate::control::recipe_args::RecipeArgs;
+use crate::control::repo_args::report_clone;
 use crate::control::words::Words;
 use crate::model::error::Error;
 use crate::sandbox::{CreateSource, Sandbox};
@@ -49,6 +50,7 @@ impl Command for New {
     const PROGRESS: &'static str = "creating the sandbox";
 
     fn audit_words(&self, words: &mut Words) {
+        self.recipe.repo.hide_secrets(words);
         words.name(&self.sandbox).rest();
     }
 
@@ -61,7 +63,7 @@ impl Command for New {
         let source = CreateSource::Image {
             cpus: self.cpus,
             memory: self.memory,
-            recipe: self.recipe.checked(&target)?,
+            recipe: self.recipe.checked(&target, &context).await?,
         };
         create(&target, source, context).await
     }
@@ -130,7 +132,9 @@ pub async fn create_with_progress(
     let lease = &context.connection.ephemeral;
     let progress = sandboxes.watch_target(lease, &target.owner, &target.name, &target.profile);
     let creating = sandboxes.create(&target.owner, &target.name, source);
-    context.with_progress(progress, creating).await
+    let made = context.with_progress(progress, creating).await?;
+    report_clone(&made, context).await;
+    Ok(made)
 }
 
 impl View for Created {

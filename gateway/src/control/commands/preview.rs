@@ -83,7 +83,7 @@ impl Command for Preview {
         }
         require_running(&sandbox, &context)?;
         let url = egress
-            .open_preview(&caller.user, &sandbox.meta, port, self.wait.0)
+            .open_preview(&caller.user, &sandbox.meta, port, Some(self.wait.0))
             .await?;
         if let Some(listener) = egress.preview_address()
             && context.permit.config().preview_url.is_none()

@@ -50,6 +50,7 @@ impl Answer {
         let name = caller.name(&sandbox.owner, &sandbox.name);
         // An admin's look leaves the owner's inbox as it is.
         let is_owner = sandbox.owner == caller.user;
+        let pushes = pushes_of(sandbox, context.services);
         let mut note = None;
         let answer = match (standing.state, link) {
             (AgentState::Working, _) => {
@@ -104,7 +105,10 @@ impl Answer {
             },
         };
         if is_owner {
-            inbox.settle(sandbox, |it| it.matter.is_outcome());
+            for push in &pushes {
+                context.console.note(push).await;
+            }
+            inbox.settle(sandbox, |it| it.matter.is_outcome() || it.matter.is_push());
         }
         let used = context.services.ledger.of_sandbox(&sandbox.id);
         Ok(Self {
@@ -137,6 +141,13 @@ impl Answer {
         self.answer
             .take_if(|_| self.standing.state == AgentState::Working);
     }
+}
+
+/// What the inbox says of the sandbox's pushes. It leaves with the turn's item, so it is shown with the answer.
+fn pushes_of(sandbox: &SandboxRef, services: &ControlServices) -> Vec<String> {
+    let items = services.inbox.items(&sandbox.owner).into_iter();
+    let pushes = items.filter(|(of, it)| of.id == sandbox.id && it.matter.is_push());
+    pushes.filter_map(|(_, it)| it.matter.quotation()).collect()
 }
 
 /// How the last turn ended, for a sandbox in which no program has run since it was stopped.
@@ -179,12 +190,17 @@ impl Command for LastAnswer {
                     .map(Reply::Show);
             }
         }
-        let standing = kept(&sandbox, context.services).ok_or_else(|| {
-            let name = context.caller.name(&subject.owner, &subject.name);
-            let run = context.caller.command(format!("run {name} -- PROMPT"));
-            Error::not_found(format!("no agent has answered in {name}"))
-                .with_hint(format!("give it a task with `{run}`"))
-        })?;
+        // Someone may have pushed by hand, and this is the command that settles that item.
+        let has_pushed = !pushes_of(&subject, context.services).is_empty();
+        let at_rest = has_pushed.then_some(Standing::bare(AgentState::Idle));
+        let standing = kept(&sandbox, context.services)
+            .or(at_rest)
+            .ok_or_else(|| {
+                let name = context.caller.name(&subject.owner, &subject.name);
+                let run = context.caller.command(format!("run {name} -- PROMPT"));
+                Error::not_found(format!("no agent has answered in {name}"))
+                    .with_hint(format!("give it a task with `{run}`"))
+            })?;
         Answer::fetch(&subject, None, standing, &context)
             .await
             .map(Reply::Show)

@@ -22,7 +22,7 @@ pub struct Remove {
     /// Remove your shared home of this profile instead
     #[arg(long, value_name = "PROFILE", conflicts_with = "sandbox")]
     home: Option<NameArg>,
-    /// Even if it is in use, and without asking
+    /// Even if it is in use or has unpushed work, and without asking
     #[arg(long, short)]
     force: bool,
 }
@@ -82,6 +82,20 @@ impl Command for Remove {
     }
 
     async fn run(self, subject: Removable, context: Context<'_>) -> Result<Reply<Removed>, Error> {
+        if let Removable::Sandbox(sandbox) = &subject
+            && sandbox.meta.recipe.checkout.is_some()
+            && !self.force
+        {
+            let caller = context.caller;
+            let name = caller.name(&sandbox.owner, &sandbox.meta.name);
+            let checked = context.services.sandboxes.check_saved(sandbox, &name).await;
+            checked.map_err(|error| {
+                let pr = caller.command(format!("pr {name}"));
+                error.with_hint(format!(
+                    "`{pr}` pushes its commits, and --force removes it all the same"
+                ))
+            })?;
+        }
         if self.asks(context.console) {
             let named = match &subject {
                 Removable::Sandbox(it) => context.caller.name(&it.owner, &it.meta.name),

@@ -53,7 +53,8 @@ impl Command for Run {
 
     /// The prompt is never recorded, as nothing else is that is typed.
     fn audit_words(&self, words: &mut Words) {
-        words.forget_last().name(&self.sandbox).rest();
+        self.recipe.repo.hide_secrets(words.forget_last());
+        words.name(&self.sandbox).rest();
     }
 
     fn span(&self, _: &Console) -> Span {
@@ -72,7 +73,7 @@ impl Command for Run {
     async fn run(self, to: Target, mut context: Context<'_>) -> Result<Reply<Left>, Error> {
         let (services, caller) = (context.services, context.caller);
         let name = caller.name(&to.owner, &to.name);
-        let recipe = self.recipe.checked(&to)?;
+        let recipe = self.recipe.checked(&to, &context).await?;
         let prompt = context
             .console
             .text_of(self.prompt, &format!("run {name} -- -"))

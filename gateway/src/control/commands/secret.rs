@@ -160,10 +160,16 @@ impl View for SecretList {
     }
 }
 
-/// The credentials of all the caller's profiles.
+/// The credentials and forges of all the caller's profiles.
 fn credentials_of(permit: &Permit) -> BTreeSet<CredentialName> {
     let profiles = permit.profiles();
     profiles
-        .flat_map(|(_, profile)| profile.credentials.keys().cloned())
+        .flat_map(|(_, profile)| {
+            profile
+                .credentials
+                .keys()
+                .chain(&profile.git.forges)
+                .cloned()
+        })
         .collect()
 }

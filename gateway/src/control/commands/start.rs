@@ -56,6 +56,7 @@ impl Command for Start {
     const NEEDS_RECORD: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
+        self.recipe.repo.hide_secrets(words);
         // The program's arguments are part of a command line, which is logged. What `-` reads is not.
         words.name(&self.sandbox).rest();
     }
@@ -77,7 +78,7 @@ impl Command for Start {
 
     async fn run(self, to: Target, mut context: Context<'_>) -> Result<Reply<Started>, Error> {
         let usage = format!("start {} -- -", context.caller.name(&to.owner, &to.name));
-        let recipe = self.recipe.checked(&to)?;
+        let recipe = self.recipe.checked(&to, &context).await?;
         let mut args = Vec::new();
         for word in self.args {
             args.push(context.console.text_of(word, &usage).await?);
@@ -149,7 +150,7 @@ async fn create_unless_made(
         }
         Some(sandbox) if sandbox.meta.recipe.has_flags_of(&recipe) => Ok(()),
         Some(_) => Err(Error::conflict(format!(
-            "the sandbox {} exists, and was made with another --image, --setup or --with",
+            "the sandbox {} exists, and was made with another --image, --setup, --with or --repo",
             context.caller.name(&to.owner, &to.name)
         ))
         .with_hint("leave those flags out, or choose another name")),

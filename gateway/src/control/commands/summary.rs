@@ -10,7 +10,9 @@ use crate::control::output::{Caller, serialize_time};
 use crate::engine::{ServiceState, State};
 use crate::guest::time_of;
 use crate::model::names::{ProfileName, SandboxId, SandboxName, ServiceName, UserName};
+use crate::model::text;
 use crate::sandbox::{Sandbox, SandboxStatus};
+use crate::store::checkouts::CheckoutRecord;
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -33,6 +35,31 @@ pub struct Summary {
     pub agent: Option<AgentView>,
     /// `None` until it has made a request that is metered.
     pub tokens: Option<u64>,
+    #[serde(flatten)]
+    pub checkout: Option<CheckoutView>,
+}
+
+/// Only for a sandbox that was made with `--repo`.
+#[derive(Serialize)]
+pub struct CheckoutView {
+    pub repo: String,
+    pub branch: String,
+    pub base: Option<String>,
+    pub pull_request: Option<String>,
+    #[serde(skip)]
+    number: Option<u64>,
+}
+
+impl CheckoutView {
+    fn of(record: &CheckoutRecord) -> Self {
+        Self {
+            repo: record.url.clone(),
+            branch: text::sanitize(&record.branch),
+            base: record.base.as_deref().map(text::sanitize),
+            pull_request: record.pull_request.as_ref().map(|it| it.url.clone()),
+            number: record.pull_request.as_ref().map(|it| it.number),
+        }
+    }
 }
 
 impl Summary {
@@ -43,6 +70,12 @@ impl Summary {
         notes.extend(self.setting_up.then(|| "setting up".into()));
         notes.extend(self.setup_failed.then(|| "set-up failed".into()));
         notes.extend(self.pending.then(|| "changes pending".into()));
+        notes.extend(
+            self.checkout
+                .as_ref()
+                .and_then(|it| it.number)
+                .map(|it| format!("PR #{it}")),
+        );
         notes.join(", ")
     }
 }
@@ -111,6 +144,7 @@ impl Summary {
             services: ServiceSummary::all_of(sandbox),
             terminal: TerminalView::new(status.terminal.as_ref()),
             agent: AgentView::of(sandbox, services),
+            checkout: sandbox.checkout.as_deref().map(CheckoutView::of),
             tokens: services
                 .ledger
                 .total_of(&sandbox.meta.id)
@@ -173,6 +207,7 @@ impl Summary {
             terminal: TerminalView::new(None),
             agent: None,
             tokens: None,
+            checkout: None,
         }
     }
 }

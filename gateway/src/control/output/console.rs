@@ -208,7 +208,7 @@ impl Console {
         Ok(text)
     }
 
-    async fn read_all(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
+    pub async fn read_all(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
         let mut all = Vec::new();
         while let Some(data) = self.channel.input.read().await? {
             if all.len() + data.len() > limit {

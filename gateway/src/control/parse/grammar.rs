@@ -4,9 +4,9 @@ use clap::{Arg, ArgAction, ColorChoice, Subcommand};
 use futures_util::future::Either;
 
 use crate::control::commands::{
-    egress, events, fork, grants, inbox, inspect, log, ls, new, notify, peek, preview, profiles,
-    recordings, result, rm, run, secret, send, services, setup, start, stop, top, usage, wait,
-    watch,
+    egress, events, fork, grants, home, inbox, inspect, log, ls, new, notify, peek, pr, preview,
+    profiles, recordings, result, rm, run, secret, send, services, setup, start, stop, top, usage,
+    wait, watch,
 };
 use crate::control::output::Caller;
 use crate::control::pipeline::AnyCommand;
@@ -17,6 +17,8 @@ pub enum Verb {
     Ls(ls::List),
     /// Give an agent a task and print its answer; makes the sandbox if need be
     Run(run::Run),
+    /// Push a sandbox's branch, and open or find its pull request
+    Pr(pr::Propose),
     /// List what needs you, each with the command that settles it
     Inbox(inbox::List),
     /// Show the inbox and all your sandboxes, live; needs `ssh -t`
@@ -68,7 +70,10 @@ pub enum Verb {
     Allow(grants::AllowArgs),
     /// Take such a grant back, and cut its tunnels
     Revoke(grants::Args),
-    /// Manage your secrets for the profiles' credentials
+    /// Manage your own files for every new home
+    #[command(subcommand)]
+    Home(home::Home),
+    /// Manage your secrets for the profiles' credentials and forges
     #[command(subcommand)]
     Secret(SecretVerb),
     /// Print a URL for a web server in a sandbox
@@ -77,11 +82,11 @@ pub enum Verb {
 
 #[derive(Subcommand)]
 pub enum SecretVerb {
-    /// Store your secret for a credential, read from stdin
+    /// Store your secret for a credential or a forge, read from stdin
     Set(secret::Set),
     /// Remove your secret for a credential
     Rm(secret::Remove),
-    /// List the credentials of your profiles
+    /// List the credentials and forges of your profiles
     Ls(secret::List),
 }
 
@@ -91,6 +96,8 @@ impl Verb {
         Ok(match self {
             Self::Ls(it) => Box::new(it),
             Self::Run(it) => Box::new(it),
+            Self::Pr(it) => Box::new(it),
+            Self::Home(it) => Box::new(it),
             Self::Inbox(it) => Box::new(it),
             Self::Top(it) => Box::new(it),
             Self::Wait(it) => Box::new(it),

@@ -28,7 +28,9 @@ home = 'shared'
 ";
 
 /// Every command that names a sandbox which exists, with `X` for that.
-pub const ON_A_SANDBOX: [&str; 20] = [
+pub const ON_A_SANDBOX: [&str; 22] = [
+    "pr X",
+    "home apply X",
     "wait X",
     "result X",
     "usage X",

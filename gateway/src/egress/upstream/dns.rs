@@ -19,6 +19,7 @@ const LOOKUPS_PER_USER: usize = 12;
 const LOOKUPS_PER_SANDBOX: usize = 4;
 
 /// Whose share a look-up counts against.
+#[derive(Clone)]
 pub struct Asker {
     owner: Option<UserName>,
     sandbox: SandboxId,

@@ -65,6 +65,7 @@ pub async fn run(
         omitted: tail.omitted,
         is_over,
         kept_hosts: Vec::new(),
+        offered_hosts: Vec::new(),
     }
 }
 

@@ -16,6 +16,8 @@ pub struct SetupReport {
     pub is_over: bool,
     /// The hosts that become the sandbox's grants.
     pub kept_hosts: Vec<Pattern>,
+    /// Those that it reached where a repository had a say in it. They are not kept.
+    pub offered_hosts: Vec<Pattern>,
 }
 
 impl SetupReport {

@@ -35,6 +35,7 @@ pub const FROM_IMAGE: CreateSource = CreateSource::Image {
     cpus: None,
     memory: None,
     recipe: crate::engine::Recipe {
+        checkout: None,
         image: None,
         setup: None,
         with: Vec::new(),

@@ -161,7 +161,7 @@ impl Board {
                     .filter(|it| it.name == name)
                     .map(|it| &it.matter);
                 let host = matter.iter().chain(own).find_map(|it| match it {
-                    Matter::Host { host } => Some(host),
+                    Matter::Host { host } | Matter::SetupHost { host } => Some(host),
                     _ => None,
                 });
                 match host {

@@ -1,0 +1,79 @@
+//! Goes into a sandbox to run git on its clone, and leaves it running or stopped as it was.
+
+use std::sync::Arc;
+
+use super::directory::Sandbox;
+use super::machine::Force;
+use super::manager::{Sandboxes, SessionGuard};
+use super::repository::{Git, Pushed, Worktree};
+use super::spec;
+use crate::config::Config;
+use crate::engine::{SandboxMeta, State};
+use crate::guest::Link;
+use crate::model::error::Error;
+
+struct Visit {
+    link: Arc<Link>,
+    config: Arc<Config>,
+    _session: SessionGuard,
+}
+
+impl Visit {
+    fn worktree<'a>(
+        &'a self,
+        sandbox: &'a Sandbox,
+        show: &'a (dyn Fn(&str) + Sync),
+    ) -> Result<Worktree<'a>, Error> {
+        let SandboxMeta { name, .. } = &sandbox.meta;
+        let profile = spec::profile(&self.config, &name.profile)?;
+        let record = sandbox.checkout.as_deref();
+        Ok(Worktree {
+            git: Git::new(&self.link, &self.config, profile, &sandbox.meta, show),
+            record: record
+                .ok_or_else(|| Error::conflict(format!("{name} has no clone on record")))?,
+            rules: profile.git.rules_for(&sandbox.owner, name),
+        })
+    }
+}
+
+impl Sandboxes {
+    /// Pushes what a sandbox has committed. Its caller knows it as `name`.
+    pub async fn push_branch(&self, sandbox: &Sandbox, name: &str) -> Result<Pushed, Error> {
+        let show = |line: &str| self.operations.progress.tell(&sandbox.meta, line);
+        let visit = self.visit(sandbox).await?;
+        let pushed = async { visit.worktree(sandbox, &show)?.push(name).await }.await;
+        self.end_visit(sandbox, visit).await;
+        pushed
+    }
+
+    /// Fails if a sandbox's clone has work that is nowhere else, or if that cannot be told.
+    pub async fn check_saved(&self, sandbox: &Sandbox, name: &str) -> Result<(), Error> {
+        let visit = self.visit(sandbox).await.map_err(|error| {
+            Error::conflict(format!(
+                "cannot start {name} to look for unpushed work ({})",
+                error.message()
+            ))
+        })?;
+        let checked = async { visit.worktree(sandbox, &|_| {})?.check_saved(name).await }.await;
+        self.end_visit(sandbox, visit).await;
+        checked
+    }
+
+    /// Starts the sandbox if need be.
+    async fn visit(&self, sandbox: &Sandbox) -> Result<Visit, Error> {
+        let (link, session) = self.enter(sandbox).await?;
+        Ok(Visit {
+            link,
+            config: self.operations.config.get(),
+            _session: session,
+        })
+    }
+
+    /// Stops a sandbox again that was started for the visit, unless someone has come in since.
+    async fn end_visit(&self, sandbox: &Sandbox, visit: Visit) {
+        drop(visit);
+        if sandbox.state == State::Stopped {
+            let _ = self.stop(&sandbox.owner, sandbox, Force::No).await;
+        }
+    }
+}
