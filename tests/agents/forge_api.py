@@ -27,9 +27,15 @@ class Request(NamedTuple):
     http: object
 
 
-def has_branch(repository, branch):
+def tip(repository, branch):
     command = ["git", "-C", f"{repository}.git", "rev-parse", "-q", "--verify"]
-    return subprocess.run([*command, f"refs/heads/{branch}"], capture_output=True).returncode == 0
+    found = subprocess.run([*command, f"refs/heads/{branch}"], check=False, capture_output=True)
+    return found.stdout.decode().strip()
+
+
+def merged_commit(pull):
+    """While the file `merged` exists, it has the last commit of the latest pull request."""
+    return Path("merged").read_text() if pull["number"] > OTHERS and Path("merged").exists() else ""
 
 
 class Forge:
@@ -54,7 +60,7 @@ class Forge:
 
     def open(self, repository, head, base, **rest):
         """Returns the new pull request, or why there is none."""
-        if not (has_branch(repository, head) and has_branch(repository, base)):
+        if not (tip(repository, head) and tip(repository, base)):
             return "invalid"
         if any(it["head"] == head and not it["is_fork"] for it in self.of(repository)):
             return "exists"
@@ -65,7 +71,12 @@ class Forge:
         return self.pulls[-1]
 
     def of(self, repository):
-        return [it for it in self.pulls if it["repository"] == repository]
+        pulls = [it for it in self.pulls if not merged_commit(it)]
+        return [it for it in pulls if it["repository"] == repository]
+
+    def one(self, request, number):
+        found = self.pulls[int(number) - 1 : int(number)]
+        return (200, self.view(request, found[0])) if found else NOT_FOUND
 
     def page(self, request, items, size, path=None):
         number = int(request.query.get("page", 1))
@@ -83,13 +94,17 @@ class Gitea(Forge):
             "number": pull["number"],
             "title": pull["title"],
             "html_url": f"https://{request.http.host}/{pull['repository']}/pull/{pull['number']}",
-            "head": {"ref": pull["head"], "repo": repository},
+            "head": {"ref": pull["head"], "repo": repository, "sha": merged_commit(pull)},
+            "state": "closed" if merged_commit(pull) else "open",
+            "merged": bool(merged_commit(pull)),
         }
 
     def serve(self, request):
-        found = re.fullmatch(r"/api/v1/repos/(.+)/pulls", request.path)
+        found = re.fullmatch(r"/api/v1/repos/(.+)/pulls(?:/(\d+))?", request.path)
         if not found:
             return NOT_FOUND
+        if found[2]:
+            return self.one(request, found[2])
         if request.method == "GET":
             pulls = [self.view(request, it) for it in self.of(found[1])]
             return self.page(request, pulls, min(50, int(request.query.get("limit", 30))))
@@ -108,12 +123,16 @@ class GitLab(Forge):
             "source_branch": pull["head"],
             "source_project_id": 8 if pull["is_fork"] else 7,
             "target_project_id": 7,
+            "state": "merged" if merged_commit(pull) else "opened",
+            "sha": merged_commit(pull),
         }
 
     def serve(self, request):
-        found = re.fullmatch(r"/api/v4/projects/([^/]+)/merge_requests", request.path)
+        found = re.fullmatch(r"/api/v4/projects/([^/]+)/merge_requests(?:/(\d+))?", request.path)
         if not found:
             return 404, {"error": "404 Not Found"}
+        if found[2]:
+            return self.one(request, found[2])
         project, body = unquote(found[1]), request.body
         if request.method == "GET":
             pulls = [it for it in self.of(project) if it["head"] == request.query["source_branch"]]
@@ -145,7 +164,7 @@ class GitHub(Gitea):
         if number := re.fullmatch(r"pulls/(\d+)", rest):
             if "diff" in request.http.headers.get("accept", ""):
                 return 200, b"diff --git a/mock b/mock\n"
-            return 200, self.view(request, self.pulls[int(number[1]) - 1])
+            return self.one(request, number[1])
         if rest.startswith("actions/"):
             return self.serve_actions(request, rest)
         return (201, {}) if rest.endswith("/comments") else NOT_FOUND

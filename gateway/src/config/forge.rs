@@ -130,6 +130,7 @@ impl Forge {
 
     fn start_on(&self, page: &[&str]) -> Start {
         let rest = match (self.kind, page) {
+            (_, ["pull" | "pulls", "new", rest @ ..]) => rest,
             (_, ["pull" | "pulls" | "merge_requests", number, ..]) => {
                 return number
                     .parse()
@@ -235,6 +236,7 @@ mod tests {
                 "a/b/c PullRequest(7)",
             ),
             ("gitea", "a/b/src/branch/x", r#"a/b Page("x")"#),
+            ("gitea", "a/b/pulls/new/x/y", r#"a/b Page("x/y")"#),
             ("gitea", "a/b/pulls/7", "a/b PullRequest(7)"),
         ] {
             let url = format!("https://git.example.com/code/{path}");

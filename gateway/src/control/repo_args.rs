@@ -96,7 +96,13 @@ async fn reachable(
     let (repository, start) = config.locate(profile, url)?;
     let finding =
         (context.services.egress.forges()).access(config, &target.owner, profile, &repository);
-    Ok((finding.await?.checked().await?, start))
+    let mut access = finding.await?;
+    let repository = access.checked().await?;
+    let branch = match start {
+        Start::PullRequest(number) => access.branch_of_pull(number).await?,
+        _ => None,
+    };
+    Ok((repository, branch.map_or(start, Start::Ref)))
 }
 
 /// Tells what the clone of a new sandbox has left out, and opens the previews that it asks for.

@@ -22,12 +22,14 @@ impl Visit {
     fn worktree<'a>(
         &'a self,
         sandbox: &'a Sandbox,
+        merged: Option<&'a str>,
         show: &'a (dyn Fn(&str) + Sync),
     ) -> Result<Worktree<'a>, Error> {
         let SandboxMeta { name, .. } = &sandbox.meta;
         let profile = spec::profile(&self.config, &name.profile)?;
         let record = sandbox.checkout.as_deref();
         Ok(Worktree {
+            merged,
             git: Git::new(&self.link, &self.config, profile, &sandbox.meta, show),
             record: record
                 .ok_or_else(|| Error::conflict(format!("{name} has no clone on record")))?,
@@ -37,24 +39,41 @@ impl Visit {
 }
 
 impl Sandboxes {
-    /// Pushes what a sandbox has committed. Its caller knows it as `name`.
-    pub async fn push_branch(&self, sandbox: &Sandbox, name: &str) -> Result<Pushed, Error> {
+    /// Pushes what a sandbox has committed. Its caller knows it as `name`, and `merged` is
+    /// the last commit of its pull request, if that has been merged.
+    pub async fn push_branch(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        merged: Option<&str>,
+    ) -> Result<Pushed, Error> {
         let show = |line: &str| self.operations.progress.tell(&sandbox.meta, line);
         let visit = self.visit(sandbox).await?;
-        let pushed = async { visit.worktree(sandbox, &show)?.push(name).await }.await;
+        let pushed = async { visit.worktree(sandbox, merged, &show)?.push(name).await }.await;
         self.end_visit(sandbox, visit).await;
         pushed
     }
 
     /// Fails if a sandbox's clone has work that is nowhere else, or if that cannot be told.
-    pub async fn check_saved(&self, sandbox: &Sandbox, name: &str) -> Result<(), Error> {
+    pub async fn check_saved(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        merged: Option<&str>,
+    ) -> Result<(), Error> {
         let visit = self.visit(sandbox).await.map_err(|error| {
             Error::conflict(format!(
                 "cannot start {name} to look for unpushed work ({})",
                 error.message()
             ))
         })?;
-        let checked = async { visit.worktree(sandbox, &|_| {})?.check_saved(name).await }.await;
+        let checked = async {
+            visit
+                .worktree(sandbox, merged, &|_| {})?
+                .check_saved(name)
+                .await
+        }
+        .await;
         self.end_visit(sandbox, visit).await;
         checked
     }

@@ -61,6 +61,11 @@ impl Secret {
         self.0.split_once(':').map_or(&self.0, |it| it.1)
     }
 
+    /// Whether it stands in `text`. One as short as a word never counts.
+    pub fn is_in(&self, text: &str) -> bool {
+        self.token().len() >= MIN_REMOVED && text.contains(self.token())
+    }
+
     /// `bytes` without the token, which a server may have echoed. One as short as a word would be
     /// found in any text, and could be guessed from the gaps.
     pub fn removed_from(&self, bytes: &[u8]) -> Vec<u8> {
@@ -217,6 +222,16 @@ impl Secrets {
                 "the gateway cannot list your secrets ({error})"
             ))),
         }
+    }
+
+    /// All that `user` has set themselves.
+    pub async fn all_of(&self, user: &UserName, host_alias: &str) -> Result<Vec<Secret>, Error> {
+        let mut all = Vec::new();
+        for name in self.names(user).await? {
+            let found = self.find(user, &name, OperatorsSecret::default(), host_alias);
+            all.extend(found.await?.map(|it| it.0));
+        }
+        Ok(all)
     }
 
     /// Fails unless every credential of `profile` has a secret for `user`.

@@ -88,6 +88,7 @@ fn two_commands(profile: &str) {
     let identity = "[user]\nname = Bob\nemail = bob@example.com\n[commit]\ngpgsign = true\n";
     let to_ssh = "[url \"git@git.example.com:\"]\ninsteadOf = https://git.example.com\n";
     laptop.write(".gitconfig", identity.to_owned() + to_ssh);
+    laptop.write(".profile", format!("export FORGE={}", Forge::TOKEN));
     laptop.write(".claude/CLAUDE.md", "Bob likes short names.");
     laptop.write(".codex/AGENTS.md", "Bob likes short names.");
     laptop.write(".claude.json", r#"{"hasCompletedOnboarding": false}"#);
@@ -248,4 +249,24 @@ fn git_lfs_goes_both_ways_by_links_of_the_gateways_own() {
         .ok();
     assert_holds(&team.forge.dir.read("requests"), "GET storage.example.com");
     team.assert_token_is_nowhere("base.b", &seen);
+
+    // A project's own hooks take the place of the one that uploads.
+    let stored = || {
+        std::fs::read_dir(team.forge.dir.path("lfs"))
+            .unwrap()
+            .count()
+    };
+    let commit =
+        |name: &str| format!("echo {name} >{name}.bin && git add . && git commit -qm {name}");
+    second
+        .run(&format!(
+            "git config core.hooksPath .husky && {}",
+            commit("b")
+        ))
+        .ok();
+    second.control("pr base.b").ok();
+    assert_eq!(stored(), 2);
+    second.run(&format!("{} && git push -q", commit("c"))).ok();
+    second.control("rm base.b").ok();
+    assert_eq!(stored(), 3);
 }

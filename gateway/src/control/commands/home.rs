@@ -136,7 +136,8 @@ impl Command for Home {
                         .with_hint(format!("{hint}; nothing was changed")),
                     None => error.with_hint("nothing was changed"),
                 };
-                let (stored, left_out) = homes.set(user, tar).await.map_err(kept)?;
+                let secrets = context.services.secrets.all_of(user, &caller.host).await?;
+                let (stored, left_out) = homes.set(user, tar, secrets).await.map_err(kept)?;
                 HomeView::Stored {
                     files: files_in(stored),
                     left_out,

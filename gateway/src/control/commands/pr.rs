@@ -39,6 +39,8 @@ pub struct Proposed {
     created: bool,
     /// What is not in it, as `git status --short` has it.
     uncommitted: Vec<String>,
+    /// The commits of submodules, which are read-only.
+    unpushed: Vec<String>,
 }
 
 #[async_trait]
@@ -84,7 +86,8 @@ impl Command for Propose {
             &checkout.repository,
         );
         let access = finding.await?;
-        let pushing = services.sandboxes.push_branch(&sandbox, &name);
+        let merged = merged_commit(&sandbox, &context).await;
+        let pushing = (services.sandboxes).push_branch(&sandbox, &name, merged.as_deref());
         let pushed = context
             .with_progress(services.sandboxes.watch(&sandbox), pushing)
             .await?;
@@ -120,8 +123,19 @@ impl Command for Propose {
             created: pull.as_ref().is_some_and(|it| it.1),
             url: pull.map(|it| it.0.url),
             uncommitted: pushed.uncommitted,
+            unpushed: pushed.stranded,
         }))
     }
+}
+
+/// The last commit of the sandbox's pull request, if the forge can be asked and has merged that.
+pub async fn merged_commit(sandbox: &Sandbox, context: &Context<'_>) -> Option<String> {
+    let number = sandbox.checkout.as_ref()?.pull_request.as_ref()?.number;
+    let repository = &sandbox.meta.recipe.checkout.as_ref()?.repository;
+    let (config, profile) = (context.permit.config(), &sandbox.meta.name.profile);
+    let finding =
+        (context.services.egress.forges()).access(config, &sandbox.owner, profile, repository);
+    finding.await.ok()?.merged_commit(number).await.ok()?
 }
 
 impl Propose {
@@ -153,7 +167,10 @@ impl View for Proposed {
 
     fn note(&self) -> Option<String> {
         let paths = Vec::from_iter(self.uncommitted.iter().map(|it| it.get(3..).unwrap_or(it)));
+        let stranded = self.unpushed.join(", ");
         let notes = [
+            (!stranded.is_empty())
+                .then(|| format!("submodules are read-only, so the forge lacks {stranded:.300}")),
             (self.url.is_some() && !self.created)
                 .then(|| "it was open already, and keeps its title".to_owned()),
             (!paths.is_empty()).then(|| {

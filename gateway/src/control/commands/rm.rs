@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::pr::merged_commit;
 use super::summary::Identified;
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
@@ -88,7 +89,10 @@ impl Command for Remove {
         {
             let caller = context.caller;
             let name = caller.name(&sandbox.owner, &sandbox.meta.name);
-            let checked = context.services.sandboxes.check_saved(sandbox, &name).await;
+            let merged = merged_commit(sandbox, &context).await;
+            let checking =
+                (context.services.sandboxes).check_saved(sandbox, &name, merged.as_deref());
+            let checked = checking.await;
             checked.map_err(|error| {
                 let pr = caller.command(format!("pr {name}"));
                 error.with_hint(format!(

@@ -51,7 +51,7 @@ pub async fn answer(
 
 impl Access {
     /// The repository as its forge serves it, or why it cannot be cloned.
-    pub async fn checked(mut self) -> Result<Repository, Error> {
+    pub async fn checked(&mut self) -> Result<Repository, Error> {
         match self.check().await {
             Err(error)
                 if error.kind() == ErrorKind::NotFound && self.forge.kind == ForgeKind::Git =>
@@ -61,7 +61,7 @@ impl Access {
             }
             checked => checked?,
         }
-        Ok(self.repository)
+        Ok(self.repository.clone())
     }
 
     async fn check(&self) -> Result<(), Error> {

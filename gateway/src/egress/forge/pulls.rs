@@ -1,14 +1,14 @@
 //! Finds and opens pull requests, by the API of GitHub, GitLab or Gitea.
 
-use hyper::Method;
 use hyper::header::LINK;
+use hyper::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::access::Access;
 use crate::config::ForgeKind;
 use crate::model::error::Error;
-use crate::model::text;
+use crate::model::{git_ref, text};
 use crate::store::checkouts::PullRequest;
 
 const MAX_PAGES: usize = 200;
@@ -51,6 +51,40 @@ impl Access {
         Err(self.failure(&deed, &reply, reply.body()))
     }
 
+    /// The branch of an open pull request, unless that is in a fork.
+    pub async fn branch_of_pull(&self, number: u64) -> Result<Option<String>, Error> {
+        let pull = self.pull(number).await?;
+        let is_open = pull["state"] == "open" || pull["state"] == "opened";
+        let branch = self
+            .own_head_of(&pull)
+            .filter(|it| is_open && git_ref::is_valid(it));
+        Ok(branch.map(String::from))
+    }
+
+    /// The last commit of a pull request, if that has been merged.
+    pub async fn merged_commit(&self, number: u64) -> Result<Option<String>, Error> {
+        let pull = self.pull(number).await?;
+        let is_merged = pull["merged"] == true || pull["state"] == "merged";
+        let commit = pull["head"]["sha"].as_str().or(pull["sha"].as_str());
+        let is_commit =
+            |it: &&str| (40..=64).contains(&it.len()) && it.bytes().all(|c| c.is_ascii_hexdigit());
+        Ok(commit
+            .filter(|_| is_merged)
+            .filter(is_commit)
+            .map(String::from))
+    }
+
+    /// `null` if there is none.
+    pub(super) async fn pull(&self, number: u64) -> Result<Value, Error> {
+        let request = self.api_request(Method::GET, format!("{}/{number}", self.pulls_url()));
+        let reply = self.call(request, None).await?;
+        match reply.status() {
+            StatusCode::NOT_FOUND => Ok(Value::Null),
+            status if status.is_success() => self.json_in(reply.body()),
+            _ => Err(self.failure("read a pull request of", &reply, reply.body())),
+        }
+    }
+
     /// The open one from this repository's branch `head`, and not from a fork's of that name.
     pub(super) async fn find_pull(&self, head: &str) -> Result<Option<PullRequest>, Error> {
         let branch = utf8_percent_encode(head, RESERVED);
@@ -91,7 +125,7 @@ impl Access {
             .filter(|_| source.eq_ignore_ascii_case(&self.repository.path))
     }
 
-    pub(super) fn pulls_url(&self) -> String {
+    fn pulls_url(&self) -> String {
         let (api, path) = (self.forge.api(), &self.repository.path);
         match self.forge.kind {
             ForgeKind::Gitlab => {

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::archive::Tree;
 use crate::engine::{Content, FileEntry};
 use crate::model::text;
+use crate::store::secrets::Secret;
 
 /// Files and folders in which programs keep a login, in lower case.
 const LOGINS: &str = ".aws/cli/cache .aws/credentials .aws/sso .azure .cache/huggingface/token \
@@ -60,8 +61,8 @@ pub struct LeftOut {
     pub reason: &'static str,
 }
 
-/// Takes such files and folders out of `tree`, and names each.
-pub fn screen(tree: &mut Tree) -> Vec<LeftOut> {
+/// Takes such files and folders out of `tree`, and names each. `secrets` are the user's own.
+pub fn screen(tree: &mut Tree, secrets: &[Secret]) -> Vec<LeftOut> {
     let mut left_out = Vec::new();
     let mut last: Option<std::path::PathBuf> = None;
     // A folder comes just before what it holds.
@@ -69,7 +70,7 @@ pub fn screen(tree: &mut Tree) -> Vec<LeftOut> {
         if last.as_ref().is_some_and(|it| path.starts_with(it)) {
             return false;
         }
-        let Some(reason) = objection(entry) else {
+        let Some(reason) = objection(entry, secrets) else {
             return true;
         };
         last = Some(path.clone());
@@ -82,7 +83,7 @@ pub fn screen(tree: &mut Tree) -> Vec<LeftOut> {
     left_out
 }
 
-fn objection(entry: &FileEntry) -> Option<&'static str> {
+fn objection(entry: &FileEntry, secrets: &[Secret]) -> Option<&'static str> {
     let lower = entry.path.to_string_lossy().to_lowercase();
     let path = Path::new(&lower);
     let is_among = |list: &str| list.split_whitespace().any(|it| path.ends_with(it));
@@ -100,7 +101,11 @@ fn objection(entry: &FileEntry) -> Option<&'static str> {
     if is_ssh_key || KEY_STORES.iter().any(|it| extension == *it) {
         return Some(KEY);
     }
-    let found = PATTERNS.as_ref()?.matches(&text::decode(data));
+    let text = text::decode(data);
+    if secrets.iter().any(|it| it.is_in(&text)) {
+        return Some(TOKEN);
+    }
+    let found = PATTERNS.as_ref()?.matches(&text);
     found.iter().next().map(|index| CONTENTS[index].1)
 }
 
@@ -139,7 +144,7 @@ mod tests {
             )
             .unwrap();
         }
-        let named = Vec::from_iter(screen(&mut tree).into_iter().map(|it| it.path));
+        let named = Vec::from_iter(screen(&mut tree, &[]).into_iter().map(|it| it.path));
         assert_eq!(
             named,
             [

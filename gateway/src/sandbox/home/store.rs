@@ -16,6 +16,7 @@ use crate::model::error::Error;
 use crate::model::names::UserName;
 use crate::runtime::{FairQueue, Share, ShareGuard};
 use crate::sandbox::tail::Tail;
+use crate::store::secrets::Secret;
 use crate::store::state_dir::{self, StateDir, unwritable};
 
 const FORMAT: &[u8] = b"arq-home 1\n";
@@ -51,12 +52,13 @@ impl Homes {
         &self,
         user: &UserName,
         tar: Vec<u8>,
+        secrets: Vec<Secret>,
     ) -> Result<(Vec<FileEntry>, Vec<LeftOut>), Error> {
         let path = self.path(user);
         let job = move || {
             let mut tree = archive::read(&tar)?;
             check_paths(&tree)?;
-            let left_out = screening::screen(&mut tree);
+            let left_out = screening::screen(&mut tree, &secrets);
             let stored = [FORMAT, &packed(&tree)?].concat();
             state_dir::make_private_dir(state_dir::dir_of(&path)).map_err(unwritable)?;
             state_dir::replace(&path, &stored).map_err(unwritable)?;

@@ -7,7 +7,6 @@ use super::submodules::Submodules;
 use crate::config::{Config, Forge, Profile, PushRules};
 use crate::engine::{Checkout, SandboxMeta};
 use crate::model::error::Error;
-use crate::model::git_ref;
 use crate::model::names::ImageName;
 use crate::model::repository::Start;
 use crate::model::text;
@@ -62,7 +61,7 @@ impl Cloning<'_> {
         let base = base
             .filter(|it| *it != branch)
             .or(refs.default_branch.map(String::from));
-        let has_lfs = git.ask(&["lfs", "install", "--local"]).await?.is_some();
+        let has_lfs = self.install_lfs().await?;
         let mut checkout = vec![
             "checkout",
             "--quiet",
@@ -75,10 +74,6 @@ impl Cloning<'_> {
         git.run(&checkout).await?;
 
         let mut notes = Vec::new();
-        let uses_lfs = ["grep", "-qs", "filter=lfs", ".gitattributes"];
-        if !has_lfs && git.ask_program(&uses_lfs).await?.is_some() {
-            notes.push("the image has no git-lfs, so files of Git LFS are only pointers".into());
-        }
         let reading = Reading {
             git,
             config: self.config,
@@ -94,6 +89,17 @@ impl Cloning<'_> {
                 checkout: self.checkout,
             };
             submodules.clone_named(git, &mut notes).await?;
+        }
+        let uses_lfs = [
+            "grep",
+            "-q",
+            "--recurse-submodules",
+            "filter=lfs",
+            "--",
+            "*.gitattributes",
+        ];
+        if !has_lfs && git.ask(&uses_lfs).await?.is_some() {
+            notes.push("the image has no git-lfs, so files of Git LFS are only pointers".into());
         }
         let record = CheckoutRecord {
             url: forge.page_url(&self.checkout.repository),
@@ -168,6 +174,21 @@ impl Cloning<'_> {
             .ok_or_else(|| Error::conflict("cannot move the clone into the workdir"))
     }
 
+    /// Returns whether the image has Git LFS.
+    async fn install_lfs(&self) -> Result<bool, Error> {
+        let (git, install) = (&self.git, ["lfs", "install", "--local"]);
+        if git.ask(&["lfs", "version"]).await?.is_none() {
+            return Ok(false);
+        }
+        // The user's config may name a folder of hooks that only their laptop has.
+        if git.ask(&install).await?.is_none() {
+            let hooks = git.run(&["rev-parse", "--absolute-git-dir"]).await? + "/hooks";
+            git.run(&["config", "core.hooksPath", &hooks]).await?;
+            git.ask(&install).await?;
+        }
+        Ok(true)
+    }
+
     /// The commit of `origin`, and the branch that it stands for.
     async fn locate(&self, origin: &Origin) -> Result<(Option<String>, Option<String>), Error> {
         let git = &self.git;
@@ -182,21 +203,9 @@ impl Cloning<'_> {
             }
             Origin::Branch(name) => (format!("{REMOTE_BRANCHES}{name}"), Some(name.clone())),
             Origin::Revision(name) => (name.clone(), None),
-            Origin::PullRequest { name, commit } => {
+            Origin::PullRequest(name) => {
                 git.run(&["fetch", "--quiet", "origin", name]).await?;
-                // Unless it comes from a fork, its branch is here too.
-                let at_commit = format!("--points-at={commit}");
-                let listing = [
-                    "for-each-ref",
-                    "--format=%(refname:lstrip=3)",
-                    &at_commit,
-                    REMOTE_BRANCHES,
-                ];
-                let listed = git.run(&listing).await?;
-                let branch = listed
-                    .lines()
-                    .find(|it| *it != "HEAD" && git_ref::is_valid(it));
-                ("FETCH_HEAD".into(), branch.map(String::from))
+                ("FETCH_HEAD".into(), None)
             }
         };
         let commit = git

@@ -1,6 +1,7 @@
 //! Runs git in a sandbox.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use arq_wire::machine::PROXY_URL;
@@ -56,9 +57,9 @@ impl<'a> Git<'a> {
         }
     }
 
-    /// The same in a folder of this one's.
+    /// The same in another folder, which may be relative to this one's.
     pub fn inside(&self, folder: &str) -> Self {
-        let workdir = format!("{}/{folder}", self.workdir);
+        let workdir = Path::new(&self.workdir).join(folder).display().to_string();
         Self {
             workdir,
             ..self.clone()

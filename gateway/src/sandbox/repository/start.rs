@@ -1,6 +1,6 @@
 //! Works out from a remote's refs where a sandbox's branch begins, and what it is called. No I/O.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use crate::config::{ForgeKind, PushRules};
 use crate::model::error::Error;
@@ -14,7 +14,7 @@ const MAX_NAMESAKES: usize = 99;
 /// What `git ls-remote --symref` has printed.
 pub struct RemoteRefs<'a> {
     pub default_branch: Option<&'a str>,
-    commits: HashMap<&'a str, &'a str>,
+    names: HashSet<&'a str>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -24,11 +24,8 @@ pub enum Origin {
     Branch(String),
     /// A tag, or what may be a commit.
     Revision(String),
-    /// A ref that a clone lacks, with its commit.
-    PullRequest {
-        name: String,
-        commit: String,
-    },
+    /// A ref that a clone lacks.
+    PullRequest(String),
 }
 
 fn pull_ref(kind: ForgeKind, number: u64) -> String {
@@ -74,12 +71,12 @@ impl<'a> RemoteRefs<'a> {
             default_branch: head
                 .and_then(|it| it.strip_prefix(BRANCHES))
                 .filter(|it| git_ref::is_valid(it)),
-            commits: lines.map(|(commit, name)| (name, commit)).collect(),
+            names: lines.map(|it| it.1).collect(),
         }
     }
 
     fn has(&self, prefix: &str, name: &str) -> bool {
-        self.commits.contains_key(&*format!("{prefix}{name}"))
+        self.names.contains(&*format!("{prefix}{name}"))
     }
 
     pub fn origin(&self, start: &Start, kind: ForgeKind) -> Result<Origin, Error> {
@@ -93,8 +90,10 @@ impl<'a> RemoteRefs<'a> {
                 let name = pull_ref(kind, *number);
                 let missing =
                     || Error::not_found(format!("the repository has no pull request {number}"));
-                let commit = (*self.commits.get(&*name).ok_or_else(missing)?).to_owned();
-                return Ok(Origin::PullRequest { name, commit });
+                return self
+                    .has("", &name)
+                    .then_some(Origin::PullRequest(name))
+                    .ok_or_else(missing);
             }
             Start::Ref(asked) | Start::Page(asked) => asked,
         };

@@ -53,7 +53,8 @@ fn a_sandbox_begins_at_what_its_url_or_ref_names() {
     for branch in ["fix/login", "arq/alice/dev.old", "gone"] {
         forge.commit("team/app", branch, &format!("echo {branch} >README"));
     }
-    forge.git("team/app", "update-ref refs/pull/7/head fix/login");
+    forge.git("team/app", "update-ref refs/pull/1/head fix/login");
+    forge.git("team/app", "branch other-7 fix/login");
     forge.git("team/app", "tag v1 gone");
     forge.git("team/app", "branch -D gone");
     let commit = forge.git("team/app", "rev-parse --short fix/login");
@@ -66,7 +67,12 @@ fn a_sandbox_begins_at_what_its_url_or_ref_names() {
         (
             "b",
             "team/app/pull/7/files",
-            "dev.b Change fix/login for fix/login",
+            "dev.b Change fix/login for other-7",
+        ),
+        (
+            "fork",
+            "team/app/pull/1",
+            "dev.fork Change fix/login for main",
         ),
         ("c", "team/app --ref v1", "dev.c Change gone for main"),
         (
@@ -108,7 +114,7 @@ fn a_wrong_url_ref_or_token_fails_with_its_cause_and_leaves_nothing() {
             "no branch, tag or commit abcdef123",
         ),
         ("team/app --ref a..b", "is not the name of a branch"),
-        ("team/app/pulls/9", "no pull request 9"),
+        ("team/app/pulls/99", "no pull request 99"),
     ] {
         assert_holds(&rig.create("dev.a", rest).arq_failure(), cause);
     }
@@ -196,6 +202,13 @@ fn only_named_submodules_are_cloned_and_only_to_read() {
     let pushed = ssh.run("git -C lib push origin HEAD:refs/heads/arq/alice/dev.a");
     assert_holds(&pushed.exits(128).stderr, "may only read team/deep/lib");
     assert!(!forge.dir.read("requests").contains("team/other"));
+
+    ssh.run(&format!(
+        "(cd lib && {COMMIT} Inner) && git add lib && {COMMIT} Outer"
+    ))
+    .ok();
+    assert_holds(&ssh.control("pr dev.a").exits(0).stderr, "Inner (in lib)");
+    assert_holds(&ssh.control("rm dev.a").exits(125).stderr, "Inner (in lib)");
 }
 
 #[test(docker)]

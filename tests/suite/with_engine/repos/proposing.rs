@@ -53,6 +53,16 @@ fn proposes(kind: &'static str, url: &str, draft_title: &str) {
         [&opened.text(), "stopped"]
     );
 
+    // As after a squash, with the branch deleted.
+    rig.forge.dir.write(
+        "merged",
+        rig.forge.git("team/app", "rev-parse arq/alice/dev.a"),
+    );
+    rig.forge.git("team/app", "branch -D arq/alice/dev.a");
+    ssh.run("rm loose && git fetch -q --prune").ok();
+    assert_holds(&ssh.control("pr dev.a").arq_failure(), "is merged");
+    ssh.control("rm dev.a").ok();
+
     let ssh = rig.sandbox("dev.b");
     ssh.run(&format!("{COMMIT} Late")).ok();
     rig.forge.git("team/app", "branch -m main trunk");
@@ -84,6 +94,9 @@ fn on_gitea() {
 #[test(docker)]
 fn rm_names_unsaved_work_and_keeps_it_until_that_is_pushed() {
     let rig = Rig::start("git");
+    rig.forge.commit("team/app", "gone", "touch old");
+    rig.forge.git("team/app", "tag v0 gone");
+    rig.forge.git("team/app", "branch -D gone");
     let ssh = rig.sandbox("dev.a");
     let stash = "git -c user.name=A -c user.email=a@example.com stash -q";
     ssh.run(&format!(
@@ -106,6 +119,21 @@ fn rm_names_unsaved_work_and_keeps_it_until_that_is_pushed() {
         ssh.control("pr dev.a").ok(),
         "Pushed arq/alice/dev.a. This forge has no pull requests."
     );
+    let elsewhere = format!(
+        "{COMMIT} Mine. --amend && git worktree add -q --detach ~/linked && cd ~/linked \
+        && {COMMIT} Tagged && git tag keep && git checkout -q HEAD~ && {COMMIT} Detached && touch new"
+    );
+    ssh.run(&elsewhere).ok();
+    let refusal = ssh.control("rm dev.a").exits(125).stderr;
+    for text in ["?? new (in /home/dev/linked)", " Tagged", " Detached"] {
+        assert_holds(&refusal, text);
+    }
+    assert_holds(
+        &ssh.control("pr dev.a").exits(125).stderr,
+        "--force-with-lease",
+    );
+    ssh.run("git push -qf && rm -r ~/linked && git worktree prune && git tag -d keep")
+        .ok();
     ssh.control("rm dev.a").ok();
 
     rig.sandbox("dev.b").run("rm -rf .git").ok();

@@ -53,10 +53,7 @@ impl Claim {
                     && may_push(pull["headRefName"].as_str())
             }
             Self::OwnPullNumber(number) => {
-                let request =
-                    access.api_request(Method::GET, format!("{}/{number}", access.pulls_url()));
-                let reply = access.call(request, None).await?;
-                may_push(access.own_head_of(&access.json_in(reply.body())?))
+                may_push(access.own_head_of(&access.pull(*number).await?))
             }
             Self::OwnBranch(branch) => may_push(Some(branch)),
         };
