@@ -20,7 +20,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 import forge_api
-from repositories import make_tls_context
+from repositories import serve
 
 STORAGE = "storage.example.com"
 SIGNATURE = "signed-7c1d"
@@ -178,14 +178,9 @@ class Handler(BaseHTTPRequestHandler):
 def main(folder, kind, token):
     os.chdir(folder)
     Path("lfs").mkdir()
-    context = make_tls_context()
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.token, server.api = token, forge_api.KINDS[kind]()
-    server.socket = context.wrap_socket(
-        server.socket, server_side=True, do_handshake_on_connect=False
-    )
-    print(f"listening on {server.server_port}", flush=True)
-    server.serve_forever()
+    serve(server, "https")
 
 
 if __name__ == "__main__":

@@ -124,10 +124,13 @@ def main(folder, scheme, authorization=None):
     make_deb()
     for name in ("app", "other"):
         run(f"git init --bare --initial-branch main team/{name}.git")
-    context = make_tls_context()
-
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.authorization = authorization
+    serve(server, scheme)
+
+
+def serve(server, scheme):
+    context = make_tls_context()
     if scheme == "https":
         server.socket = context.wrap_socket(
             server.socket, server_side=True, do_handshake_on_connect=False

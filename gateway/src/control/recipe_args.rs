@@ -55,7 +55,7 @@ impl RecipeArgs {
             setup,
             with,
             run_as: None,
-            checkout: repo.checked(target, context).await?,
+            checkout: repo.checked(target, context).await?.map(Box::new),
         })
     }
 }

@@ -17,7 +17,7 @@ pub struct Recipe {
     /// The user that it was made for. Where its image picks the user, it keeps this one, so that
     /// its files stay its own whatever becomes of the image or the profile. `None` is 1000:1000.
     pub run_as: Option<RunAs>,
-    pub checkout: Option<Checkout>,
+    pub checkout: Option<Box<Checkout>>,
 }
 
 /// The repositories that a sandbox may reach. It is kept in a label, so its fields keep their names.

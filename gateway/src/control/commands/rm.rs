@@ -29,7 +29,7 @@ pub struct Remove {
 }
 
 pub enum Removable {
-    Sandbox(Sandbox),
+    Sandbox(Box<Sandbox>),
     Home(UserName, ProfileName),
 }
 
@@ -73,7 +73,7 @@ impl Command for Remove {
             (Some(name), None) => Ok(gate
                 .sandbox(Action::Remove, name)
                 .await?
-                .map(Removable::Sandbox)),
+                .map(|it| Removable::Sandbox(it.into()))),
             (None, Some(name)) => {
                 let home = gate.shared_home(Action::Remove, name)?;
                 Ok(home.map(|(owner, profile)| Removable::Home(owner, profile)))
@@ -118,7 +118,7 @@ impl Command for Remove {
                 sandboxes
                     .remove(&context.caller.user, &sandbox, force)
                     .await?;
-                What::Sandbox(sandbox.into())
+                What::Sandbox((*sandbox).into())
             }
             Removable::Home(owner, home) => {
                 sandboxes

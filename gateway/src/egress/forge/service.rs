@@ -106,7 +106,7 @@ impl ForgeProxy {
                 .recipe
                 .checkout
                 .iter()
-                .flat_map(Checkout::all);
+                .flat_map(|it| it.all());
             let own = Vec::from_iter(own.map(|it| &*it.path)).join(", ");
             let refusal =
                 ProxyError::forbidden(format!("this sandbox may reach only {own} on its forge"));
