@@ -22,7 +22,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn build(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
-    for input in ["sandbox/guest", "sandbox/wire", "Cargo.toml", "Cargo.lock"] {
+    for input in [
+        "sandbox/files",
+        "sandbox/guest",
+        "sandbox/wire",
+        "Cargo.toml",
+        "Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed=../{input}");
     }
     let target = env::var("TARGET")?;

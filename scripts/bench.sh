@@ -8,7 +8,7 @@ usage() {
 Usage: scripts/bench.sh [--load] [FILTER] | --kubernetes
 
   (no option)   compare speed and memory with sshd; FILTER is memory, commands, echo, bulk,
-                sandboxes, agents or git
+                sandboxes, agents, git or checkpoints
   --load        run the load and fault tests at their full sizes; FILTER is a file of tests/suite/load
   --kubernetes  measure the gateway as deployed on a cluster of one node, which is started in a container
 

@@ -49,7 +49,7 @@ install_packages() {
     if $docker; then
         # None of these packages starts a service.
         programs+=(plink:putty-tools dbclient:dropbear-bin ansible-playbook:ansible-core)
-        programs+=(curl:curl openssl:openssl bzip2:bzip2 xz:xz-utils zstd:zstd)
+        programs+=(curl:curl openssl:openssl bzip2:bzip2 xz:xz-utils zstd:zstd restic:restic)
         modules+=(paramiko:python3-paramiko)
     fi
     for pair in "${programs[@]}"; do

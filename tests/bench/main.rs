@@ -1,6 +1,7 @@
 //! Compares the gateway with sshd, and prints the tables of `docs/performance.md`.
 
 mod agents;
+mod checkpoints;
 mod cluster;
 mod field;
 mod memory;
@@ -17,7 +18,7 @@ type Part = (&'static str, fn(&Field));
 
 /// The parts in the order that they run. Memory comes first, since what the others free would hide
 /// its growth.
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     ("memory", memory::run),
     ("commands", sessions::commands),
     ("echo", sessions::echo),
@@ -25,6 +26,7 @@ const PARTS: [Part; 7] = [
     ("sandboxes", sandboxes::run),
     ("agents", agents::run),
     ("git", repositories::run),
+    ("checkpoints", checkpoints::run),
 ];
 
 fn main() -> ExitCode {

@@ -18,7 +18,7 @@ from rust_source import Module, RustPath, read_crate
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 GATEWAY = REPOSITORY / "gateway/src"
-SOURCES = (GATEWAY, REPOSITORY / "sandbox/guest/src", REPOSITORY / "sandbox/wire/src")
+SOURCES = (GATEWAY, *(REPOSITORY / f"sandbox/{name}/src" for name in ("files", "guest", "wire")))
 ROOTS = ("lib.rs", "main.rs")
 
 # For each entry of a folder: the entries that it imports from, each with the first place that does.

@@ -60,6 +60,11 @@ impl Setup {
         if on_kubernetes() {
             return Self::of_pods(image);
         }
+        Self::on_docker(image)
+    }
+
+    /// As [`Self::sandboxed`], on Docker whichever engine is under test.
+    pub fn on_docker(image: &str) -> Self {
         Self::making(image, Instance::on_docker())
             .set("engine", &format!("host = '{}'", engine_host()))
     }

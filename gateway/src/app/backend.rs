@@ -11,7 +11,9 @@ use crate::model::names::Instance;
 pub fn choose(config: &Config, instance: Instance) -> Backend {
     let timeout = config.limits.engine_timeout.0;
     match config.engine.kind {
-        EngineKind::Docker => Docker::new(config.engine.host.clone(), timeout, instance).into(),
+        EngineKind::Docker => {
+            Docker::new(config.engine.host.clone(), timeout, instance, GUEST).into()
+        }
         EngineKind::Kubernetes => {
             let settings = config.engine.clone();
             let port = config.listen.0.port();

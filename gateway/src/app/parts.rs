@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::backend;
 use crate::audit::Audit;
+use crate::checkpoint::{self, CheckpointServices, Checkpoints};
 use crate::config::LiveConfig;
 use crate::egress::Egress;
 use crate::engine::Engine;
@@ -27,6 +28,7 @@ pub struct Parts {
     pub inbox: Arc<Inbox>,
     pub ledger: Arc<Ledger>,
     pub notifier: Arc<Notifier>,
+    pub checkpoints: Arc<Checkpoints>,
 }
 
 impl Parts {
@@ -67,8 +69,20 @@ impl Parts {
             config: live.clone(),
             tasks: tasks.clone(),
         });
+        let services = CheckpointServices {
+            config: live.clone(),
+            engine: backend.engine.clone(),
+            audit: audit.clone(),
+            inbox: inbox.clone(),
+            ledger: ledger.clone(),
+            egress: egress.clone(),
+            tasks: tasks.clone(),
+        };
+        let checkpoints = Checkpoints::open(state, services)?;
+        // First, so that no other hook meets files that are half rewound.
+        let rewinds = Arc::new(checkpoint::Hook(checkpoints.clone()));
         let hooks: Vec<Arc<dyn LifecycleHook>> =
-            vec![egress.clone(), recorder, audit.clone(), tracker];
+            vec![rewinds, egress.clone(), recorder, audit.clone(), tracker];
         let sandboxes = Sandboxes::new(&backend, hooks, live.clone(), state, tasks.clone())?;
 
         let installer = backend.containers.map(|host| Installer {
@@ -83,6 +97,7 @@ impl Parts {
             egress: egress.clone(),
             secrets: secrets.clone(),
             audit: audit.clone(),
+            checkpoints: checkpoints.clone(),
         };
         let sessions = Sessions::new(services, &config.limits, tasks.clone());
         Ok(Self {
@@ -95,6 +110,7 @@ impl Parts {
             inbox,
             ledger,
             notifier,
+            checkpoints,
         })
     }
 }

@@ -14,6 +14,7 @@ use super::parts::Parts;
 use super::reload::Reloader;
 use crate::audit::Audit;
 use crate::auth::{KeyStore, fingerprint};
+use crate::backup;
 use crate::config::{Address, Config, LiveConfig};
 use crate::control::{self, Control};
 use crate::engine::Engine;
@@ -58,6 +59,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
     let config = live.get();
     raise_descriptor_limit();
     forbid_core_dumps();
+    backup::refuse_if_restoring(&config.state_dir)?;
     let state = StateDir::open(&config.state_dir)?;
     let host_key = state.host_key()?;
     let key = fingerprint(host_key.public_key().key_data());
@@ -67,6 +69,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
 
     let parts = Parts::new(live, &state, tasks)?;
     tasks.spawn(parts.sandboxes.clone().run());
+    parts.checkpoints.sweep_all();
 
     tasks.spawn_until_stopping(parts.audit.clone().keep_pruning());
     tasks.spawn(parts.inbox.clone().keep_saving(tasks.stopping().clone()));
@@ -95,6 +98,7 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
         inbox: parts.inbox.clone(),
         ledger: parts.ledger.clone(),
         notifier: parts.notifier.clone(),
+        checkpoints: parts.checkpoints.clone(),
     });
 
     let keys = Arc::new(KeyStore::new(live.clone()));

@@ -151,6 +151,14 @@ pub enum Event {
     PullRequest {
         url: String,
     },
+    Checkpoint {
+        number: u32,
+        reason: &'static str,
+    },
+    /// Its files are those of a checkpoint again.
+    Rewound {
+        number: u32,
+    },
     TerminalStarted,
     TerminalExited {
         #[serde(flatten)]
@@ -201,6 +209,8 @@ impl Event {
             Self::NotifyFailed { .. } => "notify_failed",
             Self::Push { .. } => "push",
             Self::PullRequest { .. } => "pull_request",
+            Self::Checkpoint { .. } => "checkpoint",
+            Self::Rewound { .. } => "rewound",
             Self::TerminalStarted => "terminal_started",
             Self::TerminalExited { .. } => "terminal_exited",
             Self::TerminalUnrecorded { .. } => "terminal_unrecorded",

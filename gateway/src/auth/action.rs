@@ -40,6 +40,11 @@ pub enum Action {
     Create,
     /// Copying a sandbox's files into a fork.
     Fork,
+    /// Reading its files and checkpoints, as `diff` and `export` do.
+    ReadFiles,
+    /// Taking a checkpoint, or removing one.
+    Checkpoint,
+    Rewind,
     /// Running its set-up again, or writing its owner's files into its home.
     SetUp,
     /// Pushing its branch and opening a pull request, with its owner's token.

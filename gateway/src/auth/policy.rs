@@ -72,6 +72,9 @@ pub fn authorize(
         | Action::ReadRecordings
         | Action::Create
         | Action::Fork
+        | Action::ReadFiles
+        | Action::Checkpoint
+        | Action::Rewind
         | Action::SetUp
         | Action::Propose
         | Action::Stop
@@ -217,6 +220,8 @@ impl Requester<'_> {
             | Action::ReadRecordings
             | Action::ReadEgress
             | Action::Fork
+            | Action::ReadFiles
+            | Action::Checkpoint
             | Action::Stop
             | Action::Remove
             | Action::Revoke
@@ -225,7 +230,7 @@ impl Requester<'_> {
                 self.needs_pty()?;
                 self.needs_profile(name)
             }
-            Action::SetUp | Action::Propose => self.needs_profile(name),
+            Action::SetUp | Action::Propose | Action::Rewind => self.needs_profile(name),
             Action::Allow => {
                 self.needs_profile(name)?;
                 if self.is_admin || profile.is_some_and(|profile| profile.egress.approvals) {

@@ -51,6 +51,20 @@ enum Command {
     },
     /// Check the config, the keys, the engine and each profile
     Check(ConfigFile),
+    /// Back up the state and every sandbox's files, while the gateway runs
+    Backup {
+        /// A new folder, or that of an earlier backup, which then gets only the changes
+        dir: PathBuf,
+        #[command(flatten)]
+        file: ConfigFile,
+    },
+    /// Bring a backup back, onto an empty state_dir and an engine without its volumes
+    Restore {
+        /// The backup's folder
+        dir: PathBuf,
+        #[command(flatten)]
+        file: ConfigFile,
+    },
     /// Print the client's Host block and known_hosts line
     SshConfig(ssh_config::Options),
     /// Exit with 0 if the gateway answers on its port
@@ -87,6 +101,8 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             block_on(app::serve(&file.config))
         }
         Command::Check(file) => block_on(check::run(&file.config)),
+        Command::Backup { dir, file } => block_on(app::back_up(&file.config, &dir)),
+        Command::Restore { dir, file } => block_on(app::restore(&file.config, &dir)),
         Command::SshConfig(options) => ssh_config::run(&options),
         Command::Health(options) => health::run(&options),
         Command::Completions { shell } => {

@@ -2,6 +2,7 @@
 
 mod audit;
 mod budget;
+mod checkpoints;
 mod credential;
 mod engine;
 mod error;
@@ -27,6 +28,7 @@ use toml::de::{DeTable, Deserializer};
 
 pub use audit::{AuditSettings, OnFailure};
 pub use budget::{Budget, Price, Prices};
+pub use checkpoints::CheckpointSettings;
 pub use credential::{Api, Credential, Upstream};
 pub use engine::{EngineKind, EngineSettings};
 pub use error::ConfigError;
@@ -167,22 +169,28 @@ impl Config {
                 profile.writable_sources = writable.clone();
             }
         }
-        let keys = config
+        for path in config.paths() {
+            *path = dir.join(&*path);
+        }
+        config.state_dir = dir.join(&config.state_dir);
+        Ok(config)
+    }
+
+    /// The files and folders that it names, but for `state_dir`.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let keys = self
             .users
             .values_mut()
             .map(|user| &mut user.authorized_keys);
-        let inputs = config.profiles.values_mut().flat_map(Profile::paths);
-        let forges = config.forges.values_mut();
+        let inputs = self.profiles.values_mut().flat_map(Profile::paths);
+        let forges = self.forges.values_mut();
         let forges = forges.flat_map(|it| [&mut it.ca_file, &mut it.secret_file]);
         let optional = keys.chain(inputs).chain(forges).chain([
-            &mut config.trusted_user_cas,
-            &mut config.revoked_keys,
-            &mut config.engine.kubeconfig,
+            &mut self.trusted_user_cas,
+            &mut self.revoked_keys,
+            &mut self.engine.kubeconfig,
         ]);
-        for path in optional.flatten().chain([&mut config.state_dir]) {
-            *path = dir.join(&*path);
-        }
-        Ok(config)
+        optional.flatten()
     }
 
     fn validate(&self, written: &toml::Table) -> Result<(), ValidationError> {

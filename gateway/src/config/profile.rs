@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::budget::Budget;
+use super::checkpoints::CheckpointSettings;
 use super::credential::Credential;
 use super::error::ValidationError;
 use super::git::GitSettings;
@@ -87,6 +88,7 @@ pub struct Profile {
     pub git: GitSettings,
     /// For each sandbox.
     pub budget: Option<Budget>,
+    pub checkpoints: CheckpointSettings,
     pub doors: Vec<Door>,
     /// The `rw` sources of all profiles, if one of its mounts has `guard_git`.
     #[serde(skip)]
@@ -136,6 +138,7 @@ impl Default for Profile {
             credentials: BTreeMap::new(),
             git: GitSettings::default(),
             budget: None,
+            checkpoints: CheckpointSettings::default(),
             doors: Vec::new(),
             writable_sources: Vec::new(),
         }
@@ -261,6 +264,9 @@ impl Profile {
                 .map_err(|invalid| invalid.under(&["credentials", name]))?;
         }
         self.validate_services()?;
+        self.checkpoints
+            .validate()
+            .map_err(|it| it.under(&["checkpoints"]))?;
         self.budget.map_or(Ok(()), |it| it.validate(false))?;
         match self.rules().into_iter().find(|(_, wrong, _)| *wrong) {
             Some((key, _, message)) => Err(ValidationError::at(&[key], message)),

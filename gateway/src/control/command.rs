@@ -11,6 +11,7 @@ use super::shares::Span;
 use super::words::Words;
 use crate::audit::Audit;
 use crate::auth::Permit;
+use crate::checkpoint::Checkpoints;
 use crate::egress::Egress;
 use crate::inbox::Inbox;
 use crate::model::error::Error;
@@ -75,6 +76,7 @@ pub struct ControlServices {
     pub inbox: Arc<Inbox>,
     pub ledger: Arc<Ledger>,
     pub notifier: Arc<Notifier>,
+    pub checkpoints: Arc<Checkpoints>,
 }
 
 /// Runs a command line as if its user had given it, with its own checks and its own record.

@@ -1,5 +1,7 @@
 //! The argument by which a user names a sandbox or a shared home.
 
+use crate::model::error::Error;
+
 /// `[USER/]NAME` in lower case, where NAME may also be a sandbox's id.
 ///
 /// Nothing in it is checked yet. It could be a secret that was typed in the wrong place, so it has
@@ -25,5 +27,37 @@ impl NameArg {
     /// The whole word, for a message to the user who typed it.
     pub fn as_typed(&self) -> &str {
         &self.0
+    }
+}
+
+/// `SANDBOX`, or `SANDBOX@N` for one of its checkpoints.
+#[derive(Clone)]
+pub struct MomentArg {
+    pub sandbox: NameArg,
+    /// The whole word.
+    pub typed: NameArg,
+    after_at: Option<String>,
+}
+
+impl From<String> for MomentArg {
+    fn from(word: String) -> Self {
+        let (sandbox, after_at) = word
+            .split_once('@')
+            .map_or((&*word, None), |(name, rest)| (name, Some(rest)));
+        Self {
+            sandbox: sandbox.to_owned().into(),
+            after_at: after_at.map(String::from),
+            typed: word.into(),
+        }
+    }
+}
+
+impl MomentArg {
+    pub fn number(&self) -> Result<Option<u32>, Error> {
+        let parsed = self.after_at.as_deref().map(str::parse).transpose();
+        parsed.map_err(|_| {
+            Error::invalid("a checkpoint's number must follow the `@`")
+                .with_hint("write it like SANDBOX@3")
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::name_arg::NameArg;
+use super::name_arg::{MomentArg, NameArg};
 use crate::audit::SandboxRef;
 use crate::config::Config;
 use crate::model::error::{Error, ErrorKind};
@@ -74,11 +74,21 @@ impl Words {
 
     /// Claims the name of a sandbox or a home, which is known if its profile and its owner are.
     pub fn name(&mut self, arg: &NameArg) -> &mut Self {
+        self.checked(arg.as_typed(), self.knows(arg))
+    }
+
+    pub fn moment(&mut self, arg: &MomentArg) -> &mut Self {
+        self.checked(
+            arg.typed.as_typed(),
+            self.knows(&arg.sandbox) && arg.number().is_ok(),
+        )
+    }
+
+    fn knows(&self, arg: &NameArg) -> bool {
         let config = &self.config;
         let name = arg.name().parse::<SandboxName>();
-        let is_known = name.is_ok_and(|name| config.profiles.contains_key(&name.profile))
-            && arg.owner().is_none_or(|it| config.users.contains_key(it));
-        self.checked(arg.as_typed(), is_known)
+        name.is_ok_and(|name| config.profiles.contains_key(&name.profile))
+            && arg.owner().is_none_or(|it| config.users.contains_key(it))
     }
 
     /// Claims the name of a profile.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arq_files::Scope;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
 use super::error::EngineError;
 use super::exec::{Container, Exec, ExecSpec};
+use super::files::{FileHelper, FilesRequest};
 use super::sandbox::{
     ContainerSpec, DiskUse, FileEntry, Filter, ObservedSandbox, Runtimes, SandboxMeta,
 };
@@ -87,12 +89,32 @@ pub trait Engine: Send + Sync {
         spec: &ContainerSpec,
     ) -> Result<(), EngineError>;
 
+    /// Makes a sandbox that does not exist, and leaves it stopped. None of its programs has run.
+    async fn provide(&self, sandbox: &SandboxMeta, spec: &ContainerSpec)
+    -> Result<(), EngineError>;
+
+    /// Where the guest of a running sandbox finds the files of [`Part::Own`](super::Part::Own).
+    async fn file_scope(&self, sandbox: &SandboxId) -> Result<Scope, EngineError>;
+
+    /// Reaches files from outside their sandbox, which may be running or not. `None` if there are
+    /// none. Removing the sandbox removes the helper too.
+    async fn open_files(
+        &self,
+        request: FilesRequest<'_>,
+    ) -> Result<Option<FileHelper>, EngineError>;
+
     /// `None` if the engine cannot measure the sandbox in its present state.
     async fn disk_use(
         &self,
         sandbox: &SandboxId,
         runtimes: &Runtimes,
     ) -> Result<Option<DiskUse>, EngineError>;
+
+    async fn has_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<bool, EngineError>;
 
     /// Returns whether there was one. Refuses while a sandbox has it.
     async fn remove_shared_home(

@@ -13,6 +13,7 @@ mod error;
 mod exec;
 #[cfg(test)]
 pub mod fake;
+mod files;
 pub mod kubernetes;
 mod labels;
 mod machine;
@@ -27,6 +28,8 @@ pub use archive::Archive;
 pub use contract::run_on;
 pub use error::EngineError;
 pub use exec::*;
+pub use files::{FileHelper, FilesRequest, Part, Purpose, root};
+pub use labels::{Naming, sandbox_of};
 pub use recipe::{Checkout, Recipe};
 pub use sandbox::*;
 pub use service::{ServiceSpec, ServiceState, ServiceStates};

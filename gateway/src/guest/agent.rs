@@ -13,6 +13,7 @@ use crate::model::error::Error;
 use crate::model::text;
 use crate::runtime::TokenBucket;
 
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SCREEN: usize = 2 << 20;
 /// How many statuses are taken in a burst, and then in each [`PERIOD`]. The guest skips to the latest.
 const BURST: u32 = 60;
@@ -31,6 +32,22 @@ pub struct AgentWatch<'a> {
 pub struct Load {
     pub processor: Duration,
     pub memory: u64,
+}
+
+/// Keeps any program from starting on the main terminal.
+pub struct Hold {
+    /// The words of the one that was running there. They are the sandbox's choice.
+    program: Option<Vec<String>>,
+    stream: Stream,
+}
+
+impl Hold {
+    /// Returns the words of the program that was ended, once another can start.
+    pub async fn release(mut self) -> Option<Vec<String>> {
+        self.stream.sender.finish();
+        let _ = tokio::time::timeout(RELEASE_TIMEOUT, self.stream.receiver.chunk()).await;
+        self.program
+    }
 }
 
 /// A time that a guest gave, which may be any number.
@@ -61,6 +78,25 @@ impl Link {
         };
         let answer = self.read_text(stream, MAX_ANSWER).await?;
         Ok(Some(answer).filter(|it| !it.is_empty()))
+    }
+
+    /// The start of the agent's last prompt, once its own record of that turn is whole.
+    pub async fn last_prompt(&self) -> Result<String, Error> {
+        let expected = |reply| match reply {
+            Reply::Prompt(words) => Some(text::sanitize(&format!("{words:.200}"))),
+            _ => None,
+        };
+        Ok(self.call(&Request::LastPrompt, expected).await?.0)
+    }
+
+    /// Ends the sandbox's programs, but for those of open sessions.
+    pub async fn hold(&self) -> Result<Hold, Error> {
+        let expected = |reply| match reply {
+            Reply::Held { program } => Some(program),
+            _ => None,
+        };
+        let (program, stream) = self.call(&Request::Hold, expected).await?;
+        Ok(Hold { program, stream })
     }
 
     /// The main terminal's screen as text.

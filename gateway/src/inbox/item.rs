@@ -32,6 +32,12 @@ pub enum Matter {
     Budget {
         message: String,
     },
+    /// A checkpoint was not stored, or a rewind has failed.
+    Disk {
+        message: String,
+        /// It may name a file.
+        cause: String,
+    },
     Push {
         message: String,
         is_accepted: bool,
@@ -67,6 +73,7 @@ impl Matter {
             Self::Host { .. } | Self::SetupHost { .. } => "host",
             Self::Push { .. } => "push",
             Self::Budget { .. } => "budget",
+            Self::Disk { .. } => "disk",
         }
     }
 
@@ -91,7 +98,7 @@ impl Matter {
     pub(super) fn rank(&self) -> u8 {
         match self {
             Self::Blocked { .. } => 0,
-            Self::Budget { .. } => 1,
+            Self::Budget { .. } | Self::Disk { .. } => 1,
             Self::Error { .. } => 2,
             Self::Done { .. } => 3,
             Self::Push { .. } => 4,
@@ -112,7 +119,7 @@ impl Matter {
                 is_accepted: true, ..
             } => "a branch was pushed",
             Self::Push { .. } => "a push has failed",
-            Self::Budget { message } => message,
+            Self::Budget { message } | Self::Disk { message, .. } => message,
         }
     }
 
@@ -127,6 +134,7 @@ impl Matter {
                 "the set-up reached {host}, which is not allowed now"
             )),
             Self::Push { message, .. } => Some(message.clone()),
+            Self::Disk { message, cause } => Some(format!("{message}: {cause}")),
             Self::Budget { .. } => None,
         }
     }
@@ -164,6 +172,7 @@ impl Item {
                 format!("ssh arq@{alias} result {name}")
             }
             Matter::Host { .. } | Matter::SetupHost { .. } => format!("ssh arq@{alias} inbox"),
+            Matter::Disk { .. } => format!("ssh arq@{alias} checkpoints {name}"),
             // Only the operator can raise it, which this says.
             Matter::Budget { .. } => format!("ssh arq@{alias} usage {name}"),
         };

@@ -122,6 +122,13 @@ impl Error {
     }
 }
 
+/// So that it can pass through readers and writers, and come out as it went in.
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hint {

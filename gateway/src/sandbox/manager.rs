@@ -148,7 +148,7 @@ impl Sandboxes {
                 let command = Command::ReadFiles(from.id.clone());
                 Some(self.mailbox_of(from)?.command(owner, command).await?)
             }
-            CreateSource::Image { .. } => None,
+            CreateSource::Image { .. } | CreateSource::Filled { .. } => None,
         };
         let mailbox = self.registry.persistent(owner, name);
         let made = mailbox
@@ -316,10 +316,7 @@ impl Sandboxes {
     }
 
     /// A link to a sandbox that exists, which is started if need be.
-    pub(super) async fn enter(
-        &self,
-        sandbox: &Sandbox,
-    ) -> Result<(Arc<Link>, SessionGuard), Error> {
+    pub async fn enter(&self, sandbox: &Sandbox) -> Result<(Arc<Link>, SessionGuard), Error> {
         log_in(&self.mailbox_of(&sandbox.meta)?).await
     }
 
@@ -485,7 +482,7 @@ impl Sandboxes {
     }
 
     /// An ephemeral sandbox that has no actor has lost its connection, and is as good as gone.
-    fn mailbox_of(&self, sandbox: &SandboxMeta) -> Result<Mailbox, Error> {
+    pub(super) fn mailbox_of(&self, sandbox: &SandboxMeta) -> Result<Mailbox, Error> {
         match Key::of(sandbox) {
             Key::Persistent(owner, name) => Ok(self.registry.persistent(&owner, &name)),
             key => self.registry.get(&key).ok_or_else(|| {

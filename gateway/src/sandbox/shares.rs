@@ -19,6 +19,8 @@ pub enum Call {
     Fork,
     /// Measures its files, with a helper container.
     Measure,
+    /// Keeps a helper container on its files.
+    Files,
 }
 
 /// Keyed by user. `None` is the gateway itself, which works on spares.
@@ -29,6 +31,7 @@ pub struct EngineShares {
     remove: Share<Option<UserName>>,
     fork: Share<Option<UserName>>,
     measure: Share<Option<UserName>>,
+    files: Share<Option<UserName>>,
 }
 
 impl Default for EngineShares {
@@ -40,6 +43,7 @@ impl Default for EngineShares {
             remove: Share::new(4),
             fork: Share::new(2),
             measure: Share::new(1),
+            files: Share::new(4),
         }
     }
 }
@@ -48,6 +52,7 @@ impl EngineShares {
     pub async fn acquire(&self, user: Option<&UserName>, call: Call) -> ShareGuard {
         let share = match call {
             Call::Query => &self.query,
+            Call::Files => &self.files,
             Call::Start => &self.start,
             Call::Stop => &self.stop,
             Call::Remove => &self.remove,

@@ -14,12 +14,14 @@ use super::checking_out::CheckingOut;
 use super::equipping::{Equipping, Reach};
 use super::hooks::Transition;
 use super::images::ImageSource;
+use super::machine::{CreateSource, Filler};
 use super::operations::{Operations, unless_cancelled};
 use super::setup::SetupRun;
 use super::shares::Call;
 use super::spec::{self, ImageIds};
 use crate::config::{Config, Profile};
 use crate::engine::{ContainerSpec, ObservedSandbox, SandboxMeta, StartRequest, WORKSPACE};
+use crate::files::Connection;
 use crate::guest::GUEST;
 use crate::model::error::Error;
 use crate::model::names::{ImageName, UserName};
@@ -33,17 +35,19 @@ pub struct Startup<'a> {
 }
 
 impl Startup<'_> {
-    /// Makes and starts a sandbox, with the files of `source` if that is given. Returns it with the
+    /// Makes and starts a sandbox, and returns it with the
     /// user that it was made for. It stays if only a service or its set-up fails.
     pub async fn create(
         &self,
         mut sandbox: SandboxMeta,
-        source: Option<&SandboxMeta>,
+        origin: &CreateSource,
     ) -> Result<SandboxMeta, Error> {
+        let source = origin.original();
+        let is_from_image = matches!(origin, CreateSource::Image { .. });
         let operations = self.operations;
         let config = operations.config.get();
         let profile = spec::profile(&config, &sandbox.name.profile)?;
-        let setup = spec::setup(&sandbox.recipe, profile).filter(|_| source.is_none());
+        let setup = spec::setup(&sandbox.recipe, profile).filter(|_| is_from_image);
         // Until the clone is there, the set-up's command is not known.
         let has_clone = sandbox.recipe.checkout.is_some();
         let mut run = self.begin_setup(&sandbox, if has_clone { Some("") } else { setup })?;
@@ -59,7 +63,7 @@ impl Startup<'_> {
             Ok((reservation, self.prepare(&sandbox, profile).await?))
         };
         let (_reservation, mut spec) = unless_cancelled(self.cancel, preparing).await?;
-        if source.is_some() && spec.mounts.iter().any(|mount| mount.target == WORKSPACE) {
+        if !is_from_image && spec.mounts.iter().any(|mount| mount.target == WORKSPACE) {
             let message = format!(
                 "{WORKSPACE} in the profile {} is a mount from the host, which fork cannot copy",
                 sandbox.name.profile
@@ -71,11 +75,14 @@ impl Startup<'_> {
             (operations.markers.set(&sandbox.id, Marker::Tombstone)).await?;
         }
         let making = async {
-            match source {
-                Some(source) => self.fork(source, &sandbox, &spec).await?,
-                None => self.settle_user(&mut sandbox, profile, &mut spec).await?,
+            match origin {
+                CreateSource::Fork(source) => self.fork(source, &sandbox, &spec).await?,
+                _ => self.settle_user(&mut sandbox, profile, &mut spec).await?,
             }
             self.start_on_engine(&sandbox, profile, &spec, None).await?;
+            if let CreateSource::Filled { filler, .. } = origin {
+                unless_cancelled(self.cancel, self.fill(&sandbox, filler)).await?;
+            }
             match run {
                 Some(_) => Ok(()),
                 None => (operations.markers.clear(&sandbox.id, Marker::Tombstone)).await,
@@ -336,6 +343,28 @@ impl Startup<'_> {
         let Operations { engine, shares, .. } = self.operations;
         let copy = async { Ok(engine.fork(source, sandbox, spec).await?) };
         unless_cancelled(self.cancel, shares.run(self.owner(), Call::Fork, copy)).await
+    }
+
+    async fn fill(&self, sandbox: &SandboxMeta, filler: &Filler) -> Result<(), Error> {
+        let fill = filler
+            .take()
+            .ok_or_else(|| Error::internal("the files were given twice"))?;
+        let link = self
+            .operations
+            .connect(sandbox, self.activity, None)
+            .await?;
+        let connecting = Connection::inside(&*self.operations.engine, &sandbox.id, &link);
+        let filled = async { fill(connecting.await?).await }.await;
+        link.end(Error::conflict("the files have been written"));
+        filled
+    }
+
+    /// Makes a sandbox that does not exist, and does not start it.
+    pub async fn provide(&self, sandbox: &SandboxMeta) -> Result<(), Error> {
+        let config = self.operations.config.get();
+        let profile = spec::profile(&config, &sandbox.name.profile)?;
+        let spec = self.prepare(sandbox, profile).await?;
+        Ok(self.operations.engine.provide(sandbox, &spec).await?)
     }
 
     /// Can be cancelled while it waits for its turn, and no longer once the engine is at work.

@@ -15,7 +15,7 @@ use crate::model::error::Error;
 struct Visit {
     link: Arc<Link>,
     config: Arc<Config>,
-    _session: SessionGuard,
+    session: SessionGuard,
 }
 
 impl Visit {
@@ -84,13 +84,17 @@ impl Sandboxes {
         Ok(Visit {
             link,
             config: self.operations.config.get(),
-            _session: session,
+            session,
         })
     }
 
-    /// Stops a sandbox again that was started for the visit, unless someone has come in since.
     async fn end_visit(&self, sandbox: &Sandbox, visit: Visit) {
-        drop(visit);
+        self.leave(sandbox, visit.session).await;
+    }
+
+    /// Stops a sandbox again that was started to be entered, unless someone has come in since.
+    pub async fn leave(&self, sandbox: &Sandbox, session: SessionGuard) {
+        drop(session);
         if sandbox.state == State::Stopped {
             let _ = self.stop(&sandbox.owner, sandbox, Force::No).await;
         }

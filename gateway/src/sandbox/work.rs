@@ -45,6 +45,12 @@ impl Identity {
                 cpus,
                 memory,
                 recipe,
+            }
+            | CreateSource::Filled {
+                cpus,
+                memory,
+                recipe,
+                ..
             } => (*cpus, *memory, recipe),
             CreateSource::Fork(source) => (source.cpus, source.memory, &*source.recipe),
         };
@@ -108,11 +114,7 @@ impl Work {
     }
 
     pub async fn create(self, sandbox: SandboxMeta, source: CreateSource) -> Event {
-        let source = match &source {
-            CreateSource::Fork(source) => Some(source),
-            CreateSource::Image { .. } => None,
-        };
-        Event::Started(self.startup().create(sandbox, source).await)
+        Event::Started(self.startup().create(sandbox, &source).await)
     }
 
     pub async fn start(self, observed: ObservedSandbox, setup: Option<String>) -> Event {

@@ -17,6 +17,7 @@ use super::terminal::MainTerminals;
 use super::{process, recording};
 use crate::audit::{self, Audit, Command, Event, Outcome};
 use crate::auth::{Action, Permit};
+use crate::checkpoint::Checkpoints;
 use crate::config::{Limits, Profile};
 use crate::egress::Egress;
 use crate::guest::{GuestHost, Installer};
@@ -38,6 +39,7 @@ pub struct SessionServices {
     pub egress: Arc<Egress>,
     pub secrets: Secrets,
     pub audit: Arc<Audit>,
+    pub checkpoints: Arc<Checkpoints>,
 }
 
 pub struct Sessions {
@@ -70,6 +72,7 @@ impl Sessions {
             egress,
             secrets,
             audit,
+            checkpoints,
         } = services;
         let targets = Arc::new(Targets::new(
             sandboxes,
@@ -77,7 +80,12 @@ impl Sessions {
             secrets,
         ));
         Self {
-            terminals: MainTerminals::new(targets.clone(), audit.clone(), tasks.stopping().clone()),
+            terminals: MainTerminals::new(
+                targets.clone(),
+                audit.clone(),
+                checkpoints,
+                tasks.stopping().clone(),
+            ),
             terminal_share: Share::new(limits.max_terminals_per_user.get()),
             targets,
             egress,

@@ -81,20 +81,18 @@ impl StateDir {
     /// Removes the files that a crash left half written, which may be copies of the host key, a
     /// secret or a preview's token. Call it only with the [lock](Self::lock) held.
     pub fn remove_staged_files(&self) {
-        let top = WalkDir::new(&self.0).max_depth(1).into_iter();
-        let stores = [
-            "secrets", "grants", "inbox", "notify", "usage", "repos", "homes",
-        ]
-        .map(|name| WalkDir::new(self.0.join(name)));
-        for file in top.chain(stores.into_iter().flatten()).flatten() {
-            let name = file.file_name().to_string_lossy();
-            let random = name.strip_prefix(STAGED_PREFIX);
-            if file.file_type().is_file()
-                && random.is_some_and(|random| random.len() == STAGED_RANDOM_CHARS)
-                && let Err(error) = remove(file.path())
-            {
-                tracing::warn!(path = %file.path().display(), %error, "cannot remove a half-written file");
-            }
+        remove_staged(WalkDir::new(&self.0).max_depth(1));
+        for name in [
+            "secrets",
+            "grants",
+            "inbox",
+            "notify",
+            "usage",
+            "repos",
+            "homes",
+            "checkpoints",
+        ] {
+            remove_staged(WalkDir::new(self.0.join(name)));
         }
     }
 
@@ -162,14 +160,33 @@ fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<String>) -> 
 
 /// Makes a file of mode 0600, and fails if there is one.
 pub fn create(path: &Path, content: &[u8]) -> io::Result<()> {
-    staged(path, content)?.persist_noclobber(path)?;
+    staged(path, &[content])?.persist_noclobber(path)?;
     File::open(dir_of(path))?.sync_all()
 }
 
 /// Puts a file of mode 0600 in the place of any that is there.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    staged(path, content)?.persist(path)?;
+    replace_from(path, &[content])
+}
+
+/// The same, with content that is in pieces.
+pub fn replace_from(path: &Path, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    staged(path, pieces)?.persist(path)?;
     File::open(dir_of(path))?.sync_all()
+}
+
+/// Removes the files beneath `top` that a crash left half written. Nothing may be writing there.
+pub fn remove_staged(top: WalkDir) {
+    for file in top.into_iter().flatten() {
+        let name = file.file_name().to_string_lossy();
+        let random = name.strip_prefix(STAGED_PREFIX);
+        if file.file_type().is_file()
+            && random.is_some_and(|random| random.len() == STAGED_RANDOM_CHARS)
+            && let Err(error) = remove(file.path())
+        {
+            tracing::warn!(path = %file.path().display(), %error, "cannot remove a half-written file");
+        }
+    }
 }
 
 /// Removes a file, so that no power cut brings it back. False if there was none.
@@ -191,12 +208,16 @@ pub fn unwritable(error: io::Error) -> Error {
 }
 
 /// A synced temporary file beside `path`.
-fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+fn staged(path: &Path, pieces: &[impl AsRef<[u8]>]) -> io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new()
         .prefix(STAGED_PREFIX)
         .rand_bytes(STAGED_RANDOM_CHARS)
         .tempfile_in(dir_of(path))?;
-    file.write_all(content)?;
+    let mut buffered = io::BufWriter::with_capacity(256 << 10, file.as_file_mut());
+    pieces
+        .iter()
+        .try_for_each(|it| buffered.write_all(it.as_ref()))?;
+    buffered.into_inner()?;
     file.as_file().sync_all()?;
     Ok(file)
 }
@@ -247,7 +268,7 @@ mod tests {
         let strays = files.clone().map(|file| {
             make_private_dir(dir_of(&file)).unwrap();
             replace(&file, b"whole").unwrap();
-            staged(&file, b"secret").unwrap().keep().unwrap().1
+            staged(&file, &[b"secret"]).unwrap().keep().unwrap().1
         });
         state.remove_staged_files();
         assert!(strays.iter().all(|stray| !stray.exists()));

@@ -46,6 +46,16 @@ pub struct Child {
     pub exit: oneshot::Receiver<Exit>,
 }
 
+pub struct KillOnDrop<'a>(&'a Children, Pid);
+
+impl Drop for KillOnDrop<'_> {
+    fn drop(&mut self) {
+        if self.0.is_unreaped(self.1) {
+            let _ = rustix::process::kill_process(self.1, rustix::process::Signal::KILL);
+        }
+    }
+}
+
 impl Children {
     /// Raises the daemon's own limit on open files. Children get the one that it started with.
     pub fn new() -> Self {
@@ -94,6 +104,11 @@ impl Children {
             self.spawn(command, ChildKind::Piped)?,
             pipe::reader(output)?,
         ))
+    }
+
+    /// For a child that must not go on working once nobody waits for it.
+    pub fn kill_on_drop(&self, pid: Pid) -> KillOnDrop<'_> {
+        KillOnDrop(self, pid)
     }
 
     /// Until a child is reaped, its id cannot be another process's.

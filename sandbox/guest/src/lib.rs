@@ -18,7 +18,9 @@ mod connect;
 mod copy;
 mod daemon;
 mod dial;
+mod files;
 mod handover;
+mod hold;
 mod image_volumes;
 mod link;
 mod listen;
@@ -85,6 +87,9 @@ pub fn run() -> ExitCode {
         ["mirror-caches"] => machine::mirror_caches(),
         ["sweep-tmp"] => machine::sweep_tmp(),
         ["answers", ref folders @ ..] => transcripts::print_answers(folders),
+        ["last-turn", ref folders @ ..] => transcripts::print_last_turn(folders),
+        ["files"] => files::serve(),
+        ["copy", ref folders @ ..] => copy::pairs(folders),
         ["print-env"] => machine::print_variables(),
         ["probe", address] => pod::probe(address),
         ["await-cut-off", address] => pod::wait_until_cut_off(address),

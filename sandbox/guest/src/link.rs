@@ -11,7 +11,7 @@ use crate::listen::{self, Waiting};
 use crate::outcome::StreamOutcome;
 use crate::session::{self, Processes};
 use crate::state::Guest;
-use crate::{dial, handover, pipe, setup, usage};
+use crate::{dial, files, handover, hold, pipe, setup, usage};
 
 /// What the streams of one link share.
 struct Link {
@@ -98,6 +98,12 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         Ok(Request::Answer { is_seen }) => {
             Box::pin(terminal.send_answer(is_seen, children, &mut stream.sender)).await
         }
+        Ok(Request::LastPrompt) => {
+            let prompt = Box::pin(terminal.last_prompt(children)).await;
+            Ok(StreamOutcome::With(Reply::Prompt(prompt)))
+        }
+        Ok(Request::Files) => Box::pin(files::relay(children, &mut stream)).await,
+        Ok(Request::Hold) => Box::pin(hold::run(terminal, &link.processes, &mut stream)).await,
         Ok(Request::Load) => Ok(StreamOutcome::With(Reply::Load {
             cpu_ms: usage::cpu_ms(),
             memory: usage::memory(),

@@ -100,16 +100,10 @@ fn prepare_volumes(facts: &ImageFacts) -> io::Result<()> {
 /// Fills a volume that is new: from its source if it has one, or else from the image's folder.
 fn fill(name: &str, in_image: Option<&str>, mode: u32) -> io::Result<()> {
     fill_with(name, mode, |source, partial| match (source, in_image) {
-        // A source that is running may delete a file before it is copied.
-        (Some(source), _) => copy::tree(source, partial, &[ErrorKind::NotFound]),
-        (None, Some(folder)) => copy_from_image(folder, partial),
+        (Some(source), _) => copy::whole(source, partial),
+        (None, Some(folder)) => copy::readable(Path::new(folder), partial),
         (None, None) => Ok(()),
     })
-}
-
-pub fn copy_from_image(folder: &str, to: &Path) -> io::Result<()> {
-    let ignored = [ErrorKind::NotFound, ErrorKind::PermissionDenied];
-    copy::tree(Path::new(folder), to, &ignored)
 }
 
 /// Makes the files of the volume `name` unless it has them. `write` gets the files of its source,

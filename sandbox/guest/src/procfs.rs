@@ -38,6 +38,7 @@ fn mount_points_in(table: &str) -> Vec<PathBuf> {
 pub struct Stat {
     /// 0 if the parent is outside the container, as for PID 1 and the engine's execs.
     pub parent: i32,
+    pub session: i32,
     /// Its processor time with that of the children that it has reaped, in clock ticks.
     pub ticks: u64,
 }
@@ -49,13 +50,18 @@ impl Stat {
     }
 
     fn parse(stat: &[u8]) -> Option<Self> {
-        // The name, which is field 2, may hold anything. Fields 4 and 14 to 17 are wanted.
+        // The name, which is field 2, may hold anything. Fields 4, 6 and 14 to 17 are wanted.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
         let parent = fields.nth(1)?.parse().ok()?;
-        let times = fields.skip(9).take(4).map(|it| it.parse::<u64>().ok());
+        let session = fields.nth(1)?.parse().ok()?;
+        let times = fields.skip(7).take(4).map(|it| it.parse::<u64>().ok());
         let ticks = times.sum::<Option<u64>>()?;
-        Some(Self { parent, ticks })
+        Some(Self {
+            parent,
+            session,
+            ticks,
+        })
     }
 }
 
@@ -75,6 +81,6 @@ mod tests {
     #[test]
     fn a_name_cannot_shift_the_fields() {
         let stat = Stat::parse(b"7 (a) 9 \xff) S 5 7 7 0 -1 0 0 0 0 0 1 20 300 4000 20 0").unwrap();
-        assert_eq!((stat.parent, stat.ticks), (5, 4321));
+        assert_eq!((stat.parent, stat.session, stat.ticks), (5, 7, 4321));
     }
 }

@@ -56,11 +56,7 @@ fn save_folder(folder: &Path, sandbox: &str) -> io::Result<()> {
     let mode = fs::metadata(folder)?.permissions().mode();
     fs::set_permissions(&partial, Permissions::from_mode(mode | 0o700))?;
     // Programs may be deleting files, and the image may have left some that only root can read.
-    copy::tree(
-        folder,
-        &partial,
-        &[ErrorKind::NotFound, ErrorKind::PermissionDenied],
-    )?;
+    copy::readable(folder, &partial)?;
     remove_copy(&saved)?;
     fs::rename(partial, saved)
 }

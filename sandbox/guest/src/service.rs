@@ -1,7 +1,7 @@
 //! Prepares a service in a Pod, as the service's user: its user files, and the folder of its data.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub fn prepare(name: &str, run_as: &str, data: &str) -> io::Result<()> {
         0o700,
         |source, to| match source {
             Some(source) => copy_at_rest(source, to),
-            None => pod::copy_from_image(data, to),
+            None => copy::readable(Path::new(data), to),
         },
     );
     filled.map_err(|error| io::Error::other(format!("the data of the service {name}: {error}")))
@@ -46,7 +46,7 @@ fn copy_at_rest(from: &Path, to: &Path) -> io::Result<()> {
     for _ in 0..COPY_ATTEMPTS {
         let before = changes(from);
         std::thread::sleep(CLOCK_TICK);
-        copy::tree(from, to, &[ErrorKind::NotFound])?;
+        copy::tree(from, to)?;
         if changes(from) == before {
             return Ok(());
         }

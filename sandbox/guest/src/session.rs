@@ -49,6 +49,11 @@ impl Processes {
         Registration(self, number)
     }
 
+    /// Whether one of them leads the process session `id`.
+    pub fn has_leader(&self, id: i32) -> bool {
+        (self.running.borrow().values()).any(|it| it.pid.as_raw_pid() == id)
+    }
+
     pub fn resize(&self, number: u64, size: WindowSize) -> Result<(), Refusal> {
         let running = self.running.borrow();
         let pty = running

@@ -1,4 +1,4 @@
-//! Finds the last answers in the records that Claude Code and Codex keep of their conversations.
+//! Finds the last prompts and answers in the records that Claude Code and Codex keep of their conversations.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -8,6 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use arq_wire::agent::MAX_ANSWER;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use walkdir::WalkDir;
 
 use crate::accounts::Account;
@@ -15,12 +16,20 @@ use crate::accounts::Account;
 /// How many of the newest conversations are read, and how much of the end of each.
 pub const MAX_FILES: usize = 8;
 const TAIL: u64 = 8 << 20;
+const PROMPT_CHARS: usize = 200;
 const CUT: &str = "\n[arq: the answer is cut here, at 1 MiB]";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub text: String,
     pub at_ms: i64,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    /// Its start.
+    pub prompt: String,
+    pub is_answered: bool,
 }
 
 /// A line of either agent's record, as far as it matters here.
@@ -73,6 +82,21 @@ pub fn folders(variables: &BTreeMap<String, String>) -> [String; 2] {
 
 /// `arq-guest answers FOLDER...`: prints the last answer of each of the newest conversations, as JSON.
 pub fn print_answers(folders: &[&str]) -> io::Result<()> {
+    let answers =
+        Vec::from_iter(newest(folders).filter_map(|path| last_answer(tail_of(&path).ok()?)));
+    Ok(serde_json::to_writer(
+        io::BufWriter::new(io::stdout().lock()),
+        &answers,
+    )?)
+}
+
+/// `arq-guest last-turn FOLDER...`: prints the last [`Turn`] of the newest conversation, or `null`.
+pub fn print_last_turn(folders: &[&str]) -> io::Result<()> {
+    let turn = newest(folders).find_map(|path| last_turn(tail_of(&path).ok()?));
+    Ok(serde_json::to_writer(io::stdout().lock(), &turn)?)
+}
+
+fn newest(folders: &[&str]) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = folders
         .iter()
         .flat_map(|it| WalkDir::new(it).max_depth(4))
@@ -84,12 +108,39 @@ pub fn print_answers(folders: &[&str]) -> io::Result<()> {
     let dated = records.filter_map(|path| Some((fs::metadata(&path).ok()?.modified().ok()?, path)));
     let mut dated = Vec::from_iter(dated);
     dated.sort();
-    let newest = dated.iter().rev().take(MAX_FILES);
-    let answers = Vec::from_iter(newest.filter_map(|(_, path)| last_answer(tail_of(path).ok()?)));
-    Ok(serde_json::to_writer(
-        io::BufWriter::new(io::stdout().lock()),
-        &answers,
-    )?)
+    dated
+        .into_iter()
+        .rev()
+        .take(MAX_FILES)
+        .map(|(_, path)| path)
+}
+
+fn last_turn(record: impl BufRead) -> Option<Turn> {
+    let lines = record.split(b'\n').map_while(Result::ok);
+    let lines = lines.filter_map(|line| serde_json::from_slice::<Value>(&line).ok());
+    let mut last: Option<Turn> = None;
+    for line in lines.filter(|it| it["isSidechain"] != true && it["isMeta"] != true) {
+        let message = line.get("message").unwrap_or(&line["payload"]);
+        let content = &message["content"];
+        let texts = content
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| &it["text"]);
+        // Both agents also speak as the user, in tags.
+        let typed = (texts.chain([content]).filter_map(Value::as_str))
+            .rfind(|it| message["role"] == "user" && !it.starts_with('<'));
+        if let Some(text) = typed {
+            last = Some(Turn {
+                prompt: text.chars().take(PROMPT_CHARS).collect(),
+                is_answered: false,
+            });
+        } else if let Some(turn) = &mut last {
+            turn.is_answered |= message["type"] == "task_complete"
+                || (message["stop_reason"].as_str()).is_some_and(|why| why != "tool_use");
+        }
+    }
+    last
 }
 
 fn tail_of(path: &Path) -> io::Result<impl BufRead> {

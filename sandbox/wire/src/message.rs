@@ -80,6 +80,13 @@ pub enum Request {
     },
     /// Answered by [`Reply::Load`].
     Load,
+    /// Answered by [`Reply::Done`]. The protocol of `arq_files` follows, both ways.
+    Files,
+    /// Ends every program but those of open sessions, and is answered by [`Reply::Held`]. None starts
+    /// on the main terminal until the gateway has ended its half, and the guest its own.
+    Hold,
+    /// Answered by [`Reply::Prompt`], once the agent's record of its conversation has caught up.
+    LastPrompt,
 }
 
 /// Input for the main terminal.
@@ -180,6 +187,12 @@ pub enum Reply {
     /// `None` if no program has run since the sandbox started.
     TerminalStatus(Option<TerminalStatus>),
     Refused(Refusal),
+    /// The words of the program that ran on the main terminal, if one did. A shell has none.
+    Held {
+        program: Option<Vec<String>>,
+    },
+    /// The start of the agent's last prompt. Empty if it keeps no record.
+    Prompt(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ mod own_image;
 mod projects;
 mod prompts;
 mod repos;
+mod rewinding;
 mod tasks;
 mod tools;
 

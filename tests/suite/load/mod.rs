@@ -10,6 +10,7 @@ mod files;
 mod kills;
 mod neighbours;
 mod outages;
+mod rewinds;
 mod strangers;
 mod usage;
 

@@ -1,6 +1,7 @@
 //! Claims about the gateway that need an engine and have no counterpart in sshd.
 
 mod audit;
+pub mod checkpoints;
 mod commands;
 mod connections;
 mod direct;

@@ -1,12 +1,17 @@
 //! One file for each command, or family of commands: its arguments, its work and its view.
 
 mod allow_refused;
+pub mod checkpoints;
+pub mod diff;
 pub mod egress;
 pub mod events;
+pub mod export;
+mod file_jobs;
 pub mod fork;
 pub mod grants;
 pub mod help;
 pub mod home;
+pub mod import;
 pub mod inbox;
 pub mod inspect;
 pub mod log;
@@ -21,6 +26,7 @@ pub mod profiles;
 pub mod recordings;
 mod rest;
 pub mod result;
+pub mod rewind;
 pub mod rm;
 pub mod run;
 mod scope;

@@ -58,14 +58,15 @@ impl Command for New {
         gate.new_sandbox(Action::Create, &self.sandbox)
     }
 
-    async fn run(self, target: Target, context: Context<'_>) -> Result<Reply<Created>, Error> {
+    async fn run(self, target: Target, mut context: Context<'_>) -> Result<Reply<Created>, Error> {
         self.check_limits(&target.profile)?;
         let source = CreateSource::Image {
             cpus: self.cpus,
             memory: self.memory,
             recipe: self.recipe.checked(&target, &context).await?,
         };
-        create(&target, source, context).await
+        let made = create_with_progress(&target, source, &mut context).await?;
+        created(made, context).await
     }
 }
 
@@ -88,25 +89,16 @@ impl New {
     }
 }
 
-/// Makes and starts the sandbox, for `new` and for `fork`.
-pub async fn create(
-    target: &Target,
-    source: CreateSource,
-    mut context: Context<'_>,
-) -> Result<Reply<Created>, Error> {
-    // A fork runs no set-up, and needs the hosts that its source's has found.
-    let grantor = match &source {
-        CreateSource::Fork(from) if target.profile.egress.keep_setup_hosts => Some(from.id.clone()),
-        _ => None,
-    };
-    let made = create_with_progress(target, source, &mut context).await?;
+pub async fn created(made: Sandbox, context: Context<'_>) -> Result<Reply<Created>, Error> {
     let hosts = KeptHosts::since(&[], &context, &made.meta.id);
-    if let Some(from) = grantor {
-        let egress = &context.services.egress;
-        egress
-            .copy_grants(&context.caller.user, &from, &made.meta.id)
-            .await?;
-    }
+    shown(made, hosts, context).await
+}
+
+pub async fn shown(
+    made: Sandbox,
+    hosts: KeptHosts,
+    context: Context<'_>,
+) -> Result<Reply<Created>, Error> {
     let sandbox = made.reference();
     context.entry.concerns(sandbox.clone());
     let summary = match context.console.format() {

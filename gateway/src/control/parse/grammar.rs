@@ -4,9 +4,9 @@ use clap::{Arg, ArgAction, ColorChoice, Subcommand};
 use futures_util::future::Either;
 
 use crate::control::commands::{
-    egress, events, fork, grants, home, inbox, inspect, log, ls, new, notify, peek, pr, preview,
-    profiles, recordings, result, rm, run, secret, send, services, setup, start, stop, top, usage,
-    wait, watch,
+    checkpoints, diff, egress, events, export, fork, grants, home, import, inbox, inspect, log, ls,
+    new, notify, peek, pr, preview, profiles, recordings, result, rewind, rm, run, secret, send,
+    services, setup, start, stop, top, usage, wait, watch,
 };
 use crate::control::output::Caller;
 use crate::control::pipeline::AnyCommand;
@@ -46,8 +46,20 @@ pub enum Verb {
     Stop(stop::Stop),
     /// Remove a sandbox and its files
     Rm(rm::Remove),
-    /// Make a new sandbox with a copy of another's workspace and home
+    /// Make a new sandbox with another's workspace and home, of now or of a checkpoint
     Fork(fork::Fork),
+    /// Take a checkpoint of a sandbox's workspace and home
+    Checkpoint(checkpoints::Take),
+    /// List a sandbox's checkpoints
+    Checkpoints(checkpoints::List),
+    /// Print what changed in the workspace, as a patch for `git apply`
+    Diff(diff::Diff),
+    /// Put a sandbox's files and conversation back to a checkpoint
+    Rewind(rewind::Rewind),
+    /// Write a sandbox's workspace and home to stdout, as a tar
+    Export(export::Export),
+    /// Make a sandbox from such a tar on stdin
+    Import(import::Import),
     /// Start a sandbox's main terminal, and make the sandbox if need be
     Start(start::Start),
     /// View a main terminal without typing; q or Ctrl-C leaves
@@ -113,6 +125,12 @@ impl Verb {
             Self::Stop(it) => Box::new(it),
             Self::Rm(it) => Box::new(it),
             Self::Fork(it) => Box::new(it),
+            Self::Checkpoint(it) => Box::new(it),
+            Self::Checkpoints(it) => Box::new(it),
+            Self::Diff(it) => Box::new(it),
+            Self::Rewind(it) => Box::new(it),
+            Self::Export(it) => Box::new(it),
+            Self::Import(it) => Box::new(it),
             Self::Start(it) => Box::new(it),
             Self::Watch(it) => Box::new(it),
             Self::Peek(it) => Box::new(it),

@@ -111,7 +111,9 @@ async fn each_failure_has_its_kind_and_a_hint_names_the_real_host_and_owner() {
     alice.ok("stop dev").await;
     for (command, kind) in [
         ("nonsense", "invalid"),
-        ("fork dev team.a", "invalid"),
+        ("fork dev@x dev.a", "invalid"),
+        ("fork dev@1 dev.a", "not_found"),
+        ("rewind dev", "not_found"),
         ("new dev", "conflict"),
         ("peek dev", "conflict"),
         ("new dev.b --cpus 1000", "limit"),

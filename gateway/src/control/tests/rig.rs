@@ -28,7 +28,14 @@ home = 'shared'
 ";
 
 /// Every command that names a sandbox which exists, with `X` for that.
-pub const ON_A_SANDBOX: [&str; 22] = [
+pub const ON_A_SANDBOX: [&str; 29] = [
+    "checkpoint X",
+    "checkpoints X",
+    "checkpoints X --rm 1",
+    "diff X",
+    "rewind X",
+    "export X",
+    "fork X@1 dev.copy",
     "pr X",
     "home apply X",
     "wait X",
@@ -77,6 +84,7 @@ impl Gateway {
             inbox: parts.inbox.clone(),
             ledger: parts.ledger.clone(),
             notifier: parts.notifier.clone(),
+            checkpoints: parts.checkpoints.clone(),
             sessions: parts.sessions.clone(),
             audit: parts.audit.clone(),
         });

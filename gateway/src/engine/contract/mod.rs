@@ -63,7 +63,12 @@ mod docker {
     use crate::engine::docker::Docker;
 
     async fn rig() -> Rig {
-        let docker = Docker::new(None, Duration::from_secs(60), super::new_instance());
+        let docker = Docker::new(
+            None,
+            Duration::from_secs(60),
+            super::new_instance(),
+            crate::guest::GUEST,
+        );
         Rig::new(docker.into(), super::variable("ARQ_TEST_IMAGE")).await
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arq_files::Scope;
 use async_trait::async_trait;
 use futures_util::Stream;
 
@@ -18,14 +19,14 @@ use super::overview::{Overview, Source};
 use super::params::ContainerParams;
 use super::services::{self, Services};
 use super::tools::ToolsVolumes;
-use super::{events, fork, remove, resolver, usage};
+use super::{events, files, fork, remove, resolver, usage};
 use crate::config::Profile;
 use crate::engine::labels::Naming;
 use crate::engine::machine;
 use crate::engine::{
     Backend, Cleanup, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError,
-    EngineInfo, ExecSpec, Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta,
-    StartRequest, State,
+    EngineInfo, ExecSpec, FileEntry, FileHelper, FilesRequest, Filter, GuestStream,
+    ObservedSandbox, Runtimes, SandboxMeta, StartRequest, State,
 };
 use crate::model::error::Error;
 use crate::model::names::{
@@ -60,11 +61,17 @@ impl From<Docker> for Backend {
 
 impl Docker {
     /// Makes no connection. `timeout` is the deadline of each ordinary call.
-    pub fn new(host: Option<String>, timeout: Duration, instance: Instance) -> Self {
+    pub fn new(
+        host: Option<String>,
+        timeout: Duration,
+        instance: Instance,
+        guest: &'static [u8],
+    ) -> Self {
         let client = Arc::new(Client::new(host, timeout));
         let objects = Objects {
             client: client.clone(),
             names: Names(instance),
+            guest,
         };
         Self {
             containers: Arc::new(Containers(client)),
@@ -110,7 +117,21 @@ impl Docker {
                 started => return started,
             }
         }
-        let skeleton = skeleton.await?;
+        // A writable root may hold files, which would go with the container.
+        let keeps_container = is_up_to_date && !spec.read_only;
+        self.create(sandbox, spec, guest, skeleton.await?, keeps_container)
+            .await?;
+        self.start_container(&sandbox.id).await
+    }
+
+    async fn create(
+        &self,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+        guest: &'static [u8],
+        skeleton: Vec<FileEntry>,
+        keeps_container: bool,
+    ) -> Result<(), EngineError> {
         let image = self.images.get(&self.objects, sandbox, spec).await?;
         let tools = self.tools.lease(sandbox, spec, guest).await?;
         let mut params = self.params(sandbox, spec, &image).await?;
@@ -121,14 +142,13 @@ impl Docker {
             image: &image,
             guest,
             skeleton,
-            // A writable root may hold files, which would go with the container.
-            keeps_container: is_up_to_date && !spec.read_only,
+            keeps_container,
         };
         creation.run(&self.locks).await?;
         if tools.is_some() {
             self.tools.collect().await;
         }
-        self.start_container(&sandbox.id).await
+        Ok(())
     }
 
     async fn start_container(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
@@ -323,12 +343,45 @@ impl Engine for Docker {
         self.changing(&to.id, copying).await
     }
 
+    async fn provide(
+        &self,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<(), EngineError> {
+        let creating = self.create(sandbox, spec, self.objects.guest, Vec::new(), false);
+        self.changing(&sandbox.id, creating).await
+    }
+
+    async fn file_scope(&self, sandbox: &SandboxId) -> Result<Scope, EngineError> {
+        files::scope_inside(&self.objects, sandbox).await
+    }
+
+    async fn open_files(
+        &self,
+        request: FilesRequest<'_>,
+    ) -> Result<Option<FileHelper>, EngineError> {
+        // A new container for the sandbox would remove its anonymous volumes.
+        let name = self.container_name(&request.sandbox.id);
+        let _unchanged = self.locks.acquire(&name).await;
+        files::open(&self.objects, request).await
+    }
+
     async fn disk_use(
         &self,
         sandbox: &SandboxId,
         runtimes: &Runtimes,
     ) -> Result<Option<DiskUse>, EngineError> {
         usage::measure(&self.objects, sandbox, runtimes).await
+    }
+
+    async fn has_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<bool, EngineError> {
+        self.objects
+            .has_volume(&self.objects.names.shared_home_name(owner, profile))
+            .await
     }
 
     async fn remove_shared_home(

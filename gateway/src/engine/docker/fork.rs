@@ -1,19 +1,15 @@
 //! Copies one sandbox's volumes for a new sandbox.
 
-use bollard::models::Mount;
-use tokio::sync::oneshot;
-
-use super::client::{CONFLICT, NOT_FOUND, status};
-use super::helper::{Helper, Helpers};
-use super::mounts::{RUNTIME_DIR, Seed};
+use super::helper::{FolderCopy, Helpers};
+use super::mounts::Seed;
 use super::names::VolumeOwner;
 use super::nested::NestedVolumes;
 use super::objects::Objects;
 use super::params::ContainerParams;
+use super::pause::Pause;
 use super::survey::Survey;
 use crate::engine::labels::{Naming, role};
 use crate::engine::{EngineError, SandboxMeta};
-use crate::model::error::Error;
 use crate::model::names::ServiceName;
 use crate::runtime::Share;
 
@@ -45,65 +41,18 @@ pub async fn copy_volumes(
     Ok(())
 }
 
-/// Pauses the service meanwhile. A server can recover from its files as they were at one moment, and
-/// not from a mixture of several.
-async fn copy_data<'a>(
-    objects: &'a Objects,
+async fn copy_data(
+    objects: &Objects,
     from: &SandboxMeta,
-    to: &ContainerParams<'a>,
+    to: &ContainerParams<'_>,
     service: &ServiceName,
 ) -> Result<(), EngineError> {
-    let path = &path_of(role::DATA);
-    let mounts_of = |sandbox| vec![to.names.data_mount(sandbox, service, path, Seed::Nothing)];
-    let container = &to.names.service_name(&from.id, service);
-    let copy = |source: Helper<'a>, target: Helper<'a>| async move {
-        let _pause = Pause::begin(objects, container.clone()).await?;
-        source.copy_to(&target, path).await
-    };
-    let helpers = &Helpers::for_spec(objects, to.sandbox, to.spec);
-    let targets = mounts_of(to.sandbox);
-    let with_source = |source| helpers.with(targets, move |target| copy(source, target));
-    helpers.with(mounts_of(from), with_source).await
-}
-
-/// Keeps a container paused until it is dropped, which a fork may be at any point.
-struct Pause {
-    _resumed_on_drop: oneshot::Sender<()>,
-}
-
-impl Pause {
-    async fn begin(objects: &Objects, container: String) -> Result<Self, EngineError> {
-        let (paused, has_paused) = oneshot::channel();
-        let (guard, dropped) = oneshot::channel::<()>();
-        let objects = objects.clone();
-        // One task makes both calls, so that the second cannot overtake the first.
-        tokio::spawn(async move {
-            let _ = paused.send(pause(&objects, &container).await);
-            let _ = dropped.await;
-            resume(&objects, &container).await;
-        });
-        has_paused.await.map_err(Error::internal)??;
-        Ok(Self {
-            _resumed_on_drop: guard,
-        })
-    }
-}
-
-/// One that is gone or has ended needs no pause.
-async fn pause(objects: &Objects, container: &str) -> Result<(), EngineError> {
-    let client = &objects.client;
-    let api = client.api()?;
-    match client.with_timeout(api.pause_container(container)).await {
-        Err(error) if matches!(status(&error), Some(NOT_FOUND | CONFLICT)) => Ok(()),
-        paused => paused.map_err(|error| client.explain(error)),
-    }
-}
-
-/// The engine refuses if it is not paused, which is as good.
-pub async fn resume(objects: &Objects, container: &str) {
-    if let Ok(api) = objects.client.api() {
-        let _ = objects.client.call(api.unpause_container(container)).await;
-    }
+    let mount = |sandbox| to.names.data_mount(sandbox, service, "", Seed::Nothing);
+    let copy = FolderCopy::whole(role::DATA, mount(from), mount(to.sandbox));
+    let _pause = Pause::begin(objects, to.names.service_name(&from.id, service)).await?;
+    Helpers::for_spec(objects, to.sandbox, to.spec)
+        .copy(vec![copy])
+        .await
 }
 
 /// Copies the workspace, and the home unless that is shared.
@@ -118,29 +67,11 @@ async fn copy_bases(
     } else {
         &[role::WORKSPACE]
     };
-    let mounts_of = |sandbox| -> Vec<Mount> {
-        let mount = |role: &&str| to.names.mount(sandbox, role, &path_of(role), Seed::Nothing);
-        roles.iter().map(mount).collect()
-    };
-    let helpers = &Helpers::for_spec(objects, to.sandbox, to.spec);
-    let targets = mounts_of(to.sandbox);
-    let with_source =
-        |source| helpers.with(targets, move |target| copy_each(source, target, roles));
-    helpers.with(mounts_of(from), with_source).await
-}
-
-async fn copy_each(
-    source: Helper<'_>,
-    target: Helper<'_>,
-    roles: &[&str],
-) -> Result<(), EngineError> {
-    for role in roles {
-        source.copy_to(&target, &path_of(role)).await?;
-    }
-    Ok(())
-}
-
-/// Where both helpers have the volume of this role.
-fn path_of(role: &str) -> String {
-    format!("{RUNTIME_DIR}/{role}")
+    let copies = roles.iter().map(|role| {
+        let mount = |sandbox| to.names.mount(sandbox, role, "", Seed::Nothing);
+        FolderCopy::whole(role, mount(from), mount(to.sandbox))
+    });
+    Helpers::for_spec(objects, to.sandbox, to.spec)
+        .copy(copies.collect())
+        .await
 }

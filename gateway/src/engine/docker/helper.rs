@@ -1,20 +1,19 @@
 //! Reaches into volumes through a short-lived container that runs nothing of the image's.
 
 use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use arq_wire::pod::DONE;
-use backon::{ConstantBuilder, Retryable};
 use bollard::container::AttachContainerResults;
-use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig, Mount};
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigLogConfig, Mount,
+};
 use bollard::query_parameters::{
     AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
     DownloadFromContainerOptions, UploadToContainerOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 
 use super::client::{BULK_TIMEOUT, Client};
 use super::container::no_health_check;
@@ -26,12 +25,6 @@ use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, Runtimes, Sa
 use crate::model::error::Error;
 use crate::model::names::ProfileName;
 
-/// Three attempts in all.
-const COPY_RETRIES: ConstantBuilder = ConstantBuilder::new()
-    .with_delay(Duration::ZERO)
-    .with_max_times(2);
-/// A whole tar archive ends with two blocks of zeros.
-const TAR_END: usize = 1024;
 /// A line of output may come in more than one frame.
 const SPARE_FRAMES: usize = 16;
 const MAX_TEXT_FILE: usize = 4 << 20;
@@ -55,6 +48,37 @@ pub struct Helpers<'a> {
 pub struct Helper<'a> {
     client: &'a Client,
     pub name: String,
+}
+
+/// Which of a helper's streams are wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attach {
+    Stdout,
+    /// Stdout and stderr.
+    Output,
+    /// Stdin and stdout.
+    Dialogue,
+}
+
+/// One folder to copy into a volume. The mounts' targets do not matter.
+pub struct FolderCopy {
+    /// What a message calls the source.
+    pub name: String,
+    pub from: Mount,
+    /// The folder within that volume.
+    pub inner: PathBuf,
+    pub to: Mount,
+}
+
+impl FolderCopy {
+    pub fn whole(name: &str, from: Mount, to: Mount) -> Self {
+        Self {
+            name: name.into(),
+            from,
+            inner: PathBuf::new(),
+            to,
+        }
+    }
 }
 
 /// The runtime for the helpers of a sandbox of `profile`. If a reload has removed the profile, it is
@@ -91,7 +115,7 @@ impl<'a> Helpers<'a> {
         )
     }
 
-    fn new(
+    pub fn new(
         objects: &'a Objects,
         sandbox: &SandboxMeta,
         image: Option<&'a str>,
@@ -125,6 +149,60 @@ impl<'a> Helpers<'a> {
         let name = helper.name.clone();
         let done = work(helper).await;
         self.objects.remove_container(&name).await.and(done)
+    }
+
+    /// Copies with the guest, which keeps more of each file than the engine's own archives do.
+    pub async fn copy(self, copies: Vec<FolderCopy>) -> Result<(), EngineError> {
+        let (mut mounts, mut arguments) = (Vec::new(), Vec::new());
+        for FolderCopy {
+            name,
+            mut from,
+            inner,
+            mut to,
+        } in copies
+        {
+            let [source, target] = ["from", "to"].map(|it| format!("{RUNTIME_DIR}-{it}/{name}"));
+            arguments.push(
+                Path::new(&source)
+                    .join(inner)
+                    .to_string_lossy()
+                    .into_owned(),
+            );
+            arguments.push(target.clone());
+            (from.target, from.read_only, to.target) = (Some(source), Some(true), Some(target));
+            mounts.extend([from, to]);
+        }
+        let guest = self.objects.guest;
+        let run = |helper: Helper<'a>| async move {
+            helper.upload_guest(guest).await?;
+            match helper.run_within(BULK_TIMEOUT).await?.trim() {
+                DONE => Ok(()),
+                "" => Err(Error::unavailable("the copy was cut short")
+                    .with_hint("try again")
+                    .into()),
+                why => Err(Error::unavailable(format!(
+                    "{:.400}",
+                    why.trim_start_matches("arq-guest: ")
+                ))
+                .into()),
+            }
+        };
+        self.running("copy", arguments).with(mounts, run).await
+    }
+
+    /// As [`Self::make`], for a helper that has a stdin, and goes by itself once that has ended.
+    pub async fn make_interactive(&self, mounts: Vec<Mount>) -> Result<Helper<'a>, EngineError> {
+        let mut body = self.body(mounts);
+        (body.attach_stdin, body.open_stdin, body.stdin_once) =
+            (Some(true), Some(true), Some(true));
+        let host = body.host_config.get_or_insert_default();
+        host.auto_remove = Some(true);
+        // Its output is a user's files.
+        host.log_config = Some(HostConfigLogConfig {
+            typ: Some("none".into()),
+            config: None,
+        });
+        self.create(body).await
     }
 
     /// Makes a helper that the caller must remove.
@@ -169,8 +247,12 @@ impl<'a> Helpers<'a> {
                 runtime: self.runtime.map(String::from),
                 network_mode: Some("none".into()),
                 cap_drop: Some(vec!["ALL".into()]),
-                // To give files to the user, enter any of their folders, and rename in a sticky one.
-                cap_add: Some(["CHOWN", "DAC_OVERRIDE", "FOWNER"].map(String::from).into()),
+                // To give files to the user, enter any of their folders, and set any mode there.
+                cap_add: Some(
+                    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]
+                        .map(String::from)
+                        .into(),
+                ),
                 security_opt: Some(vec!["no-new-privileges".into()]),
                 memory: Some(256 << 20),
                 cpu_period: Some(100_000),
@@ -285,45 +367,16 @@ impl Helper<'_> {
         Ok(found.map(|stat| stat.file_mode))
     }
 
-    /// Copies the folder at `path` to the folder of the same name in `target`'s [`RUNTIME_DIR`].
-    ///
-    /// That takes two helpers, because the engine holds a container's lock while it reads from it.
-    pub async fn copy_to(&self, target: &Helper<'_>, path: &str) -> Result<(), EngineError> {
-        let copy = || self.try_copy_to(target, path);
-        copy.retry(COPY_RETRIES).await
-    }
-
-    async fn try_copy_to(&self, target: &Helper<'_>, path: &str) -> Result<(), EngineError> {
-        let api = self.client.api()?.with_timeout(BULK_TIMEOUT);
-        // The engine's archive breaks off, with no error, if a file shrinks while it is being read.
-        let zeros_at_end = Arc::new(Mutex::new(0));
-        let counted = zeros_at_end.clone();
-        let options = DownloadFromContainerOptions { path: path.into() };
-        let archive = api
-            .download_from_container(&self.name, Some(options))
-            .inspect_ok(move |chunk| {
-                let trailing = chunk.iter().rev().take_while(|&&byte| byte == 0).count();
-                let mut zeros = counted.lock();
-                *zeros = trailing + if trailing == chunk.len() { *zeros } else { 0 };
-            })
-            .map_err(std::io::Error::other);
-        let options = UploadToContainerOptions {
-            path: RUNTIME_DIR.into(),
-            ..Default::default()
+    /// Gives it the guest, in the place of a volume that has one.
+    pub async fn upload_guest(&self, guest: &'static [u8]) -> Result<(), EngineError> {
+        let file = FileEntry {
+            path: arq_wire::GUEST_PATH.trim_start_matches('/').into(),
+            mode: 0o555,
+            content: Content::File(guest.into()),
         };
-        api.upload_to_container(
-            &target.name,
-            Some(options),
-            bollard::body_try_stream(archive),
-        )
-        .await
-        .map_err(|error| self.client.explain(error))?;
-        if *zeros_at_end.lock() < TAR_END {
-            let dir = path.rsplit('/').next().unwrap_or(path);
-            let error = Error::conflict(format!("the {dir} kept changing while it was copied"));
-            return Err(error.with_hint("stop the sandbox and try again").into());
-        }
-        Ok(())
+        let mut archive = Archive::new();
+        archive.add("", &file, (0, 0))?;
+        self.upload(archive).await
     }
 
     /// Starts the helper, and fails with the words `failure` unless its command succeeds.
@@ -337,7 +390,7 @@ impl Helper<'_> {
     /// Starts the helper, and returns its output of about this many `lines`. That is empty if it
     /// does not end in time.
     pub async fn run(&self, lines: usize) -> Result<String, EngineError> {
-        let attached = self.start_attached(false).await?;
+        let attached = self.start_attached(Attach::Stdout).await?;
         let frames = attached.output.take(lines + SPARE_FRAMES);
         let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
         Ok(self.client.with_timeout(reading).await.unwrap_or_default())
@@ -345,7 +398,7 @@ impl Helper<'_> {
 
     /// Starts a helper whose work may be long, and returns the line that it writes to stdout or stderr.
     pub async fn run_within(&self, timeout: Duration) -> Result<String, EngineError> {
-        let attached = self.start_attached(true).await?;
+        let attached = self.start_attached(Attach::Output).await?;
         let frames = attached.output.take(SPARE_FRAMES);
         let reading = frames.map_ok(|it| it.to_string()).try_collect::<String>();
         let read = tokio::time::timeout(timeout, reading).await;
@@ -353,10 +406,11 @@ impl Helper<'_> {
             .map_err(|error| self.client.explain(error))
     }
 
-    async fn start_attached(&self, stderr: bool) -> Result<AttachContainerResults, EngineError> {
+    pub async fn start_attached(&self, to: Attach) -> Result<AttachContainerResults, EngineError> {
         let options = AttachContainerOptions {
+            stdin: to == Attach::Dialogue,
             stdout: true,
-            stderr,
+            stderr: to == Attach::Output,
             stream: true,
             ..Default::default()
         };

@@ -1,7 +1,7 @@
 //! The Docker engine, through bollard.
 //!
 //! A sandbox is a container and its volumes, and exists for as long as a volume holds its files.
-//! `engine` is the way in: it hands each call to `create`, `fork`, `remove` or `usage`. Those reach
+//! `engine` is the way in: it hands each call to `create`, `fork`, `files`, `remove` or `usage`. Those reach
 //! into volumes through a `helper` container, and find what exists through `objects`.
 //!
 //! - `ContainerParams` is a sandbox as its next container will be: its spec, user and volumes.
@@ -20,6 +20,7 @@ mod credentials;
 mod engine;
 mod events;
 mod exec;
+mod files;
 mod fork;
 mod helper;
 mod image_facts;
@@ -32,6 +33,7 @@ mod nested;
 mod objects;
 mod overview;
 mod params;
+mod pause;
 mod remove;
 mod resolver;
 mod services;

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use bollard::models::{Mount, VolumeCreateRequest};
 
-use super::helper::{Helper, Helpers};
+use super::helper::{FolderCopy, Helper, Helpers};
 use super::inventory::label_of;
-use super::mounts::{self, RUNTIME_DIR, Seed};
+use super::mounts::{self, Seed};
 use super::names::{VolumeOwner, marker_of};
 use super::objects::Objects;
 use super::params::{ContainerParams, NestedMounts};
@@ -181,36 +181,37 @@ impl<'a> NestedVolumes<'a> {
     }
 
     /// Copies a folder, if it exists, into the volume of `target`.
-    async fn copy_source(&self, source: &VolumePath, mut target: Mount) -> Result<(), EngineError> {
+    async fn copy_source(&self, source: &VolumePath, target: Mount) -> Result<(), EngineError> {
         // A mount would make an empty volume in the place of one that is gone.
         let client = &self.objects.client;
         client
             .call(client.api()?.inspect_volume(&source.volume))
             .await?;
-        let copy = |reader| async move {
-            let Some(dir) = find_folder(&reader, &source.path).await? else {
-                return Ok(());
-            };
-            let landing = Path::new(RUNTIME_DIR).join(dir.file_name().unwrap_or_default());
-            target.target = Some(landing.to_string_lossy().into_owned());
-            let write =
-                |writer| async move { reader.copy_to(&writer, &dir.to_string_lossy()).await };
-            self.helpers.with(vec![target], write).await
-        };
         let labels = self.params.names.labels(self.params.sandbox, role::NESTED);
-        let mount = mounts::volume(source.volume.clone(), VOLUME, labels, Seed::Nothing);
-        self.helpers.with(vec![mount], copy).await
+        let from = mounts::volume(source.volume.clone(), VOLUME, labels, Seed::Nothing);
+        let look = |reader| async move { has_folder(&reader, &source.path).await };
+        if !self.helpers.with(vec![from.clone()], look).await? {
+            return Ok(());
+        }
+        let copy = FolderCopy {
+            inner: source.path.clone(),
+            ..FolderCopy::whole("volume", from, target)
+        };
+        let ContainerParams { sandbox, spec, .. } = self.params;
+        Helpers::for_spec(self.objects, sandbox, spec)
+            .copy(vec![copy])
+            .await
     }
 }
 
-/// Where the helper has the folder `path` of its volume, if it exists. A link on the way is refused:
+/// Whether the helper's volume has the folder `path`. A link on the way is refused:
 /// a running sandbox has put it there since `mount_points` cleared the way.
-async fn find_folder(helper: &Helper<'_>, path: &Path) -> Result<Option<PathBuf>, EngineError> {
+async fn has_folder(helper: &Helper<'_>, path: &Path) -> Result<bool, EngineError> {
     let mut dir = PathBuf::from(VOLUME);
     for step in path {
         dir.push(step);
         let Some(mode) = helper.mode_of(&dir).await? else {
-            return Ok(None);
+            return Ok(false);
         };
         if mode & IS_FOLDER == 0 {
             let error = Error::conflict(format!(
@@ -219,5 +220,5 @@ async fn find_folder(helper: &Helper<'_>, path: &Path) -> Result<Option<PathBuf>
             return Err(error.with_hint("try again").into());
         }
     }
-    Ok(Some(dir))
+    Ok(true)
 }

@@ -30,6 +30,8 @@ type Filters = HashMap<String, Vec<String>>;
 pub struct Objects {
     pub client: Arc<Client>,
     pub names: Names,
+    /// The guest's program, for helpers.
+    pub guest: &'static [u8],
 }
 
 impl Objects {

@@ -6,11 +6,11 @@
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
 use futures_util::{StreamExt, stream};
 
-use super::fork;
 use super::helper::{Helpers, runtime_for};
 use super::inventory::{Inventory, holds_files, label_of};
 use super::mounts::{self, Seed};
 use super::objects::Objects;
+use super::pause;
 use super::survey::anonymous_volumes;
 use crate::engine::labels::{ID, Labels, Naming, ROLE, is_too_new, label, role, sandbox_of};
 use crate::engine::{Cleanup, EngineError, Filter, Runtimes, TOO_NEW};
@@ -88,7 +88,7 @@ pub fn orphans(objects: Objects, inventory: Inventory) -> Cleanup {
     Box::pin(async move {
         let is_paused = |it: &&ContainerSummary| it.state == Some(Status::PAUSED);
         for service in inventory.services().filter(is_paused) {
-            fork::resume(&objects, service.id.as_deref().unwrap_or_default()).await;
+            pause::resume(&objects, service.id.as_deref().unwrap_or_default()).await;
         }
         let mut removals = Vec::new();
         for helper in inventory.helpers() {

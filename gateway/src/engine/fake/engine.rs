@@ -12,7 +12,8 @@ use super::guest::Guest;
 use super::world::{Behaviour, Run, Volume, World};
 use crate::engine::{
     Backend, Cleanup, ContainerSpec, Content, DiskUse, Engine, EngineError, EngineInfo, FileEntry,
-    Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta, StartRequest, State,
+    FileHelper, FilesRequest, Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta,
+    StartRequest, State,
 };
 use crate::model::error::Error;
 use crate::model::names::{ProfileName, ResourceName, RunAs, SandboxId, ServiceName, UserName};
@@ -358,6 +359,23 @@ impl Engine for FakeEngine {
         self.call(CallKind::Fork, steps).await
     }
 
+    async fn provide(&self, sandbox: &SandboxMeta, _: &ContainerSpec) -> Result<(), EngineError> {
+        let sandbox = sandbox.clone();
+        let make_volumes = move |world: &mut World| {
+            world.with_volumes(&sandbox);
+        };
+        self.call(CallKind::Other, vec![Box::new(make_volumes)])
+            .await
+    }
+
+    async fn file_scope(&self, _: &SandboxId) -> Result<arq_files::Scope, EngineError> {
+        Err(EngineError::Refused("its volumes are no folders".into()))
+    }
+
+    async fn open_files(&self, _: FilesRequest<'_>) -> Result<Option<FileHelper>, EngineError> {
+        Err(EngineError::Refused("its volumes are no folders".into()))
+    }
+
     async fn disk_use(&self, id: &SandboxId, _: &Runtimes) -> Result<Option<DiskUse>, EngineError> {
         self.call(CallKind::Measure, Vec::new()).await?;
         let size = |volume: &Volume| volume.lock().values().map(|it| it.len() as u64).sum();
@@ -365,6 +383,17 @@ impl Engine for FakeEngine {
             workspace: size(&sandbox.workspace),
             home: Some(size(&sandbox.home)),
         }))
+    }
+
+    async fn has_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<bool, EngineError> {
+        Ok(self
+            .world()
+            .shared_homes
+            .contains_key(&(owner.clone(), profile.clone())))
     }
 
     async fn remove_shared_home(

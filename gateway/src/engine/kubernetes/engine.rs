@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arq_files::Scope;
 use arq_wire::pod::{DONE, Identity, service_key};
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -10,6 +11,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
+use super::files::{self, FileHelpers};
 use super::inventory::{Inventory, is_too_new};
 use super::isolation::NetworkCheck;
 use super::launcher::Launcher;
@@ -24,8 +26,9 @@ use crate::engine::labels::{Naming, role};
 use crate::engine::machine;
 use crate::engine::sandbox::TOO_NEW;
 use crate::engine::{
-    Backend, Cleanup, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry, Filter,
-    GuestStream, ObservedSandbox, Runtimes, SandboxMeta, StartRequest, WORKSPACE,
+    Backend, Cleanup, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry,
+    FileHelper, FilesRequest, Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta,
+    StartRequest, WORKSPACE,
 };
 use crate::model::error::Error;
 use crate::model::names::{Instance, ProfileName, RunAs, SandboxId, ServiceName, UserName};
@@ -45,6 +48,7 @@ pub struct Kubernetes {
 /// The engine's parts, once it has its credentials and knows the gateway's image.
 struct Parts {
     cluster: Cluster,
+    runner: PodRunner,
     manifests: PodManifests,
     inventory: Inventory,
     storage: Storage,
@@ -123,7 +127,8 @@ impl Kubernetes {
             },
             storage: Storage::new(cluster.clone(), settings.clone(), instance.clone()),
             launcher: Launcher::new(runner.clone(), manifests.clone()),
-            network: NetworkCheck::new(runner, manifests.clone(), self.port),
+            network: NetworkCheck::new(runner.clone(), manifests.clone(), self.port),
+            runner,
             old_pods: OldPods::new(cluster.clone(), self.guest),
             manifests,
             cluster,
@@ -390,6 +395,37 @@ impl Engine for Kubernetes {
         Ok(())
     }
 
+    async fn provide(
+        &self,
+        sandbox: &SandboxMeta,
+        spec: &ContainerSpec,
+    ) -> Result<(), EngineError> {
+        self.parts().await?.storage.ensure(sandbox, spec).await?;
+        Ok(())
+    }
+
+    async fn file_scope(&self, sandbox: &SandboxId) -> Result<Scope, EngineError> {
+        let (pod, _) = self.running_pod(sandbox).await?;
+        Ok(files::scope_inside(&pod, |claim| {
+            claim.starts_with(status::name(&pod))
+        }))
+    }
+
+    async fn open_files(
+        &self,
+        request: FilesRequest<'_>,
+    ) -> Result<Option<FileHelper>, EngineError> {
+        let parts = self.parts().await?;
+        let helpers = FileHelpers {
+            runner: &parts.runner,
+            manifests: &parts.manifests,
+            inventory: &parts.inventory,
+            storage: &parts.storage,
+            launcher: &parts.launcher,
+        };
+        helpers.open(request).await
+    }
+
     /// Only a sandbox that runs has its volumes mounted anywhere, so no other can be measured.
     async fn disk_use(
         &self,
@@ -410,6 +446,18 @@ impl Engine for Kubernetes {
             workspace,
             home: figures.next(),
         }))
+    }
+
+    async fn has_shared_home(
+        &self,
+        owner: &UserName,
+        profile: &ProfileName,
+    ) -> Result<bool, EngineError> {
+        let (cluster, name) = (
+            &self.parts().await?.cluster,
+            self.shared_home_name(owner, profile),
+        );
+        Ok(cluster.get::<PersistentVolumeClaim>(&name).await?.is_some())
     }
 
     async fn remove_shared_home(

@@ -90,7 +90,7 @@ impl Launcher {
     }
 
     /// The numbers of `spec`'s user and group. The image is asked only for a name.
-    async fn ids(
+    pub async fn ids(
         &self,
         sandbox: &SandboxMeta,
         spec: &ContainerSpec,

@@ -12,6 +12,7 @@ mod client;
 mod cluster;
 mod engine;
 mod exec;
+mod files;
 mod image_facts;
 mod inventory;
 mod isolation;

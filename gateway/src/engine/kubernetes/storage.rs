@@ -83,7 +83,7 @@ impl Storage {
     }
 
     /// Returns whether the claim is new.
-    async fn ensure_claim(
+    pub async fn ensure_claim(
         &self,
         name: &str,
         sandbox: &SandboxMeta,

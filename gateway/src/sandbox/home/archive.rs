@@ -9,6 +9,7 @@ use tar::EntryType;
 
 use crate::config::Size;
 use crate::engine::{Content, FileEntry};
+use crate::files::decompressed;
 use crate::model::error::Error;
 
 /// For the files, and for the tar as it is sent.
@@ -17,7 +18,6 @@ const MAX_ENTRIES: usize = 10_000;
 const MAX_PATH: usize = 1024;
 /// For the tar once it is decompressed, with its headers.
 const MAX_STREAM: u64 = 2 * MAX_HOME.0;
-const XZ_MEMORY_KIB: u32 = 128 << 10;
 
 /// Files, links and folders by path. Each has all the folders above it.
 pub type Tree = BTreeMap<PathBuf, FileEntry>;
@@ -35,26 +35,11 @@ fn unreadable(why: impl std::fmt::Display) -> Error {
     ))
 }
 
-fn decompressed(bytes: &[u8]) -> Result<Box<dyn Read + '_>, Error> {
-    Ok(match bytes {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(bytes)),
-        [b'B', b'Z', b'h', _, 0x31, 0x41, ..] => Box::new(bzip2::bufread::BzDecoder::new(bytes)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(
-            bytes,
-            false,
-            XZ_MEMORY_KIB,
-        )),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            Box::new(ruzstd::decoding::StreamingDecoder::new(bytes).map_err(unreadable)?)
-        }
-        _ => Box::new(bytes),
-    })
-}
-
 /// Takes a while, so it belongs on a blocking thread.
 pub fn read(bytes: &[u8]) -> Result<Tree, Error> {
     let mut tar = Vec::new();
-    decompressed(bytes)?
+    decompressed(bytes)
+        .map_err(unreadable)?
         .take(MAX_STREAM + 1)
         .read_to_end(&mut tar)
         .map_err(unreadable)?;

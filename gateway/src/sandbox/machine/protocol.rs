@@ -1,9 +1,15 @@
 //! What goes into the state machine, and what comes out.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
 use crate::config::{Cpus, Period, Size};
 use crate::engine::{ObservedSandbox, Recipe, SandboxMeta};
+use crate::files::Connection;
 use crate::model::error::Error;
 use crate::model::names::SandboxId;
 
@@ -43,6 +49,55 @@ pub enum CreateSource {
     },
     /// A copy of another sandbox's files, with its limits and recipe.
     Fork(SandboxMeta),
+    /// Files that are written into it once it runs, in the place of any set-up.
+    Filled {
+        cpus: Option<Cpus>,
+        memory: Option<Size>,
+        recipe: Recipe,
+        /// The sandbox that they are from.
+        from: Option<SandboxMeta>,
+        filler: Filler,
+    },
+}
+
+impl CreateSource {
+    /// The sandbox whose files the new one gets.
+    pub fn original(&self) -> Option<&SandboxMeta> {
+        match self {
+            Self::Image { .. } => None,
+            Self::Fork(from) => Some(from),
+            Self::Filled { from, .. } => from.as_ref(),
+        }
+    }
+}
+
+/// Writes a new sandbox's files.
+pub type Fill = Box<dyn FnOnce(Connection) -> BoxFuture<'static, Result<(), Error>> + Send>;
+
+/// A [`Fill`] that can pass through the state machine. It is used once.
+#[derive(Clone)]
+pub struct Filler(Arc<Mutex<Option<Fill>>>);
+
+impl Filler {
+    pub fn new(fill: Fill) -> Self {
+        Self(Arc::new(Mutex::new(Some(fill))))
+    }
+
+    pub fn take(&self) -> Option<Fill> {
+        self.0.lock().take()
+    }
+}
+
+impl PartialEq for Filler {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Filler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Filler")
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 
 use super::container::FakeContainer;
 use crate::audit::{Actor, Audit, Command, Event, SessionKind};
+use crate::checkpoint::{CheckpointServices, Checkpoints};
 use crate::config::{Config, LiveConfig};
 use crate::egress::Egress;
 use crate::engine::fake::FakeEngine;
@@ -32,6 +33,7 @@ pub struct Parts {
     pub inbox: Arc<Inbox>,
     pub ledger: Arc<Ledger>,
     pub notifier: Arc<Notifier>,
+    pub checkpoints: Arc<Checkpoints>,
     config_text: &'static str,
     state_dir: TempDir,
 }
@@ -73,6 +75,16 @@ impl Parts {
             audit.clone(),
             egress.poster(),
         );
+        let services = CheckpointServices {
+            config: config.clone(),
+            engine: engine.backend().engine,
+            audit: audit.clone(),
+            inbox: inbox.clone(),
+            ledger: ledger.clone(),
+            egress: egress.clone(),
+            tasks: tasks.clone(),
+        };
+        let checkpoints = Checkpoints::open(&state, services).unwrap();
         let container = Arc::new(FakeContainer::default());
         let installer = Installer {
             host: container.clone(),
@@ -86,6 +98,7 @@ impl Parts {
             egress: egress.clone(),
             secrets: secrets.clone(),
             audit: audit.clone(),
+            checkpoints: checkpoints.clone(),
         };
         let sessions = Sessions::new(services, &config.get().limits, tasks);
         Self {
@@ -100,6 +113,7 @@ impl Parts {
             inbox,
             ledger,
             notifier,
+            checkpoints,
             config_text,
             state_dir,
         }

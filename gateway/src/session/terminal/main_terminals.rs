@@ -12,6 +12,7 @@ use super::attachment;
 use super::view::{Opened, open};
 use crate::audit::{Audit, Event, SandboxRef};
 use crate::auth::{Action, Permit, Resource};
+use crate::checkpoint::{Checkpoints, Input};
 use crate::guest::{CallError, GuestHost, Link};
 use crate::model::error::Error;
 use crate::model::text;
@@ -40,6 +41,7 @@ pub struct StartOptions {
 pub struct MainTerminals {
     targets: Arc<Targets>,
     audit: Arc<Audit>,
+    checkpoints: Arc<Checkpoints>,
     stopping: CancellationToken,
 }
 
@@ -56,11 +58,13 @@ impl MainTerminals {
     pub(in crate::session) fn new(
         targets: Arc<Targets>,
         audit: Arc<Audit>,
+        checkpoints: Arc<Checkpoints>,
         stopping: CancellationToken,
     ) -> Self {
         Self {
             targets,
             audit,
+            checkpoints,
             stopping,
         }
     }
@@ -69,7 +73,7 @@ impl MainTerminals {
     pub(in crate::session) async fn log_in(
         &self,
         permit: &Permit,
-        link: &Link,
+        link: &Arc<Link>,
         subject: &SandboxRef,
         mut spec: ProcessSpec,
         client: &mut ChannelIo,
@@ -112,7 +116,10 @@ impl MainTerminals {
             }
             opened => opened?,
         };
-        opened.show(permit, link, client, &self.stopping).await
+        let on_enter = || self.checkpoints.note_enter(subject);
+        opened
+            .show(permit, link, client, &self.stopping, &on_enter)
+            .await
     }
 
     /// The first half of `start`: checks it, and makes or starts the sandbox.
@@ -183,7 +190,9 @@ impl MainTerminals {
         permit.check()?;
         let opened = open(link, None, Some(View::Watcher)).await;
         let opened = opened.map_err(|error| not_running(permit, error))?;
-        opened.show(permit, link, client, &self.stopping).await
+        opened
+            .show(permit, link, client, &self.stopping, &|| {})
+            .await
     }
 
     /// The screen as text, with nothing in it that could steer a terminal.
@@ -222,11 +231,16 @@ impl MainTerminals {
     }
 
     /// Types `text`, and Enter.
-    pub async fn send(&self, permit: &Permit, link: &Link, text: String) -> Result<(), Error> {
+    pub async fn send(&self, permit: &Permit, link: &Arc<Link>, text: String) -> Result<(), Error> {
         self.give(permit, link, Request::Type { text }).await
     }
 
-    pub async fn press(&self, permit: &Permit, link: &Link, keys: Vec<Key>) -> Result<(), Error> {
+    pub async fn press(
+        &self,
+        permit: &Permit,
+        link: &Arc<Link>,
+        keys: Vec<Key>,
+    ) -> Result<(), Error> {
         self.give(permit, link, Request::Keys { keys }).await
     }
 
@@ -234,7 +248,7 @@ impl MainTerminals {
     pub async fn attach_file(
         &self,
         permit: &Permit,
-        link: &Link,
+        link: &Arc<Link>,
         name: &str,
         client: &mut ChannelIo,
     ) -> Result<(), Error> {
@@ -245,13 +259,22 @@ impl MainTerminals {
             .await
     }
 
-    async fn give(&self, permit: &Permit, link: &Link, input: Request) -> Result<(), Error> {
+    async fn give(&self, permit: &Permit, link: &Arc<Link>, input: Request) -> Result<(), Error> {
         permit.require(&Action::Send)?;
         if let GuestHost::Sandbox(sandbox) = link.host()
             && let Resource::Sandbox { owner, .. } = permit.resource()
         {
             let subject = SandboxRef::new(sandbox, owner);
             self.check_recording(permit, &subject).await?;
+            match &input {
+                Request::Type { text } => {
+                    self.checkpoints
+                        .before_input(&subject, link, Input::Line(text))
+                        .await
+                }
+                Request::Keys { keys } if !keys.is_empty() => self.checkpoints.note_enter(&subject),
+                _ => {}
+            }
         }
         permit.check()?;
         let given = link.request(&input).await;
@@ -271,7 +294,7 @@ impl MainTerminals {
     async fn launch(
         &self,
         permit: &Permit,
-        link: &Link,
+        link: &Arc<Link>,
         subject: &SandboxRef,
         mut spec: ProcessSpec,
         options: &StartOptions,
@@ -294,6 +317,8 @@ impl MainTerminals {
         if profile.agent_forwarding {
             spec.env.insert("SSH_AUTH_SOCK".into(), AGENT_SOCKET.into());
         }
+        let launch = Input::Launch(options.args.last().map(String::as_str));
+        self.checkpoints.before_input(subject, link, launch).await;
         permit.check()?;
         let opened = open(link, Some(&spec), view).await;
         let opened = opened.map_err(|error| process::refusal(error, &spec, link.host()))?;
@@ -332,7 +357,11 @@ impl Prepared<'_> {
     }
 
     /// Gives an agent a task, once it is ready for one.
-    pub async fn prompt(&self, link: &Link, text: String) -> Result<(), Error> {
+    pub async fn prompt(&self, link: &Arc<Link>, text: String) -> Result<(), Error> {
+        let checkpoints = &self.terminals.checkpoints;
+        checkpoints
+            .before_input(self.sandbox(), link, Input::Line(&text))
+            .await;
         self.permit.check()?;
         let given = link.request(&Request::Prompt { text }).await;
         given.map_err(|error| not_running(&self.permit, error))?;
@@ -375,8 +404,9 @@ impl Prepared<'_> {
         if !options.attach {
             return Ok(Exit::Status(0));
         }
+        let on_enter = || terminals.checkpoints.note_enter(subject);
         let exit = opened
-            .show(&permit, link, client, &terminals.stopping)
+            .show(&permit, link, client, &terminals.stopping, &on_enter)
             .await;
         let event = Event::Exit {
             session: None,

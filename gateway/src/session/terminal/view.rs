@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use arq_wire::{RESET_MODES, Reply, Request as Call, View};
+use async_trait::async_trait;
+use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::Permit;
@@ -60,6 +62,7 @@ impl Opened {
         link: &Link,
         client: &mut ChannelIo,
         stopping: &CancellationToken,
+        on_enter: &(dyn Fn() + Sync),
     ) -> Result<Exit, Error> {
         let Self {
             is_watcher,
@@ -78,7 +81,11 @@ impl Opened {
                 let quit = closed.run_until_cancelled(until_quit(&mut **input)).await;
                 return Ok(quit.map_or(Exit::Abandoned, |()| Exit::Status(0)));
             }
-            relay::copy_input(&mut **input, &mut stream.sender, closed, Duration::ZERO).await?;
+            let mut keys = Keys {
+                input: &mut **input,
+                on_enter,
+            };
+            relay::copy_input(&mut keys, &mut stream.sender, closed, Duration::ZERO).await?;
             Ok(Exit::Abandoned)
         };
         let resizing = async {
@@ -110,6 +117,27 @@ impl Opened {
             .write(Stream::Stdout, format!("{RESET_MODES}\r\n").into())
             .await;
         ended
+    }
+}
+
+/// An owner's input, with a call for each Enter in it.
+struct Keys<'a> {
+    input: &'a mut dyn Input,
+    on_enter: &'a (dyn Fn() + Sync),
+}
+
+#[async_trait]
+impl Input for Keys<'_> {
+    async fn read(&mut self) -> Result<Option<Bytes>, Error> {
+        let keys = self.input.read().await?;
+        // The last is its spelling in the kitty keyboard's fuller modes.
+        let is_enter = |keys: &Bytes| {
+            keys.contains(&b'\r') || keys.contains(&b'\n') || keys.starts_with(b"\x1b[13")
+        };
+        if keys.as_ref().is_some_and(is_enter) {
+            (self.on_enter)();
+        }
+        Ok(keys)
     }
 }
 

@@ -6,14 +6,15 @@ use std::time::Duration;
 use arq_wire::agent::{AgentState, AgentStatus, MAX_ANSWER};
 use arq_wire::frame::{HEADER, Kind};
 use arq_wire::{Refusal, Reply, Sender, Stream};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::MainTerminal;
 use super::status::now_ms;
+use super::{MainTerminal, Run};
 use crate::children::{Children, own_command};
 use crate::outcome::StreamOutcome;
 use crate::pipe;
-use crate::transcripts::{Answer, MAX_FILES};
+use crate::transcripts::{Answer, MAX_FILES, Turn};
 
 /// An agent's last message can reach its file after the turn has ended.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -26,7 +27,7 @@ const FRAME: usize = 32 << 10;
 impl MainTerminal {
     fn agent_status(&self) -> (AgentStatus, Option<Instant>) {
         let run = self.run.borrow();
-        let Some(run) = &*run else {
+        let Some(run) = run.as_ref().filter(|_| self.holds.get() == 0) else {
             return Default::default();
         };
         let status = AgentStatus {
@@ -90,8 +91,7 @@ impl MainTerminal {
         }
         let deadline = Instant::now() + WRITE_TIMEOUT;
         let answer = loop {
-            let reading = timeout(READ_TIMEOUT, read_answers(children, &folders)).await;
-            let mut answers = reading.map_err(io::Error::from)??;
+            let mut answers: Vec<Answer> = read_records(children, "answers", &folders).await?;
             answers.retain(|it| after_ms.is_none_or(|after| it.at_ms > after));
             if !answers.is_empty() || after_ms.is_none() || Instant::now() >= deadline {
                 break self.own_among(answers);
@@ -108,6 +108,25 @@ impl MainTerminal {
             Ok(())
         };
         Ok(sending.await.into())
+    }
+
+    /// Waits a little for a finished turn's answer to reach the agent's record, so that a checkpoint has it.
+    pub async fn last_prompt(&self, children: &Children) -> String {
+        let read = |run: &Run| (run.transcripts.clone(), run.status.state());
+        let Some((folders, state)) = self.run.borrow().as_ref().map(read) else {
+            return String::new();
+        };
+        let deadline = Instant::now() + WRITE_TIMEOUT;
+        loop {
+            let reading = read_records::<Option<Turn>>(children, "last-turn", &folders);
+            let Ok(Some(turn)) = reading.await else {
+                return String::new();
+            };
+            if turn.is_answered || state != Some(AgentState::Done) || Instant::now() >= deadline {
+                return turn.prompt;
+            }
+            sleep(LOOK_EVERY).await;
+        }
     }
 
     /// Other agents may write to the same home. This one's answer is that which ends on its screen,
@@ -133,15 +152,23 @@ impl MainTerminal {
     }
 }
 
-async fn read_answers(children: &Children, folders: &[String; 2]) -> io::Result<Vec<Answer>> {
-    let command = own_command(&["answers", &folders[0], &folders[1]]);
+/// Runs one of the guest's commands on the agents' records, and parses what it prints.
+async fn read_records<T: DeserializeOwned>(
+    children: &Children,
+    verb: &str,
+    folders: &[String; 2],
+) -> io::Result<T> {
+    let command = own_command(&[verb, &folders[0], &folders[1]]);
     let (_child, output) = children.spawn_reading(command)?;
     let mut json = Vec::new();
     // JSON can take six bytes for one.
-    while json.len() < 6 * MAX_FILES * MAX_ANSWER
-        && let Some(bytes) = pipe::read(&output).await
-    {
-        json.extend_from_slice(&bytes[HEADER..]);
-    }
+    let reading = async {
+        while json.len() < 6 * MAX_FILES * MAX_ANSWER
+            && let Some(bytes) = pipe::read(&output).await
+        {
+            json.extend_from_slice(&bytes[HEADER..]);
+        }
+    };
+    timeout(READ_TIMEOUT, reading).await?;
     Ok(serde_json::from_slice(&json)?)
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arq_wire::agent::Ending;
 use arq_wire::frame::HEADER;
-use arq_wire::{AGENT_SOCKET, Event, Exit, Process, Refusal, TerminalStatus, WindowSize};
+use arq_wire::{AGENT_SOCKET, Event, Exit, Process, Program, Refusal, TerminalStatus, WindowSize};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -54,6 +54,21 @@ pub struct MainTerminal {
     seen_ms: Cell<i64>,
     /// Held from a typed line's first key to its Enter.
     keyboard: Mutex<()>,
+    /// The number of [`Held`]s.
+    holds: Cell<usize>,
+}
+
+/// While there is one, no program starts. The one that was ended for it is then forgotten, as its
+/// exit is no failure.
+pub struct Held<'a>(&'a MainTerminal);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        let terminal = self.0;
+        terminal.holds.set(terminal.holds.get() - 1);
+        terminal.run.borrow_mut().take_if(|run| run.exit.is_some());
+        terminal.changed.notify_waiters();
+    }
 }
 
 /// The latest program, running or not.
@@ -83,6 +98,8 @@ struct Run {
     ended_ms: i64,
     /// The folders in which it keeps its conversations, if it is an agent.
     transcripts: [String; 2],
+    /// Its command line, unless it is a shell.
+    words: Vec<String>,
 }
 
 impl Run {
@@ -134,7 +151,23 @@ impl MainTerminal {
         self.run.borrow().as_ref()?.pty.clone()
     }
 
+    pub fn is_running(&self) -> bool {
+        self.pty().is_some()
+    }
+
+    /// Also returns the words of the program, if one is running.
+    pub fn hold(&self) -> (Option<Vec<String>>, Held<'_>) {
+        self.holds.set(self.holds.get() + 1);
+        self.changed.notify_waiters();
+        let run = self.run.borrow();
+        let running = run.as_ref().filter(|run| run.exit.is_none());
+        (running.map(|run| run.words.clone()), Held(self))
+    }
+
     fn start(self: &Rc<Self>, process: &Process, children: &Children) -> Result<(), Refusal> {
+        if self.holds.get() > 0 {
+            return Err(Refusal::Failed("the sandbox is being rewound".into()));
+        }
         let terminal = process.terminal.as_ref().ok_or(Refusal::Unsupported)?;
         let command = program::command(process)?;
         let pty = Rc::new(Pty::open(terminal)?);
@@ -159,6 +192,10 @@ impl MainTerminal {
             status: Status::default(),
             ended_ms: 0,
             transcripts: transcripts::folders(&process.env),
+            words: match &process.program {
+                Program::Argv(words) => words.clone(),
+                _ => Vec::new(),
+            },
         }));
         self.changed.notify_waiters();
         for follower in self.viewers.borrow().iter() {

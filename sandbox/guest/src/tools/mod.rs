@@ -68,7 +68,7 @@ fn copy_once(folders: &[(&str, &str)], volume: &Path, lifetime: Lifetime) -> io:
     for (name, path) in folders {
         fs::create_dir_all(partial.join(name))?;
         if Path::new(path).try_exists()? {
-            copy::tree(Path::new(path), &partial.join(name), &[])?;
+            copy::tree(Path::new(path), &partial.join(name))?;
         }
     }
     if lifetime == Lifetime::Lasting {

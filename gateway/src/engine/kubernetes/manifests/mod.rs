@@ -14,5 +14,5 @@ pub use canary::{CANARY, CanarySize, canary};
 pub use claim::claim;
 pub use container::{INIT_VOLUMES, SANDBOX, home_of, keeps_image_volumes};
 pub use metadata::{OWNER_HASH, owner_hash};
-pub use pod::{Claims, PodManifests, PodParams, Task};
+pub use pod::{Claims, FilesPod, PodManifests, PodParams, Task};
 pub use services::PodService;

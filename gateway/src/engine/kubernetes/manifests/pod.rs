@@ -1,6 +1,6 @@
 //! The Pod of a sandbox, and the helper Pods that are made like it.
 
-use arq_wire::pod::{IMAGE_REPORT, Identity, ImageFacts};
+use arq_wire::pod::{IMAGE_REPORT, Identity, ImageFacts, VOLUMES};
 use k8s_openapi::api::core::v1::{
     Affinity, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource,
     LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -66,6 +66,24 @@ pub struct PodParams<'a> {
     /// An address that must stop answering before the services start.
     pub forbidden: Option<String>,
 }
+
+/// A helper that runs the guest beside claims, each of which it has by its volume's name in
+/// [`VOLUMES`].
+pub struct FilesPod<'a> {
+    pub name: String,
+    pub sandbox: &'a SandboxMeta,
+    pub spec: &'a ContainerSpec,
+    pub claims: Claims,
+    /// The sandbox's user and group. With another group the kubelet would change every file.
+    pub ids: (u32, u32),
+    /// Those of a service, in their place.
+    pub run_as: Option<(u32, u32)>,
+    /// A sandbox whose Pod has the claims mounted.
+    pub beside: Option<SandboxId>,
+}
+
+/// Ends such a helper if whoever made it has died.
+const FILES_DEADLINE_SECONDS: i64 = 24 * 3600;
 
 /// Writes the manifests of one gateway's Pods.
 #[derive(Clone)]
@@ -340,6 +358,39 @@ impl PodManifests {
         );
         Pod {
             metadata: metadata(&params.name, labels),
+            spec: Some(pod),
+            status: None,
+        }
+    }
+
+    pub fn files_pod(&self, params: &FilesPod<'_>) -> Pod {
+        let mut guest = container::guest(&self.gateway_image);
+        let mut volumes = Vec::new();
+        for (name, claim) in params.claims.by_volume() {
+            if let Some(claim) = claim {
+                let mount = container::mount(name, &format!("{VOLUMES}/{name}"));
+                guest.volume_mounts.get_or_insert_default().push(mount);
+                volumes.push(claimed(name, claim));
+            }
+        }
+        let security = guest.security_context.get_or_insert_default();
+        security.run_as_user = params.run_as.map(|(uid, _)| uid.into());
+        security.run_as_group = params.run_as.map(|(_, gid)| gid.into());
+        let resources =
+            container::resources(1000, 256 << 20, self.settings.request_percent.min(10));
+        let mut pod = self.base(params.ids.0, params.ids.1, vec![guest], &resources);
+        pod.volumes.get_or_insert_default().extend(volumes);
+        pod.active_deadline_seconds = Some(FILES_DEADLINE_SECONDS);
+        pod.runtime_class_name = params.spec.runtime.as_ref().map(ToString::to_string);
+        pod.node_selector = Some(self.settings.node_selector.clone());
+        pod.tolerations = Some(tolerations(&self.settings));
+        pod.affinity = Some(Affinity {
+            node_affinity: self.own_guest.and(own_platform()),
+            pod_affinity: params.beside.as_ref().map(node_of),
+            ..Affinity::default()
+        });
+        Pod {
+            metadata: metadata(&params.name, self.labels(params.sandbox, role::HELPER)),
             spec: Some(pod),
             status: None,
         }
