@@ -64,9 +64,9 @@ impl Checkpoints {
         if !is_on(&self.services.config.get(), sandbox) {
             return;
         }
-        let prompt = match input {
-            Input::Launch(prompt) => prompt,
-            Input::Line(line) => Some(line),
+        let (prompt, is_launch) = match input {
+            Input::Launch(prompt) => (prompt, true),
+            Input::Line(line) => (Some(line), false),
         };
         let state = self.state(&sandbox.id);
         let preparing = async {
@@ -79,8 +79,12 @@ impl Checkpoints {
             let _ = state.due.subscribe().wait_for(|it| *it == 0).await;
         };
         let _ = timeout(MAX_DELAY, preparing).await;
+        let mut turns = state.turns.lock();
+        if is_launch {
+            turns.note_launch();
+        }
         if let Some(prompt) = prompt {
-            state.turns.lock().note_input(first_words(prompt));
+            turns.note_input(first_words(prompt));
         }
     }
 

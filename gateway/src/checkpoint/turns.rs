@@ -6,13 +6,18 @@ use arq_wire::agent::{AgentState, AgentStatus};
 
 /// One for the turn that is under way, and one for a prompt that waits behind it.
 const MAX_CREDITS: u8 = 2;
+/// Codex says that it works while it starts, for less than this.
+const STARTING_MS: i64 = 10_000;
 
 #[derive(Default)]
 pub struct Turns {
     credits: u8,
     /// The start of the first prompt that came through the gateway since the last end.
     prompt: Option<String>,
-    has_worked: bool,
+    /// When the turn that is under way began.
+    began_ms: Option<i64>,
+    /// Whether the program has been started, and has ended no turn yet.
+    is_starting: bool,
     /// By the guest's clock: the last end that has been dealt with.
     ended_ms: i64,
 }
@@ -33,16 +38,20 @@ impl Turns {
         }
     }
 
+    pub fn note_launch(&mut self) {
+        self.is_starting = true;
+    }
+
     pub fn note_input(&mut self, prompt: Option<String>) {
         self.credits = (self.credits + 1).min(MAX_CREDITS);
-        if !self.has_worked {
+        if !self.is_open() || self.is_starting && self.prompt.is_none() {
             self.prompt = prompt.or(self.prompt.take());
         }
     }
 
     /// Whether the agent has begun a turn that has no checkpoint yet.
     pub fn is_open(&self) -> bool {
-        self.has_worked
+        self.began_ms.is_some()
     }
 
     /// The same status may come any number of times.
@@ -52,9 +61,19 @@ impl Turns {
             (Some(ending), _) => ending.at_ms,
             (None, Some((AgentState::Done | AgentState::Error, since_ms))) => since_ms,
             // It was interrupted.
-            (None, Some((AgentState::Idle, since_ms))) if self.has_worked => since_ms,
+            (None, Some((AgentState::Idle, since_ms))) if self.is_open() => {
+                let is_brief = |began: &mut i64| since_ms.saturating_sub(*began) < STARTING_MS;
+                if std::mem::take(&mut self.is_starting)
+                    && self.began_ms.take_if(is_brief).is_some()
+                {
+                    return None;
+                }
+                since_ms
+            }
             (None, Some((AgentState::Working | AgentState::Blocked, since_ms))) => {
-                self.has_worked |= since_ms > self.ended_ms;
+                self.began_ms = self
+                    .began_ms
+                    .or((since_ms > self.ended_ms).then_some(since_ms));
                 return None;
             }
             (None, Some((AgentState::Idle, _)) | None) => return None,
@@ -62,10 +81,9 @@ impl Turns {
         if at_ms <= self.ended_ms {
             return None;
         }
-        self.ended_ms = at_ms;
+        (self.ended_ms, self.is_starting) = (at_ms, false);
         // An agent that is told to quit has had no turn.
-        let is_turn =
-            std::mem::take(&mut self.has_worked) || report.is_none() || status.ending.is_none();
+        let is_turn = self.began_ms.take().is_some() || report.is_none() || status.ending.is_none();
         let prompt = self.prompt.take();
         self.credits = self.credits.checked_sub(1)?;
         is_turn.then_some(Ended { at_ms, prompt })
@@ -78,12 +96,15 @@ mod tests {
 
     use super::*;
 
-    /// Each word is `input`, or a state and its time. Returns the times of the ends that count.
+    /// Each word is `launch`, `input`, or a state and its time. Returns the times of the ends that count.
     fn play(script: &str) -> Vec<i64> {
         let mut turns = Turns::default();
         let step = |word: &str| {
             let Some((state, time)) = word.split_once('@') else {
-                turns.note_input(None);
+                match word {
+                    "input" => turns.note_input(None),
+                    _ => turns.note_launch(),
+                }
                 return None;
             };
             let report = Report {
@@ -113,6 +134,10 @@ mod tests {
                 vec![4],
             ),
             ("input working@1 idle@2", vec![2]),
+            (
+                "launch input idle@1 working@2 idle@3 working@4 done@5",
+                vec![5],
+            ),
             (
                 "input working@1 input done@2 working@3 done@4 done@5",
                 vec![2, 4],

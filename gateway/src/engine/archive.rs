@@ -52,6 +52,20 @@ impl Archive {
         added.map_err(cannot_pack)
     }
 
+    /// Gives the entry that is added next this time, to the nanosecond.
+    pub fn date_next(&mut self, time: jiff::Timestamp) -> Result<(), Error> {
+        let nanos = time.as_nanosecond();
+        let sign = if nanos < 0 { "-" } else { "" };
+        let text = format!(
+            "{sign}{}.{:09}",
+            nanos.abs() / 1_000_000_000,
+            nanos.abs() % 1_000_000_000
+        );
+        self.0
+            .append_pax_extensions([("mtime", text.as_bytes())])
+            .map_err(cannot_pack)
+    }
+
     pub fn finish(self) -> Result<Bytes, Error> {
         self.0.into_inner().map(Bytes::from).map_err(cannot_pack)
     }

@@ -161,23 +161,3 @@ async fn format_1_opens_whole_and_takes_more() {
     let third = rig.checkpoint().await;
     assert_eq!((third.number, third.files_changed), (3, 0));
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_make_fixture() {
-    if std::path::Path::new(FIXTURE).exists() {
-        return;
-    }
-    let rig = Rig::with(ZERO_KEY);
-    rig.sh(r#"mkdir -p a/empty; echo one >a/one; ln a/one link; ln -s $'\xff' $'\xfe'; mkfifo pipe; echo x >../home/.rc; chmod 4755 link
-      for f in small:9M huge:3G; do printf island | dd of=${f%:*} bs=1 seek=5000000 status=none; truncate -s ${f#*:} ${f%:*}; done
-      python3 -c "import os; os.setxattr('link', b'user.a', b'\0'); os.setxattr('a', b'user.\xff', b'b')"; touch -d '1960-01-01 00:00:00.5' a"#);
-    rig.take(Reason::First, None).await.unwrap();
-    let one = rig.tree("show");
-    rig.sh("rm link; echo two >two");
-    rig.take(Reason::Manual, Some("a label")).await.unwrap();
-    rig.sh(&format!(
-        "mkdir {FIXTURE}; cp -r ../state/checkpoints/alice {FIXTURE}; rm {FIXTURE}/alice/key.json"
-    ));
-    std::fs::write(format!("{FIXTURE}/tree-1.txt"), one).unwrap();
-    std::fs::write(format!("{FIXTURE}/tree-2.txt"), rig.tree("show")).unwrap();
-}

@@ -99,7 +99,9 @@ impl Creation<'_> {
             objects, params, ..
         } = self;
         let home = params.home_volume();
-        let home_is_new = !objects.has_volume(&home).await?;
+        let workspace = params.names.base_name(params.sandbox, Base::Workspace);
+        let found = tokio::try_join!(objects.has_volume(&workspace), objects.has_volume(&home))?;
+        let (workspace_is_new, home_is_new) = (!found.0, !found.1);
         let unowned = self.unowned_volumes(nested).await?;
         let skeleton = if home_is_new { &self.skeleton[..] } else { &[] };
         let mut mounts = vec![params.runtime_mount()];
@@ -111,7 +113,8 @@ impl Creation<'_> {
                 .make(mounts)
                 .await?;
             let filling = async {
-                self.upload_first_files(&helper, nested, skeleton).await?;
+                self.upload_first_files(&helper, nested, skeleton, [workspace_is_new, home_is_new])
+                    .await?;
                 self.give_to_user(unowned.clone()).await
             };
             if let Err(error) = filling.await {
@@ -174,26 +177,38 @@ impl Creation<'_> {
         helpers.running("own", arguments).with(mounts, run).await
     }
 
-    /// Writes the runtime's files, the folders that must be the user's, and `skeleton`.
+    /// Writes the runtime's files, the folders that must be the user's, and `skeleton`. `are_new` is
+    /// said of the workspace and the home. One that is not keeps its mode and its time.
     async fn upload_first_files(
         &self,
         helper: &Helper<'_>,
         nested: &NestedMounts,
         skeleton: &[FileEntry],
+        are_new: [bool; 2],
     ) -> Result<(), EngineError> {
         let account = &self.params.account;
         let user = (account.uid, account.gid);
         let mut archive = self.runtime_files()?;
         archive.add("", &entry(LASTING_TMP, 0o1777, Content::Folder), user)?;
-        for base in [WORKSPACE, &account.home] {
-            archive.add("", &entry(base, NEW_FOLDER_MODE, Content::Folder), user)?;
+        let mut folders = self.folders_above_mounts(nested);
+        for (base, is_new) in [WORKSPACE, &account.home].into_iter().zip(are_new) {
+            match is_new {
+                true => archive.add("", &entry(base, NEW_FOLDER_MODE, Content::Folder), user)?,
+                false => drop(folders.insert(Path::new(base))),
+            }
         }
-        for dir in self.folders_above_mounts(nested) {
+        for dir in folders {
             // The API does not tell a folder that the engine has just made from one of the user's.
-            let mode = helper
-                .mode_of(dir)
-                .await?
-                .map_or(NEW_FOLDER_MODE, permissions);
+            let found = helper.stat(dir).await?;
+            let mode = found
+                .as_ref()
+                .map_or(NEW_FOLDER_MODE, |it| permissions(it.file_mode));
+            if let Some(Ok(time)) = found
+                .and_then(|it| it.modification_time)
+                .map(|it| it.parse())
+            {
+                archive.date_next(time)?;
+            }
             let dir = entry(&dir.to_string_lossy(), mode, Content::Folder);
             archive.add("", &dir, user)?;
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use arq_wire::pod::DONE;
-use bollard::container::AttachContainerResults;
+use bollard::container::{AttachContainerResults, PathStatResponse};
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigLogConfig, Mount,
 };
@@ -358,13 +358,16 @@ impl Helper<'_> {
 
     /// The mode of a path, as Go writes it, and of a link itself. `None` if there is no such path.
     pub async fn mode_of(&self, path: &Path) -> Result<Option<u32>, EngineError> {
+        Ok(self.stat(path).await?.map(|stat| stat.file_mode))
+    }
+
+    pub async fn stat(&self, path: &Path) -> Result<Option<PathStatResponse>, EngineError> {
         let options = ContainerArchiveInfoOptions {
             path: path.to_string_lossy().into_owned(),
         };
         let api = self.client.api()?;
         let asking = api.get_container_archive_info(&self.name, Some(options));
-        let found = self.client.call_optional(asking).await?;
-        Ok(found.map(|stat| stat.file_mode))
+        self.client.call_optional(asking).await
     }
 
     /// Gives it the guest, in the place of a volume that has one.

@@ -152,7 +152,7 @@ fn a_fork_into_another_profile_keeps_that_ones_home_and_a_refused_import_leaves_
     eventually("its volumes have gone", || {
         gateway.instance().volumes(&["arq.name=dev.cut"]).is_empty()
     });
-    assert_holds(&ssh.tty().control("export dev").text(), "-T");
+    assert_holds(&ssh.tty().control("export dev").arq_failure(), "-T");
 }
 
 #[test(any_engine)]

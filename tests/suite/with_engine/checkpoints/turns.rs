@@ -58,7 +58,7 @@ fn each_turn_has_a_checkpoint_and_a_rewind_goes_to_before_the_last() {
     );
     session.send("still here\n");
     session.expect("still here");
-    ssh.run("pgrep -x sleep").exits(1);
+    ssh.run("pgrep -f '^sleep 987'").exits(1);
     assert_eq!(
         ssh.run("ls; cat ~/.claude/talk").ok(),
         "by-hand\none\ntouch one"
