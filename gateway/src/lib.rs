@@ -1,8 +1,7 @@
 //! An SSH server that bridges each channel into a container.
 //!
-//! Each folder imports only from those after it: `cli`, `app`, `telemetry`, `ssh`, `control`,
-//! `session`, `egress`, `auth`, `sandbox`, `audit`, `guest`, `engine`, `store`, `config`, `runtime`
-//! and `model`. `docs/design.md` follows three requests through them.
+//! `docs/design.md` lists the folders in the order in which they may import one another, and follows
+//! three requests through them.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
