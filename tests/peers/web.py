@@ -99,7 +99,7 @@ class Handler(SimpleHTTPRequestHandler):
             "headers": headers,
             "body": self.read_body().decode(errors="replace"),
         }
-        record(request)
+        record({**request, "port": self.client_address[1]})
         if options.demand:
             name, value = options.demand.split(": ", 1)
             if self.headers[name] != value:

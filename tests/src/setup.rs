@@ -105,7 +105,10 @@ impl Setup {
             .without("profiles.dev")
             .set("profiles.dev", &format!("image = '{image}'"));
         setup.instance = Some(instance);
-        setup
+        match std::env::var("ARQ_TEST_LINK") {
+            Ok(link) => setup.set("engine", &format!("link = '{link}'")),
+            Err(_) => setup,
+        }
     }
 
     /// Gives the profile `dev` an image of busybox and these Dockerfile steps, on either engine.

@@ -144,7 +144,8 @@ impl Web {
         self.address.port()
     }
 
-    /// Each request so far: `method`, `path`, `headers` (names in lower case) and `body`.
+    /// Each request so far: `method`, `path`, `headers` (names in lower case), `body`, and the
+    /// client's `port`.
     pub fn requests(&self) -> Vec<Value> {
         self.entries_with("method")
     }

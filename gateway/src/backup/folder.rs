@@ -26,6 +26,9 @@ pub struct Manifest {
     format: u32,
     pub instance: Instance,
     pub time: String,
+    /// The host key's fingerprint, which tells a state folder from one that was made in its place.
+    #[serde(default)]
+    pub host_key: String,
     /// Together they make up the state folder.
     pub state: Vec<Snapshot>,
     pub config: Option<Snapshot>,
@@ -53,6 +56,7 @@ impl Manifest {
             format: FORMAT,
             instance,
             time: format!("{:.0}", jiff::Timestamp::now()),
+            host_key: String::new(),
             state: Vec::new(),
             config: None,
             volumes: Vec::new(),

@@ -11,6 +11,7 @@ use arq_files::{Entry, Graft, Kind, Scope, Stat, Time};
 use jiff::Timestamp;
 
 use super::folder::{Folder, Manifest, STATE, name_of};
+use crate::auth::fingerprint;
 use crate::checkpoint::{ShelvesOnDisk, login_files};
 use crate::config::{Config, Size};
 use crate::engine::{Part, Purpose, SandboxMeta};
@@ -19,7 +20,8 @@ use crate::model::error::Error;
 use crate::model::names::{Instance, ProfileName, SandboxId, SandboxName, UserName};
 use crate::sandbox::Sandboxes;
 use crate::snapshot::{Allowance, Snapshot, Store, Thrift};
-use crate::store::state_dir::StateDir;
+use crate::store::markers::{Marker, MarkerStore};
+use crate::store::state_dir::{LINKS, StateDir};
 
 /// How often files are read that keep changing, or are being rewound.
 const ATTEMPTS: usize = 4;
@@ -58,6 +60,25 @@ fn sharer(owner: &UserName, profile: &ProfileName) -> SandboxMeta {
     }
 }
 
+/// The sandboxes of a backup that do not `exist`, and that `markers` does not show to have been removed.
+fn lost(
+    backup: &Manifest,
+    exist: &[SandboxMeta],
+    markers: Option<&MarkerStore>,
+) -> anyhow::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for volume in backup.volumes.iter().filter(|it| it.part == Part::Own) {
+        let sandbox = volume.sandbox()?;
+        let is_removed = markers.is_some_and(|it| {
+            !it.has(&sandbox.id, Marker::BackedUp) || it.has(&sandbox.id, Marker::Tombstone)
+        });
+        if !is_removed && exist.iter().all(|it| it.id != sandbox.id) {
+            names.push(name_of(&sandbox, &Part::Own));
+        }
+    }
+    Ok(names)
+}
+
 impl Saving<'_> {
     pub async fn run(self, path: &Path) -> anyhow::Result<()> {
         let is_inside =
@@ -81,6 +102,20 @@ impl Saving<'_> {
         );
         let (store, size_before) = (&folder.store, folder.store.size());
         let mut manifest = Manifest::new(self.instance.clone());
+        manifest.host_key = fingerprint(self.state.host_key()?.public_key().key_data());
+        let markers = MarkerStore::open(self.state)?;
+        let is_same_state = earlier.host_key == manifest.host_key;
+        let lost = lost(&earlier, &sandboxes, is_same_state.then_some(&markers))?;
+        ensure!(
+            lost.is_empty(),
+            "{} holds {}, which the engine has lost without an `rm`; nothing was changed. \
+             Restore from it, or name a new folder",
+            path.display(),
+            lost.join(", ")
+        );
+        for sandbox in &sandboxes {
+            markers.set(&sandbox.id, Marker::BackedUp).await?;
+        }
         let mut failures = 0;
         for (sandbox, part) in self.parts(&sandboxes) {
             let (name, before) = (
@@ -222,7 +257,8 @@ impl Saving<'_> {
                 left_out
                     .iter()
                     .chain(&["**/.tmp??????"])
-                    .map(|it| it.to_string()),
+                    .map(|it| it.to_string())
+                    .chain([format!("*/{LINKS}")]),
             );
             let scope = Scope::of([Graft::new(STATE, self.state.path().as_os_str().as_bytes())]);
             let connection = Connection::local(scope)?.excluding(excluded);

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use tokio::time::timeout;
 
 use super::catalog::Reason;
-use super::service::{Checkpoints, SandboxState};
-use super::taking::Turn;
+use super::service::{Checkpoints, NOT_TAKEN, SandboxState};
+use super::taking::{Taking, Turn};
 use super::turns::{Ended, Turns};
 use crate::audit::SandboxRef;
 use crate::config::Config;
@@ -30,8 +30,17 @@ const MAX_HOSTS: usize = 20;
 /// What a user is about to give an agent.
 pub enum Input<'a> {
     /// Its start, perhaps with a prompt among its arguments.
-    Launch(Option<&'a str>),
+    Launch {
+        prompt: Option<&'a str>,
+        is_resumed: bool,
+    },
     Line(&'a str),
+}
+
+enum Occasion {
+    First { is_resumed: bool },
+    Edit,
+    Turn(Ended),
 }
 
 /// Counts an automatic checkpoint as due until it is dropped.
@@ -64,17 +73,17 @@ impl Checkpoints {
         if !is_on(&self.services.config.get(), sandbox) {
             return;
         }
-        let (prompt, is_launch) = match input {
-            Input::Launch(prompt) => (prompt, true),
-            Input::Line(line) => (Some(line), false),
+        let (prompt, is_launch, is_resumed) = match input {
+            Input::Launch { prompt, is_resumed } => (prompt, true, is_resumed),
+            Input::Line(line) => (Some(line), false, true),
         };
         let state = self.state(&sandbox.id);
         let preparing = async {
             self.catch_up(sandbox, link).await;
             if self.catalog(sandbox).last_number == 0 {
-                self.spawn(sandbox, link, Reason::First, None);
+                self.spawn(sandbox, link, Occasion::First { is_resumed });
             } else if prompt.is_some() && !state.turns.lock().is_open() {
-                self.spawn(sandbox, link, Reason::Edit, None);
+                self.spawn(sandbox, link, Occasion::Edit);
             }
             let _ = state.due.subscribe().wait_for(|it| *it == 0).await;
         };
@@ -112,44 +121,90 @@ impl Checkpoints {
         let state = self.state(&sandbox.id);
         // Held until it is due, so that nobody who sees the end dealt with misses its checkpoint.
         let mut turns = state.turns.lock();
+        let was_open = turns.is_open();
         if let Some(ended) = turns.take_status(status) {
-            self.spawn(sandbox, link, Reason::Turn, Some(ended));
+            self.spawn(sandbox, link, Occasion::Turn(ended));
+        } else if !was_open && turns.is_open_by_input() {
+            let (this, sandbox, state) = (self.clone(), sandbox.clone(), state.clone());
+            self.services.tasks.spawn_until_stopping(async move {
+                let _work = state.work.lock().await;
+                if state.turns.lock().is_open() {
+                    this.note_open_turn(&sandbox).await;
+                }
+            });
         }
     }
 
-    fn spawn(
-        self: &Arc<Self>,
-        sandbox: &SandboxRef,
-        link: &Arc<Link>,
-        reason: Reason,
-        ended: Option<Ended>,
-    ) {
+    /// So that a plain `rewind` undoes this turn alone, even if it never gets its checkpoint.
+    async fn note_open_turn(&self, sandbox: &SandboxRef) {
+        if !self.catalog(sandbox).has_open_turn {
+            let noting = self.edit(sandbox, |catalog| {
+                catalog.has_open_turn = true;
+                Ok(())
+            });
+            // With no catalog there is nothing to rewind to, and a full disk is reported elsewhere.
+            let _ = noting.await;
+        }
+    }
+
+    fn spawn(self: &Arc<Self>, sandbox: &SandboxRef, link: &Arc<Link>, occasion: Occasion) {
         let due = Due(self.state(&sandbox.id));
         due.0.due.send_modify(|count| *count += 1);
         let (this, sandbox, link) = (self.clone(), sandbox.clone(), link.clone());
         self.services.tasks.spawn_until_stopping(async move {
-            let state = &due.0;
-            let mut taking = this.taking(&sandbox, reason, None);
-            let _work = state.work.lock().await;
-            if reason == Reason::First && this.catalog(&sandbox).last_number > 0 {
+            let _work = due.0.work.lock().await;
+            let Some(taking) = this.plan(&sandbox, &link, occasion).await else {
                 return;
-            }
-            if let Some(ended) = ended {
-                let recorded = link.last_prompt().await.unwrap_or_default();
-                taking.label = ended.prompt.or_else(|| first_words(&recorded));
-                taking.turn = Some(Turn {
-                    ended_ms: ended.at_ms,
-                    usage: this.services.ledger.total_of(&sandbox.id),
-                    hosts: this.hosts_since_last_turn(&sandbox.id, state),
-                });
-            } else {
-                this.hosts_since_last_turn(&sandbox.id, state);
-            }
-            let connecting = Connection::inside(&*this.services.engine, &sandbox.id, &link);
-            if let Err(error) = async { this.take(taking, connecting.await?).await }.await {
+            };
+            let is_turn = taking.turn.is_some();
+            let taken = match Connection::inside(&*this.services.engine, &sandbox.id, &link).await {
+                Ok(connection) => this.take(taking, connection).await,
+                Err(error) => {
+                    let error = error.into();
+                    this.report(&sandbox, NOT_TAKEN, &error);
+                    Err(error)
+                }
+            };
+            if let Err(error) = taken {
                 tracing::warn!(sandbox = %sandbox.name, cause = error.to_string(), "cannot take a checkpoint");
+                if is_turn {
+                    this.note_open_turn(&sandbox).await;
+                }
             }
         });
+    }
+
+    /// `None` if the occasion has passed.
+    async fn plan(&self, sandbox: &SandboxRef, link: &Link, occasion: Occasion) -> Option<Taking> {
+        let hosts = || self.hosts_since_last_turn(&sandbox.id, &self.state(&sandbox.id));
+        match occasion {
+            Occasion::First { .. } if self.catalog(sandbox).last_number > 0 => None,
+            Occasion::First { is_resumed } => {
+                hosts();
+                let first = self.taking(sandbox, Reason::First, None);
+                Some(Taking {
+                    is_resumed,
+                    ..first
+                })
+            }
+            Occasion::Edit => {
+                hosts();
+                Some(self.taking(sandbox, Reason::Edit, None))
+            }
+            Occasion::Turn(ended) => {
+                let recorded = link.last_prompt().await.unwrap_or_default();
+                let label = ended.prompt.or_else(|| first_words(&recorded));
+                let turn = Some(Turn {
+                    ended_ms: ended.at_ms,
+                    usage: self.services.ledger.total_of(&sandbox.id),
+                    hosts: hosts(),
+                });
+                Some(Taking {
+                    turn,
+                    ..self.taking(sandbox, Reason::Turn, label)
+                })
+            }
+        }
     }
 
     fn hosts_since_last_turn(&self, sandbox: &SandboxId, state: &SandboxState) -> Vec<String> {

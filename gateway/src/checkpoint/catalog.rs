@@ -42,6 +42,9 @@ pub struct Checkpoint {
     pub reason: Reason,
     /// The user's, or the first words of the turn's prompt.
     pub label: Option<String>,
+    /// Set for a first one that holds a conversation already, as a fork's may.
+    #[serde(default)]
+    pub is_resumed: bool,
     /// The checkpoint that its files came from.
     pub parent: Option<u32>,
     pub snapshot: Snapshot,
@@ -56,6 +59,12 @@ pub struct Checkpoint {
     pub unsteady: Vec<String>,
     /// A few of those that could not be read.
     pub unreadable: Vec<String>,
+}
+
+impl Checkpoint {
+    pub fn is_before_any_conversation(&self) -> bool {
+        self.reason == Reason::First && !self.is_resumed
+    }
 }
 
 /// A rewind that has begun to change files.
@@ -84,6 +93,9 @@ pub struct Catalog {
     pub ended_ms: i64,
     /// The sandbox's total at that time.
     pub usage: Tokens,
+    /// Whether a turn has begun since then, whose checkpoint is still to come or has failed.
+    #[serde(default)]
+    pub has_open_turn: bool,
     pub rewinding: Option<Rewinding>,
     /// How many rewinds have begun.
     pub rewinds: u32,
@@ -102,6 +114,7 @@ impl Catalog {
             size: 0,
             ended_ms: 0,
             usage: Tokens::default(),
+            has_open_turn: false,
             rewinding: None,
             rewinds: 0,
             checkpoints: Vec::new(),
@@ -148,7 +161,7 @@ impl Catalog {
         let mut line = std::iter::successors(self.head(), |it| self.get(it.parent?));
         match line
             .find(|it| it.reason == Reason::Turn)
-            .filter(|_| !is_in_a_turn)
+            .filter(|_| !is_in_a_turn && !self.has_open_turn)
         {
             Some(turn) => turn.parent,
             None => self.head.or(self.checkpoints.last().map(|it| it.number)),

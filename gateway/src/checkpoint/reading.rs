@@ -13,7 +13,7 @@ use crate::audit::SandboxRef;
 use crate::files::job::Job;
 use crate::files::{Connection, Files, Sink, send_live};
 use crate::model::error::Error;
-use crate::model::names::UserName;
+use crate::model::names::{SandboxId, UserName};
 use crate::runtime::ShareGuard;
 use crate::sandbox::{Sandbox, Sandboxes};
 use crate::snapshot::{Allowance, Repo};
@@ -78,7 +78,10 @@ impl Checkpoints {
         excluded: Vec<String>,
     ) -> Result<Source, Error> {
         let reference = sandbox.reference();
-        let share = self.readers.acquire(caller).await;
+        let share = {
+            let _next = self.next_reader.acquire(caller).await;
+            self.readers.acquire(caller).await
+        };
         let side = match number {
             Some(_) => {
                 if self.find(&reference, number).is_err() {
@@ -103,6 +106,18 @@ impl Checkpoints {
             side,
             _share: share,
         })
+    }
+
+    /// Whether some command waits for what `caller`'s [`Source`] of `number` holds.
+    pub fn is_in_the_way(
+        &self,
+        caller: &UserName,
+        sandbox: &SandboxId,
+        number: Option<u32>,
+    ) -> bool {
+        // The lock is fair, so it has no room for a reader while a rewind waits for it.
+        let holds_up_rewind = number.is_none() && self.state(sandbox).files.try_read().is_err();
+        holds_up_rewind || self.next_reader.try_acquire(caller).is_none()
     }
 
     /// What `diff` leaves out: all that `old` does, or that a checkpoint would now.

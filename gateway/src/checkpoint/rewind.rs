@@ -14,13 +14,15 @@ use super::catalog::{Catalog, Checkpoint, Reason, Rewinding};
 use super::service::{Checkpoints, shutting_down};
 use super::turns::Turns;
 use crate::audit::{Event, SandboxRef};
+use crate::config::Home;
+use crate::engine::root;
 use crate::files::{Connection, Files, job};
 use crate::guest::Link;
 use crate::model::error::Error;
 use crate::snapshot::Allowance;
 
-/// Where the agents keep their conversations and their settings.
-const CONVERSATIONS: [&str; 2] = ["*/.claude{,.json*}", "*/.codex"];
+/// Where in a home the agents keep their conversations and their settings.
+const CONVERSATIONS: [&str; 2] = [".claude{,.json*}", ".codex"];
 /// How long a rewind waits for those who read the files.
 const READERS_TIMEOUT: Duration = Duration::from_secs(10);
 /// After so many links have broken over it, the rewind is given up, so that its user can get in.
@@ -127,7 +129,7 @@ impl Checkpoints {
             let connection = Connection::inside(&*self.services.engine, &sandbox.id, link).await?;
             let taken = self.take(taking, connection).await.map_err(|error| {
                 let message = format!(
-                    "nothing was rewound, as there is no checkpoint of now: {}",
+                    "the sandbox's programs were ended, but no file was rewound, as there is no checkpoint of now: {}",
                     error.message()
                 );
                 Error::new(error.kind(), message).with_hint("--discard goes without one")
@@ -205,6 +207,7 @@ impl Checkpoints {
             }
             let ending = self.edit(sandbox, move |catalog| {
                 (catalog.rewinding, catalog.head) = (None, Some(number));
+                catalog.has_open_turn &= number != rewinding.to;
                 Ok(())
             });
             ending.await.map_err(Failure::Interrupted)?;
@@ -257,10 +260,18 @@ impl Checkpoints {
         let Checkpoint {
             snapshot, excluded, ..
         } = self.find(sandbox, Some(number))?;
+        let config = self.services.config.get();
+        let profile = config.profiles.get(&sandbox.name.profile);
+        let has_own_home = profile.is_none_or(|it| it.home != Home::Shared);
+        // An image's user may live in the workspace.
+        let home = match connection.scope.graft(root::HOME.as_bytes()) {
+            Some(_) => root::HOME,
+            None => root::WORKSPACE,
+        };
         let spared = CONVERSATIONS
-            .map(String::from)
+            .map(|it| format!("{home}/{it}"))
             .into_iter()
-            .filter(|_| files_only);
+            .filter(|_| files_only && has_own_home);
         let mut excluded = Vec::from_iter(
             self.excluded(sandbox)
                 .into_iter()
@@ -284,7 +295,7 @@ impl Checkpoints {
         .await
     }
 
-    async fn edit(
+    pub(super) async fn edit(
         &self,
         sandbox: &SandboxRef,
         edit: impl FnOnce(&mut Catalog) -> Result<(), Error> + Send + 'static,

@@ -35,6 +35,8 @@ const SWEEP_DELAY: Duration = Duration::from_secs(5);
 const SWEEP_SPACING: u32 = 50;
 const SWEEP_RETRY: Duration = Duration::from_millis(500);
 
+pub(super) const NOT_TAKEN: &str = "a checkpoint was not taken";
+
 pub struct CheckpointServices {
     pub config: LiveConfig,
     pub engine: Arc<dyn Engine>,
@@ -50,6 +52,8 @@ pub struct Checkpoints {
     pub(super) shelves: Shelves,
     pub(super) writers: Share<UserName>,
     pub(super) readers: Share<UserName>,
+    /// Held by the first who waits for one of a user's `readers`.
+    pub(super) next_reader: Share<UserName>,
     sandboxes: Mutex<HashMap<SandboxId, Arc<SandboxState>>>,
     sweeps: Mutex<HashMap<UserName, Sweeps>>,
 }
@@ -99,6 +103,7 @@ impl Checkpoints {
             shelves,
             writers: Share::new(WRITERS),
             readers: Share::new(READERS),
+            next_reader: Share::new(1),
             sandboxes: Mutex::new(sandboxes),
             sweeps: Mutex::default(),
         }))
@@ -188,6 +193,7 @@ impl Checkpoints {
             reason,
             label,
             turn: None,
+            is_resumed: false,
             pinned: None,
             limits: self.limits(sandbox),
         }
@@ -230,7 +236,7 @@ impl Checkpoints {
             Ok(taken) => taken.checkpoint,
             Err(error) => {
                 if reason != Reason::Manual || error.kind() == ErrorKind::Limit {
-                    self.report(&sandbox, "a checkpoint was not taken", &error);
+                    self.report(&sandbox, NOT_TAKEN, &error);
                 }
                 return Err(error);
             }

@@ -43,7 +43,7 @@ pub fn login_files(profile: Option<&Profile>) -> Vec<String> {
                 .map(|it| format!("**/{}/{file}", literal(it))),
         );
         // The folder may be the home itself, which has another name in the tree.
-        globs.extend(folder.map(|_| format!("*/{file}")));
+        globs.extend(folder.map(|_| format!("{}/{file}", root::HOME)));
     }
     globs
 }
@@ -61,6 +61,7 @@ pub struct Taking {
     pub reason: Reason,
     pub label: Option<String>,
     pub turn: Option<Turn>,
+    pub is_resumed: bool,
     /// A checkpoint that must not go to make room.
     pub pinned: Option<u32>,
     pub limits: Limits,
@@ -143,6 +144,7 @@ impl Taking {
             time_ms: Timestamp::now().as_millisecond(),
             reason: self.reason,
             label: self.label.clone(),
+            is_resumed: self.is_resumed,
             parent: catalog.head,
             snapshot: snapshot.clone(),
             excluded: files.scope.excluded.clone(),
@@ -163,6 +165,7 @@ impl Taking {
             own.size += bytes_added;
             if let Some(turn) = &self.turn {
                 (own.ended_ms, own.usage) = (turn.ended_ms, turn.usage.unwrap_or_default());
+                own.has_open_turn = false;
             }
             let mut is_tight = false;
             if let Some(new) = &checkpoint {

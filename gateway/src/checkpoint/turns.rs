@@ -54,6 +54,11 @@ impl Turns {
         self.began_ms.is_some()
     }
 
+    /// Whether a turn is open that will count when it ends.
+    pub fn is_open_by_input(&self) -> bool {
+        self.is_open() && self.credits > 0
+    }
+
     /// The same status may come any number of times.
     pub fn take_status(&mut self, status: &AgentStatus) -> Option<Ended> {
         let report = status.report.as_ref().map(|it| (it.state, it.since_ms));

@@ -9,6 +9,7 @@ use crate::app::Parts;
 use crate::auth::{KeyFiles, fingerprint};
 use crate::config::{Config, LiveConfig, Profile, Transport};
 use crate::egress;
+use crate::engine::Route;
 use crate::model::error::Error;
 use crate::model::names::ProfileName;
 use crate::runtime::Tasks;
@@ -25,9 +26,13 @@ impl Report {
         println!("warn  {message}");
     }
 
+    fn note(&self, subject: impl Display, message: impl Display) {
+        println!("ok    {subject}: {message}");
+    }
+
     fn add(&mut self, subject: impl Display, outcome: Result<impl Display, impl Display>) {
         match outcome {
-            Ok(message) => println!("ok    {subject}: {message}"),
+            Ok(message) => self.note(subject, message),
             Err(message) => {
                 self.failures += 1;
                 println!("FAIL  {subject}: {message:#}");
@@ -193,6 +198,9 @@ async fn check_profiles(config: &Config, parts: &Parts, report: &mut Report) {
             )
         });
         report.add(format!("profile {name}"), message);
+        if matches!(outcome, Ok(None)) {
+            report.note(format!("link {name}"), Route::EXISTING_CONTAINER);
+        }
         if let (Ok(Some(reason)), Transport::Auto) = (outcome, profile.transport) {
             report.warn(format!(
                 "profile {name}: {reason}; without it there is no SFTP, scp, forwarding or exit signal"
@@ -217,6 +225,9 @@ async fn check_image(name: &ProfileName, profile: &Profile, parts: &Parts, repor
         }
     }
     // Whatever keeps the engine from answering has just been reported.
+    if let Ok(route) = parts.engine.expected_route(profile).await {
+        report.note(format!("link {name}"), route);
+    }
     for advice in parts.engine.advise(profile).await.unwrap_or_default() {
         report.warn(format!("profile {name}: {advice}"));
     }

@@ -11,7 +11,7 @@ use super::profile::{Home, Profile};
 use super::units::{Period, Size};
 use crate::model::names::{ImageName, ResourceName};
 
-const DOCKER_KEYS: [&str; 2] = ["kind", "host"];
+const DOCKER_KEYS: [&str; 3] = ["kind", "host", "link"];
 
 /// The profile's keys that cannot hold on Kubernetes, with what to do instead.
 const NOT_IN_A_POD: [(&str, &str); 5] = [
@@ -30,6 +30,7 @@ const NOT_IN_A_POD: [(&str, &str); 5] = [
 pub struct EngineSettings {
     pub kind: EngineKind,
     pub host: Option<String>,
+    pub link: LinkChoice,
 
     pub kubeconfig: Option<PathBuf>,
     pub namespace: Option<ResourceName>,
@@ -50,6 +51,7 @@ impl Default for EngineSettings {
         Self {
             kind: EngineKind::Docker,
             host: None,
+            link: LinkChoice::Auto,
             kubeconfig: None,
             namespace: None,
             gateway_image: None,
@@ -71,6 +73,14 @@ impl Default for EngineSettings {
 pub enum EngineKind {
     Docker,
     Kubernetes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkChoice {
+    /// The quickest that each sandbox can have.
+    Auto,
+    Exec,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

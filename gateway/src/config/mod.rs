@@ -30,7 +30,7 @@ pub use audit::{AuditSettings, OnFailure};
 pub use budget::{Budget, Price, Prices};
 pub use checkpoints::CheckpointSettings;
 pub use credential::{Api, Credential, Upstream};
-pub use engine::{EngineKind, EngineSettings};
+pub use engine::{EngineKind, EngineSettings, LinkChoice};
 pub use error::ConfigError;
 use error::ValidationError;
 pub use forge::{Forge, ForgeKind};

@@ -53,6 +53,22 @@ impl From<String> for MomentArg {
 }
 
 impl MomentArg {
+    /// The number after the `@`, if there is one, and then those that were given as words.
+    pub fn numbers<const N: usize>(
+        &self,
+        words: [Option<u32>; N],
+    ) -> Result<[Option<u32>; N], Error> {
+        let mut all = self
+            .number()?
+            .into_iter()
+            .chain(words.into_iter().flatten());
+        let numbers = std::array::from_fn(|_| all.next());
+        match all.next() {
+            None => Ok(numbers),
+            Some(_) => Err(Error::invalid("that names one checkpoint too many")),
+        }
+    }
+
     pub fn number(&self) -> Result<Option<u32>, Error> {
         let parsed = self.after_at.as_deref().map(str::parse).transpose();
         parsed.map_err(|_| {

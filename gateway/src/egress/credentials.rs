@@ -1,5 +1,6 @@
 //! `http://127.0.0.1:3128/NAME/...`: passes a request to one upstream, and adds the secret on the way.
 
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use super::record::CredentialAttempt;
 use super::refusals;
 use super::upstream::{self, Resolver, TlsConnector};
 use crate::config::Credential;
+use crate::model::digest;
 use crate::model::names::CredentialName;
 use crate::store::secrets::{Secret, Secrets, Source};
 
@@ -43,6 +45,16 @@ pub struct CredentialProxy {
     pub resolver: Arc<Resolver>,
     pub tls: Arc<TlsConnector>,
     pub metering: Metering,
+}
+
+/// What two of a sandbox's requests must have in common to share a connection.
+#[derive(Clone, PartialEq)]
+pub struct Reuse {
+    name: CredentialName,
+    settings: Credential,
+    pinned: Option<IpAddr>,
+    /// Of the header that holds the secret, as a server may tie a login to its connection.
+    secret_digest: String,
 }
 
 /// A request that the policy allows to be sent with a secret.
@@ -149,23 +161,38 @@ impl CredentialProxy {
             &upstream.authority,
             &format!("{}{path}", upstream.base),
         )?;
-        add_secret(&mut request, credential, &secret)?;
+        let secret_digest = add_secret(&mut request, credential, &secret)?;
         let unreachable = |error| ProxyError::unreachable(&upstream.authority, error);
         let pinned = upstream
             .host
             .parse()
             .ok()
             .and_then(|host| policy.pin(&host));
-        let asker = (&connection.handle).into();
-        let connecting =
-            upstream::connect_to_named(&self.resolver, &asker, &policy.config, upstream, pinned);
-        let mut server = connecting.await.map_err(unreachable)?;
-        if upstream.tls {
-            let ca_file = credential.ca_file.as_deref();
-            let securing = self.tls.connect(owner, &upstream.host, ca_file, server);
-            server = Box::new(securing.await.map_err(unreachable)?);
-        }
-        let sending = http::forward(&connection.scope, request, server, revoked);
+        let connecting = async {
+            let asker = (&connection.handle).into();
+            let connecting = upstream::connect_to_named(
+                &self.resolver,
+                &asker,
+                &policy.config,
+                upstream,
+                pinned,
+            );
+            let mut server = connecting.await.map_err(unreachable)?;
+            if upstream.tls {
+                let ca_file = credential.ca_file.as_deref();
+                let securing = self.tls.connect(owner, &upstream.host, ca_file, server);
+                server = Box::new(securing.await.map_err(unreachable)?);
+            }
+            Ok(server)
+        };
+        let reuse = Reuse {
+            name: name.clone(),
+            settings: credential.clone(),
+            pinned,
+            secret_digest,
+        };
+        let upstreams = &connection.traffic.upstreams;
+        let sending = upstreams.forward(&connection.scope, reuse, request, connecting, revoked);
         match metered {
             Some(metered) => metered.around(sending).await,
             None => sending.await,
@@ -182,11 +209,12 @@ fn split_route(route: &str) -> (&str, &str) {
     }
 }
 
+/// Returns a digest of what it added.
 fn add_secret<B>(
     request: &mut hyper::Request<B>,
     credential: &Credential,
     secret: &Secret,
-) -> Result<(), ProxyError> {
+) -> Result<String, ProxyError> {
     let (Ok(name), Some(value)) = (
         HeaderName::try_from(&credential.header),
         secret.header(&credential.format),
@@ -199,6 +227,7 @@ fn add_secret<B>(
     for dropped in DROPPED_HEADERS {
         request.headers_mut().remove(dropped);
     }
+    let added = digest::short([value.as_bytes()]);
     request.headers_mut().insert(name, value);
-    Ok(())
+    Ok(added)
 }

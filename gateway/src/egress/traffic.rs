@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::credentials::Reuse;
 use super::flows::Flows;
-use super::http::Slots;
+use super::http::{Pool, Slots};
 use super::lfs_links::Links;
 use super::record::TrafficLog;
 use crate::guest::Link;
@@ -24,6 +25,7 @@ pub struct Traffic {
     pub flows: Flows,
     pub log: Arc<TrafficLog>,
     pub lfs_links: Links,
+    pub upstreams: Pool<Reuse>,
     /// The refused hosts that each user saw when they last looked. The sandbox chooses those, so
     /// `allow --refused` grants no other.
     pub shown: Mutex<HashMap<UserName, BTreeSet<Target>>>,
@@ -91,6 +93,7 @@ impl TrafficTable {
                 flows: Flows::default(),
                 log: Arc::default(),
                 lfs_links: Links::default(),
+                upstreams: Pool::default(),
                 shown: Mutex::default(),
                 running: watch::Sender::new(None),
             })

@@ -7,6 +7,7 @@ use arq_files::Scope;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
+use super::carrier::{Carrier, Route};
 use super::error::EngineError;
 use super::exec::{Container, Exec, ExecSpec};
 use super::files::{FileHelper, FilesRequest};
@@ -37,6 +38,9 @@ pub trait Engine: Send + Sync {
     async fn advise(&self, _profile: &Profile) -> Result<Vec<String>, EngineError> {
         Ok(Vec::new())
     }
+
+    /// The kind of link that a new sandbox of this profile would get. Makes nothing.
+    async fn expected_route(&self, profile: &Profile) -> Result<Route, EngineError>;
 
     /// The name by which an operator finds the sandbox's container on the engine.
     fn container_name(&self, sandbox: &SandboxId) -> String;
@@ -152,7 +156,8 @@ pub struct StartRequest<'a> {
 }
 
 pub struct GuestStream {
-    pub exec: Exec,
+    pub carrier: Carrier,
+    pub route: Route,
     /// How long the sandbox has been running.
     pub uptime: Duration,
 }

@@ -26,6 +26,7 @@ pub struct Container {
     pub started: jiff::Timestamp,
     /// The program and arguments that its first process was started with.
     pub command: Vec<String>,
+    pub runtime: Option<String>,
     pub variables: BTreeMap<String, String>,
 }
 

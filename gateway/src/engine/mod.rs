@@ -6,6 +6,7 @@
 
 mod api;
 mod archive;
+mod carrier;
 #[cfg(test)]
 mod contract;
 pub mod docker;
@@ -24,6 +25,7 @@ mod tools;
 
 pub use api::*;
 pub use archive::Archive;
+pub use carrier::{Carrier, Route, Socket};
 #[cfg(test)]
 pub use contract::run_on;
 pub use error::EngineError;

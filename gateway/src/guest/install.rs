@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use super::greeting::{output_of, read_printed};
 use super::host::{GuestHost, LinkTimeouts, Liveness};
 use super::link::{Link, Opened};
-use crate::engine::{Container, ContainerHost, Exec, ExecSpec};
+use crate::engine::{Carrier, Container, ContainerHost, Exec, ExecSpec, Route};
 use crate::model::digest;
 use crate::model::error::Error;
 use crate::model::names::{Instance, ResourceName, RunAs};
@@ -158,7 +158,8 @@ impl Installer {
             name: container.name.clone(),
         });
         let host = GuestHost::Container(container.clone());
-        let opened = Link::open(host, liveness, exec, self.timeouts, &self.tasks).await?;
+        let (carrier, route) = (Carrier::Exec(exec), Route::EXISTING_CONTAINER);
+        let opened = Link::open(host, liveness, carrier, route, self.timeouts, &self.tasks).await?;
         Ok(match opened {
             Opened::Link(link) => Ok(link),
             Opened::StartupError(printed) => Err(printed.into()),

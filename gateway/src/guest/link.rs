@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 use super::greeting::{self, FirstWords};
 use super::host::{GuestHost, LinkTimeouts, Liveness};
-use crate::engine::Exec;
+use crate::engine::{Carrier, Route, Socket};
 use crate::model::error::Error;
 use crate::runtime::{SingleFlight, Tasks};
 
@@ -28,6 +28,7 @@ const LIVENESS_DELAY: Duration = Duration::from_secs(1);
 pub struct Link {
     opener: Opener,
     host: GuestHost,
+    route: Route,
     liveness: Arc<dyn Liveness>,
     liveness_check: SingleFlight<(), Result<(), Error>>,
     /// How long the guest may leave a ping unanswered.
@@ -84,17 +85,24 @@ impl From<CallError> for Error {
 }
 
 impl Link {
-    /// Greets the guest behind `exec`. The link then runs until it is ended or breaks.
+    /// Greets the guest behind `carrier`. The link then runs until it is ended or breaks.
     pub async fn open(
         host: GuestHost,
         liveness: Arc<dyn Liveness>,
-        exec: Exec,
+        carrier: Carrier,
+        route: Route,
         timeouts: LinkTimeouts,
         tasks: &Tasks,
     ) -> Result<Opened, Error> {
-        // Without the buffer, each frame's header would cross the engine on its own.
-        let input = BufWriter::with_capacity(arq_wire::MAX_FRAME as usize + 1024, exec.input);
-        let mut io = tokio::io::join(greeting::output_of(exec.output), input);
+        let mut io: Box<dyn Socket> = match carrier {
+            Carrier::Socket(socket) => socket,
+            Carrier::Exec(exec) => {
+                // Without the buffer, each frame's header would cross the engine on its own.
+                let capacity = arq_wire::MAX_FRAME as usize + 1024;
+                let input = BufWriter::with_capacity(capacity, exec.input);
+                Box::new(tokio::io::join(greeting::output_of(exec.output), input))
+            }
+        };
         if let FirstWords::Text(text) =
             greeting::exchange(&mut io, &host, timeouts.greeting).await?
         {
@@ -109,6 +117,7 @@ impl Link {
         let link = Arc::new(Self {
             opener,
             host,
+            route,
             liveness,
             liveness_check: SingleFlight::default(),
             silence_timeout: timeouts.silence,
@@ -164,6 +173,10 @@ impl Link {
 
     pub fn host(&self) -> &GuestHost {
         &self.host
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.route
     }
 
     /// Counts one of the link's streams as a background stream, for as long as the guard lives.

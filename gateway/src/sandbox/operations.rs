@@ -212,7 +212,14 @@ impl Operations {
             handle: handle.clone(),
         });
         let host = GuestHost::Sandbox(sandbox.clone());
-        let opening = Link::open(host, liveness, stream.exec, self.link_timeouts, &self.tasks);
+        let opening = Link::open(
+            host,
+            liveness,
+            stream.carrier,
+            stream.route,
+            self.link_timeouts,
+            &self.tasks,
+        );
         let link = match opening.await? {
             Opened::Link(link) => link,
             Opened::StartupError(text) => {
@@ -305,6 +312,7 @@ impl Operations {
             hook.on_remove(id).await;
         }
         self.checkouts.remove(id).await?;
+        self.markers.clear(id, Marker::BackedUp).await?;
         self.markers.clear(id, Marker::SetupFailed).await?;
         self.markers.clear(id, Marker::HasRun).await
     }

@@ -24,16 +24,24 @@ pub enum Marker {
     HasRun,
     /// Its latest set-up failed, or could not run.
     SetupFailed,
+    /// A backup holds it, and must not drop it until this is gone. The backup's process sets it.
+    BackedUp,
 }
 
 impl Marker {
-    const ALL: [Self; 3] = [Self::Tombstone, Self::HasRun, Self::SetupFailed];
+    const ALL: [Self; 4] = [
+        Self::Tombstone,
+        Self::HasRun,
+        Self::SetupFailed,
+        Self::BackedUp,
+    ];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Tombstone => "unfinished",
             Self::HasRun => "ran",
             Self::SetupFailed => "setup-failed",
+            Self::BackedUp => "backed-up",
         }
     }
 }
@@ -92,7 +100,7 @@ impl MarkerStore {
 
     /// Returns once no power cut could bring the marker back.
     pub async fn clear(&self, id: &SandboxId, marker: Marker) -> Result<(), Error> {
-        if !self.has(id, marker) {
+        if !self.has(id, marker) && marker != Marker::BackedUp {
             return Ok(());
         }
         let path = self.path(id, marker);

@@ -15,6 +15,8 @@ use crate::model::error::Error;
 use crate::model::names::Instance;
 
 const FORMAT: u32 = 1;
+/// The folder through which running guests are reached. It holds nothing that must last.
+pub const LINKS: &str = "links";
 /// How the name of a file starts until it is whole. No user or credential has such a name.
 const STAGED_PREFIX: &str = ".tmp";
 const STAGED_RANDOM_CHARS: usize = 6;

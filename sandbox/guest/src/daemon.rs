@@ -13,6 +13,7 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, LocalSet};
 
+use crate::bell::{Bell, Call};
 use crate::children::Children;
 use crate::machine::Machine;
 use crate::proxy::Proxy;
@@ -101,14 +102,18 @@ async fn accept_loop(guest: Rc<Guest>, listener: UnixListener, role: Role) -> io
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut links = JoinSet::new();
+    let mut bell = (role == Role::Init).then(Bell::open).and_then(Result::ok);
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((socket, _)) => {
-                    links.spawn_local(link::serve(guest.clone(), socket));
+                    links.spawn_local(link::serve_exec(guest.clone(), socket));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
+            Some(call) = rung(&mut bell) => {
+                links.spawn_local(link::serve_call(guest.clone(), call));
+            }
             Some(_) = links.join_next() => {}
             _ = child_ended.recv() => {}
             _ = terminate.recv() => break,
@@ -129,4 +134,8 @@ async fn accept_loop(guest: Rc<Guest>, listener: UnixListener, role: Role) -> io
         let _ = tokio::time::timeout(STOP_GRACE, ending).await;
     }
     Ok(())
+}
+
+async fn rung(bell: &mut Option<Bell>) -> Option<Call> {
+    Some(bell.as_mut()?.rung().await)
 }

@@ -11,6 +11,7 @@
 )]
 
 mod accounts;
+mod bell;
 mod callers;
 mod capabilities;
 mod children;

@@ -4,9 +4,10 @@ use std::io;
 use std::rc::Rc;
 
 use arq_wire::{Greeting, Refusal, Reply, Request, Stream};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::bell::Call;
 use crate::listen::{self, Waiting};
 use crate::outcome::StreamOutcome;
 use crate::session::{self, Processes};
@@ -20,34 +21,39 @@ struct Link {
     waiting: Waiting,
 }
 
-/// Serves the link that `exec` hands over. When this returns, every stream of the link is reset, as
-/// if its client had disconnected.
-pub async fn serve(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
+/// Serves the link that `exec` hands over.
+pub async fn serve_exec(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()> {
     let [input, output] = handover::take(&mut exec).await?;
     pipe::widen(&input);
     pipe::widen(&output);
-    let mut io = tokio::io::join(pipe::reader(input)?, pipe::writer(output)?);
+    let io = tokio::io::join(pipe::reader(input)?, pipe::writer(output)?);
+    tokio::select! {
+        ended = serve(guest, io) => ended,
+        _ = exec.read_u8() => Ok(()),
+    }
+}
+
+pub async fn serve_call(guest: Rc<Guest>, call: Call) -> io::Result<()> {
+    serve(guest, call.connect().await?).await
+}
+
+/// When this ends, every stream of the link is reset, as if its client had disconnected.
+async fn serve(guest: Rc<Guest>, mut io: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     let link = Rc::new(Link {
         guest,
         processes: Processes::default(),
         waiting: Waiting::default(),
     });
-    let routing = async {
-        io.write_all(&arq_wire::greeting()).await?;
-        let mut greeting = Greeting::default();
-        io.read_exact(&mut greeting).await?;
-        // A gateway speaks the version of the guest that it meets, or hangs up.
-        arq_wire::version_in(&greeting).ok_or(io::ErrorKind::InvalidData)?;
-        let mut streams = arq_wire::accept(io).await?;
-        while let Some(stream) = streams.next().await {
-            tokio::task::spawn_local(answer(link.clone(), stream));
-        }
-        Ok(())
-    };
-    tokio::select! {
-        ended = routing => ended,
-        _ = exec.read_u8() => Ok(()),
+    io.write_all(&arq_wire::greeting()).await?;
+    let mut greeting = Greeting::default();
+    io.read_exact(&mut greeting).await?;
+    // A gateway speaks the version of the guest that it meets, or hangs up.
+    arq_wire::version_in(&greeting).ok_or(io::ErrorKind::InvalidData)?;
+    let mut streams = arq_wire::accept(io).await?;
+    while let Some(stream) = streams.next().await {
+        tokio::task::spawn_local(answer(link.clone(), stream));
     }
+    Ok(())
 }
 
 async fn answer(link: Rc<Link>, mut stream: Stream) {

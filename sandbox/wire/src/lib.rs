@@ -1,7 +1,7 @@
 //! The link between the gateway and a guest: all that the two share.
 //!
-//! A link is one byte stream, an exec's stdin and stdout. Each side first sends a [`greeting`],
-//! the guest first. HTTP/2 then divides it into streams, for its flow control, half-close and
+//! A link is one byte stream: a [`socket`], or an exec's stdin and stdout. Each side first sends a
+//! [`greeting`], the guest first. HTTP/2 then divides it into streams, for its flow control, half-close and
 //! reset; no header means anything. The gateway is the client, so a guest cannot open a stream.
 //!
 //! A stream opens with one [`Request`] and one [`Reply`]. The request says what follows.
@@ -23,6 +23,7 @@ pub mod passwd;
 pub mod pod;
 mod receiver;
 mod sender;
+pub mod socket;
 mod stream;
 pub mod tools;
 

@@ -88,6 +88,7 @@ impl Rig {
             reason,
             label: label.map(String::from),
             turn: None,
+            is_resumed: false,
             pinned: None,
             limits: self.limits.clone(),
         };

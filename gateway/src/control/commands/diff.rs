@@ -9,7 +9,7 @@ use crate::auth::Action;
 use crate::checkpoint::diff::{self, Form, Style, Summary};
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
-use crate::control::name_arg::NameArg;
+use crate::control::name_arg::MomentArg;
 use crate::control::output::{Caller, Console, Format, Table, View};
 use crate::control::shares::Span;
 use crate::control::words::Words;
@@ -20,7 +20,8 @@ const MAX_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Diff {
-    sandbox: NameArg,
+    #[arg(value_name = "SANDBOX")]
+    sandbox: MomentArg,
     /// The checkpoint to start from; by default the first
     #[arg(value_name = "N")]
     from: Option<u32>,
@@ -43,7 +44,7 @@ impl Command for Diff {
     const PROGRESS: &'static str = "comparing the files";
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox).rest();
+        words.moment(&self.sandbox).rest();
     }
 
     fn span(&self, _: &Console) -> Span {
@@ -51,14 +52,15 @@ impl Command for Diff {
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Sandbox>, Error> {
-        persistent(gate, Action::ReadFiles, &self.sandbox, CANNOT).await
+        persistent(gate, Action::ReadFiles, &self.sandbox.sandbox, CANNOT).await
     }
 
     async fn run(self, sandbox: Sandbox, context: Context<'_>) -> Result<Reply<Stat>, Error> {
         let (checkpoints, sandboxes) = (&context.services.checkpoints, &context.services.sandboxes);
         let (reference, console) = (sandbox.reference(), context.console);
         checkpoints.caught_up(sandboxes, &sandbox).await;
-        let old = checkpoints.find(&reference, self.from)?;
+        let [from, to] = self.sandbox.numbers([self.from, self.to])?;
+        let old = checkpoints.find(&reference, from)?;
         let excluded = checkpoints.excluded_since(&reference, &old);
         // The home is not compared, so it need not be listed.
         let unlisted = excluded
@@ -67,7 +69,7 @@ impl Command for Diff {
             .chain([crate::engine::root::HOME.into()])
             .collect();
         let new = checkpoints
-            .source(sandboxes, &context.caller.user, &sandbox, self.to, unlisted)
+            .source(sandboxes, &context.caller.user, &sandbox, to, unlisted)
             .await?;
         let style = match (
             self.stat || console.format() == Format::Json,
@@ -77,7 +79,8 @@ impl Command for Diff {
             (false, true) => Style::Terminal,
             (false, false) => Style::Patch,
         };
-        let summary = to_stdout(console, move |job, output| {
+        let is_in_the_way = || checkpoints.is_in_the_way(&context.caller.user, &reference.id, to);
+        let summary = to_stdout(console, is_in_the_way, move |job, output| {
             diff::run(job, &old, new, excluded, style, output)
         })
         .await?;

@@ -71,7 +71,9 @@ impl Command for Export {
                 excluded,
             )
             .await?;
-        let exporting = to_stdout(console, move |job, output| {
+        let is_in_the_way =
+            || (services.checkpoints).is_in_the_way(&caller.user, &sandbox.meta.id, number);
+        let exporting = to_stdout(console, is_in_the_way, move |job, output| {
             let mut tar = TarWriter::new(output, &profile)?;
             let inexact = source.send(job, &mut tar)?;
             tar.finish().map(|()| inexact)

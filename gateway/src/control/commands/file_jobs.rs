@@ -1,9 +1,12 @@
 //! What the commands on a sandbox's files share.
 
 use std::io::{self, BufWriter, Write};
+use std::pin::pin;
+use std::time::Duration;
 
 use arq_files::path;
 use futures_util::StreamExt;
+use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use crate::auth::Action;
@@ -17,6 +20,8 @@ use crate::session::Stream;
 
 pub const PIPE_SIZE: usize = 256 << 10;
 const MAX_NAMED: usize = 5;
+/// Output that waits this long for its client is going unread.
+const STALL: Duration = Duration::from_secs(3);
 
 /// An ephemeral sandbox is refused, as it `cannot` what is asked.
 pub async fn persistent(
@@ -36,9 +41,11 @@ pub async fn persistent(
     Ok(found)
 }
 
-/// Runs a job whose output is the command's stdout, as it stands.
+/// Runs a job whose output is the command's stdout, as it stands. If that goes unread, as behind a
+/// pager, the job is given up as soon as it `is_in_the_way` of another.
 pub async fn to_stdout<T: Send + 'static>(
     console: &mut Console,
+    is_in_the_way: impl Fn() -> bool + Sync,
     work: impl FnOnce(&Job, &mut dyn Write) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Error> {
     let (near, far) = tokio::io::duplex(PIPE_SIZE);
@@ -52,11 +59,19 @@ pub async fn to_stdout<T: Send + 'static>(
     let copying = async {
         let mut pieces = ReaderStream::with_capacity(near, PIPE_SIZE);
         while let Some(Ok(piece)) = pieces.next().await {
-            output.write(Stream::Stdout, piece).await;
+            let mut writing = pin!(output.write(Stream::Stdout, piece));
+            while timeout(STALL, &mut writing).await.is_err() {
+                if is_in_the_way() {
+                    let message =
+                        "the output is cut short, as it went unread and held up another command";
+                    return Err(Error::conflict(message).with_hint("save it to a file"));
+                }
+            }
         }
+        Ok(())
     };
     tokio::select! {
-        (done, ()) = async { tokio::join!(working, copying) } => done,
+        done = async { tokio::try_join!(working, copying) } => Ok(done?.0),
         () = console.interrupted() => Err(Error::conflict("interrupted")),
     }
 }

@@ -7,7 +7,7 @@ use super::file_jobs::{INEXACT, NO_PLACE, note_paths, persistent};
 use super::new::{Created, create_with_progress, shown};
 use super::setup::KeptHosts;
 use crate::auth::{Action, Target};
-use crate::checkpoint::{Reason, login_files};
+use crate::checkpoint::login_files;
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::{MomentArg, NameArg};
@@ -85,7 +85,9 @@ async fn fill_from(
         .await?;
     let has_conversation = is_same_profile
         && sandboxes.has_run(&from.meta.id)
-        && checkpoints.find(&from.reference(), number)?.reason != Reason::First;
+        && !checkpoints
+            .find(&from.reference(), number)?
+            .is_before_any_conversation();
     let (report, paths) = oneshot::channel();
     let fill: Fill = Box::new(move |connection| {
         Box::pin(job::run(move |job| {

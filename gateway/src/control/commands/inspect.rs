@@ -11,7 +11,7 @@ use crate::control::gate::{Authorized, Gate};
 use crate::control::name_arg::NameArg;
 use crate::control::output::{Caller, Table, View, age, yes_or_no};
 use crate::control::words::Words;
-use crate::engine::{State, WORKSPACE};
+use crate::engine::{Route, State, WORKSPACE};
 use crate::model::error::Error;
 use crate::model::names::{ImageName, ResourceName};
 use crate::sandbox::Sandbox;
@@ -27,6 +27,8 @@ pub struct Details {
     summary: Summary,
     problem: Option<String>,
     container: String,
+    /// `None` unless it runs.
+    link: Option<Route>,
     image: Option<ImageName>,
     runtime: Option<ResourceName>,
     cpus: Option<Cpus>,
@@ -73,10 +75,11 @@ impl Command for Inspect {
             let profile = profile.filter(|profile| profile.container.is_none())?;
             sandboxes.image_tag(&sandbox.meta, profile).await
         };
-        let (status, used, image) = tokio::join!(
+        let (status, used, image, link) = tokio::join!(
             context.describe(sandbox.clone()),
             sandboxes.disk_use(&context.caller.user, &sandbox),
             naming_image,
+            sandboxes.link_of(&sandbox),
         );
         let status = status?;
         let spec = status.spec.as_ref();
@@ -86,6 +89,7 @@ impl Command for Inspect {
             summary: Summary::new(&status, context.services),
             problem: problem_of(&sandbox.state).map(String::from),
             container: sandboxes.container_name(&sandbox.meta.id),
+            link: link.map(|it| it.route().clone()),
             image,
             runtime: spec.and_then(|it| it.runtime.clone()),
             cpus: spec.map(|it| it.cpus),
@@ -178,6 +182,7 @@ impl View for Details {
                 it.terminal.last_output.map(|time| age(time) + " ago"),
             ),
             ("container", Some(self.container.clone())),
+            ("link", shown(self.link.as_ref())),
             ("image", shown(self.image.as_ref())),
             (
                 "services",

@@ -7,11 +7,11 @@ use super::checkpoints::CANNOT;
 use super::file_jobs::persistent;
 use super::summary::Identified;
 use crate::auth::{Action, Permit};
-use crate::checkpoint::{Reason, RewindOptions};
+use crate::checkpoint::RewindOptions;
 use crate::config::Home;
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
-use crate::control::name_arg::NameArg;
+use crate::control::name_arg::MomentArg;
 use crate::control::output::{Caller, View};
 use crate::control::words::Words;
 use crate::model::error::Error;
@@ -20,7 +20,8 @@ use crate::session::StartOptions;
 
 #[derive(clap::Args)]
 pub struct Rewind {
-    sandbox: NameArg,
+    #[arg(value_name = "SANDBOX")]
+    sandbox: MomentArg,
     /// The checkpoint; by default the one from before the last turn
     #[arg(value_name = "N")]
     to: Option<u32>,
@@ -44,6 +45,9 @@ pub struct Rewound {
     undo: Option<u32>,
     /// Whether a program was ended on the main terminal, and runs again.
     restarted: bool,
+    /// Its reason and label.
+    #[serde(skip)]
+    description: String,
     #[serde(skip)]
     has_shared_home: bool,
 }
@@ -57,13 +61,13 @@ impl Command for Rewind {
     const NEEDS_RECORD: bool = true;
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox).rest();
+        words.moment(&self.sandbox).rest();
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Self::Subject>, Error> {
-        let found = persistent(gate, Action::Rewind, &self.sandbox, CANNOT).await?;
+        let found = persistent(gate, Action::Rewind, &self.sandbox.sandbox, CANNOT).await?;
         let starting = gate
-            .sandbox_or_new(Action::StartTerminal, &self.sandbox)
+            .sandbox_or_new(Action::StartTerminal, &self.sandbox.sandbox)
             .await
             .ok();
         Ok(found.map(|sandbox| {
@@ -82,10 +86,11 @@ impl Command for Rewind {
         let (checkpoints, sandboxes) = (&context.services.checkpoints, &context.services.sandboxes);
         let reference = sandbox.reference();
         checkpoints.caught_up(sandboxes, &sandbox).await;
+        let [to] = self.sandbox.numbers([self.to])?;
         // So that nothing is started for a number that is wrong.
-        checkpoints.find(&reference, self.to)?;
+        checkpoints.find(&reference, to)?;
         let options = RewindOptions {
-            to: self.to,
+            to,
             files_only: self.files_only,
             force: self.force,
             discard: self.discard,
@@ -99,7 +104,7 @@ impl Command for Rewind {
             let is_before_all = attempt
                 .outcome
                 .as_ref()
-                .is_ok_and(|it| it.0.reason == Reason::First);
+                .is_ok_and(|it| it.0.is_before_any_conversation());
             match restart(permit, &words, is_before_all && !self.files_only, &context).await {
                 Ok(()) => restarted = true,
                 Err(error) => {
@@ -119,6 +124,10 @@ impl Command for Rewind {
         Ok(Reply::Show(Rewound {
             sandbox: sandbox.into(),
             number: checkpoint.number,
+            description: match &checkpoint.label {
+                Some(label) => format!("{}: {label}", checkpoint.reason.name()),
+                None => checkpoint.reason.name().into(),
+            },
             undo,
             restarted,
             has_shared_home: profile.is_some_and(|it| it.home == Home::Shared),
@@ -159,8 +168,8 @@ impl View for Rewound {
     fn text(&self, caller: &Caller) -> String {
         let name = self.sandbox.name_for(caller);
         let mut text = format!(
-            "Rewound {name} to checkpoint {}. Pushes and other outside effects stay.\n",
-            self.number
+            "Rewound {name} to checkpoint {} ({}). Pushes and other outside effects stay.\n",
+            self.number, self.description
         );
         if let Some(undo) = self.undo {
             text += &format!(

@@ -1,7 +1,8 @@
 //! Passes one request on to a server, and its answer back.
 
 use http_body_util::Either;
-use hyper::body::Body;
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, UPGRADE};
 use hyper::http::uri::PathAndQuery;
 use hyper::{Request, StatusCode, Version};
@@ -79,19 +80,9 @@ pub async fn forward(
     server: impl Socket,
     revoked: impl Future<Output = ()> + Send + 'static,
 ) -> Result<Response, ProxyError> {
-    let failed = |error: hyper::Error| {
-        ProxyError::new(
-            StatusCode::BAD_GATEWAY,
-            format!("the server's answer broke off: {error}"),
-        )
-    };
     let may_upgrade = request.headers().contains_key(UPGRADE);
     let downstream = hyper::upgrade::on(&mut request);
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
-        .max_buf_size(2 * MAX_HEADERS)
-        .handshake(TokioIo::new(server))
-        .await
-        .map_err(failed)?;
+    let (mut sender, connection) = handshake(server).await?;
     let (upgrade, upgraded) = tokio::sync::oneshot::channel::<hyper::upgrade::OnUpgrade>();
     scope.spawn_until(revoked, async move {
         connection.with_upgrades().await.ok()?;
@@ -100,15 +91,40 @@ pub async fn forward(
         relay(TokioIo::new(downstream), TokioIo::new(upstream)).await;
         Some(())
     });
-    let mut response = sender.send_request(request).await.map_err(failed)?;
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        if !may_upgrade {
-            return Err(ProxyError::new(
-                StatusCode::BAD_GATEWAY,
-                "the server switched protocols unasked",
-            ));
-        }
+    let mut response = sender.send_request(request).await.map_err(broke_off)?;
+    if may_upgrade && response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let _ = upgrade.send(hyper::upgrade::on(&mut response));
+    }
+    pass_back(response, may_upgrade)
+}
+
+pub(super) async fn handshake<S: Socket, B: Body<Data: Send, Error: Into<BoxError>> + 'static>(
+    server: S,
+) -> Result<(SendRequest<B>, Connection<TokioIo<S>, B>), ProxyError> {
+    Builder::new()
+        .max_buf_size(2 * MAX_HEADERS)
+        .handshake(TokioIo::new(server))
+        .await
+        .map_err(broke_off)
+}
+
+pub(super) fn broke_off(error: hyper::Error) -> ProxyError {
+    ProxyError::new(
+        StatusCode::BAD_GATEWAY,
+        format!("the server's answer broke off: {error}"),
+    )
+}
+
+/// A server's answer, as its client gets it.
+pub(super) fn pass_back(
+    mut response: hyper::Response<Incoming>,
+    may_upgrade: bool,
+) -> Result<Response, ProxyError> {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_upgrade {
+        return Err(ProxyError::new(
+            StatusCode::BAD_GATEWAY,
+            "the server switched protocols unasked",
+        ));
     }
     strip_hop_by_hop(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;

@@ -3,6 +3,7 @@
 mod body;
 mod forward;
 mod message;
+mod pool;
 mod relay;
 mod scope;
 mod server;
@@ -11,6 +12,7 @@ mod slots;
 pub use body::Tap;
 pub use forward::{forward, rewrite_target};
 pub use message::{ProxyError, Request, Response, tap};
+pub use pool::Pool;
 pub use relay::{Socket, relay};
 pub use scope::Scope;
 pub use server::serve;

@@ -48,6 +48,12 @@ impl Scope {
         self.tasks.spawn(running.in_current_span());
     }
 
+    /// Cuts the connection, which drops the caller too.
+    pub async fn cut<T>(&self) -> T {
+        self.cancel.cancel();
+        std::future::pending().await
+    }
+
     /// Makes `socket` the one whose silence ends the connection.
     pub fn watch<T>(&self, socket: T) -> Watched<T> {
         Watched {

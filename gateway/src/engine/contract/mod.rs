@@ -68,6 +68,7 @@ mod docker {
             Duration::from_secs(60),
             super::new_instance(),
             crate::guest::GUEST,
+            None,
         );
         Rig::new(docker.into(), super::variable("ARQ_TEST_IMAGE")).await
     }

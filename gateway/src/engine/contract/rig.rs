@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 
 use crate::config::{Cpus, Limits, Size};
 use crate::engine::{
-    Backend, ContainerSpec, Content, Engine, FileEntry, Filter, ObservedSandbox, Runtimes,
-    SandboxMeta, StartRequest,
+    Backend, ContainerSpec, Content, Engine, FileEntry, Filter, GuestStream, ObservedSandbox,
+    Runtimes, SandboxMeta, StartRequest,
 };
 use crate::guest::{GUEST, GUEST_HASH, GuestHost, Link, LinkTimeouts, Liveness, Opened};
 use crate::model::error::Error;
@@ -93,11 +93,11 @@ impl Rig {
 
     /// Runs a command over a new link. It must succeed.
     pub async fn run(&self, sandbox: &SandboxMeta, command: &str) -> String {
-        let exec = self.engine.connect(&sandbox.id).await.unwrap().exec;
+        let GuestStream { carrier, route, .. } = self.engine.connect(&sandbox.id).await.unwrap();
         let host = GuestHost::Sandbox(sandbox.clone());
         let timeouts = LinkTimeouts::from(&Limits::default());
         let tasks = Tasks::default();
-        let link = match Link::open(host, Arc::new(Alive), exec, timeouts, &tasks).await {
+        let link = match Link::open(host, Arc::new(Alive), carrier, route, timeouts, &tasks).await {
             Ok(Opened::Link(link)) => link,
             Ok(Opened::StartupError(text)) => panic!("{text}"),
             Err(error) => panic!("{error}"),

@@ -11,6 +11,8 @@ pub struct Capabilities {
     /// The host's processors. The engine refuses a limit above this.
     pub cpus: Cpus,
     pub is_podman: bool,
+    /// As `uname -r` prints it on the engine's host.
+    pub kernel: String,
     /// The profile's limits that the engine accepts and drops, as rootless Docker does on cgroup v1.
     pub ignored_limits: Vec<&'static str>,
     default_runtime: String,
@@ -27,6 +29,7 @@ impl Capabilities {
         Self {
             cpus: Cpus::whole(info.ncpu.unwrap_or(1).clamp(1, 4096) as u32),
             is_podman: components.any(|it| it.name.starts_with("Podman")),
+            kernel: info.kernel_version.unwrap_or_default(),
             ignored_limits: limits
                 .into_iter()
                 .filter_map(|(key, holds)| (holds == Some(false)).then_some(key))

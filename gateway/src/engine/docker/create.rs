@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use arq_wire::machine::LASTING_TMP;
+use arq_wire::socket;
 use bollard::models::Mount;
 use bollard::query_parameters::CreateContainerOptions;
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use super::mounts::{RUNTIME_DIR, Seed};
 use super::nested::NestedVolumes;
 use super::objects::Objects;
 use super::params::{ContainerParams, NestedMounts};
+use super::sockets::Sockets;
 use super::survey::Survey;
 use super::volume_paths::Base;
 use super::{container, mount_points, worktree};
@@ -34,6 +36,7 @@ pub struct Creation<'a> {
     pub objects: &'a Objects,
     pub params: ContainerParams<'a>,
     pub image: &'a ImageFacts,
+    pub sockets: &'a Sockets,
     /// The guest's program.
     pub guest: &'static [u8],
     /// The files for a home that does not exist yet.
@@ -190,6 +193,7 @@ impl Creation<'_> {
         let user = (account.uid, account.gid);
         let mut archive = self.runtime_files()?;
         archive.add("", &entry(LASTING_TMP, 0o1777, Content::Folder), user)?;
+        archive.add("", &entry(socket::FOLDER, 0o755, Content::Folder), ROOT)?;
         let mut folders = self.folders_above_mounts(nested);
         for (base, is_new) in [WORKSPACE, &account.home].into_iter().zip(are_new) {
             match is_new {
@@ -269,7 +273,10 @@ impl Creation<'_> {
         let capabilities = client.capabilities().await?;
         let helpers = Helpers::for_spec(self.objects, sandbox, spec);
         let mounts = worktree::resolve(helpers, spec).await?;
-        let body = container::describe(&self.params, nested, &mounts, &runtime_dir, capabilities);
+        let mut body =
+            container::describe(&self.params, nested, &mounts, &runtime_dir, capabilities);
+        let link = self.sockets.prepare(&sandbox.id, spec.runtime.as_deref());
+        body.host_config.get_or_insert_default().binds = link.await?.map(|bind| vec![bind]);
         let options = CreateContainerOptions {
             name: Some(name),
             ..Default::default()

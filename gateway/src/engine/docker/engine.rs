@@ -1,5 +1,6 @@
 //! [`Engine`], as Docker meets it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,20 +14,22 @@ use super::credentials::Credentials;
 use super::exec::Containers;
 use super::image_facts::{ImageCache, ImageFacts};
 use super::images::Images;
+use super::inventory::label_of;
 use super::names::Names;
 use super::objects::Objects;
 use super::overview::{Overview, Source};
 use super::params::ContainerParams;
 use super::services::{self, Services};
+use super::sockets::Sockets;
 use super::tools::ToolsVolumes;
 use super::{events, files, fork, remove, resolver, usage};
 use crate::config::Profile;
-use crate::engine::labels::Naming;
+use crate::engine::labels::{ID, Naming};
 use crate::engine::machine;
 use crate::engine::{
-    Backend, Cleanup, Container, ContainerHost, ContainerSpec, DiskUse, Engine, EngineError,
-    EngineInfo, ExecSpec, FileEntry, FileHelper, FilesRequest, Filter, GuestStream,
-    ObservedSandbox, Runtimes, SandboxMeta, StartRequest, State,
+    Backend, Carrier, Cleanup, Container, ContainerHost, ContainerSpec, DiskUse, Engine,
+    EngineError, EngineInfo, ExecSpec, FileEntry, FileHelper, FilesRequest, Filter, GuestStream,
+    ObservedSandbox, Route, Runtimes, SandboxMeta, StartRequest, State,
 };
 use crate::model::error::Error;
 use crate::model::names::{
@@ -39,6 +42,7 @@ pub struct Docker {
     containers: Arc<Containers>,
     images: ImageCache,
     overview: Overview,
+    sockets: Sockets,
     tools: Arc<ToolsVolumes>,
     /// A lock for each container and shared home, by name. Whoever needs both takes the container's first.
     locks: Share<String>,
@@ -60,12 +64,14 @@ impl From<Docker> for Backend {
 }
 
 impl Docker {
-    /// Makes no connection. `timeout` is the deadline of each ordinary call.
+    /// Makes no connection. `timeout` is the deadline of each ordinary call. `links` is the folder
+    /// for the sandboxes' sockets; without one, every link is an exec.
     pub fn new(
         host: Option<String>,
         timeout: Duration,
         instance: Instance,
         guest: &'static [u8],
+        links: Option<PathBuf>,
     ) -> Self {
         let client = Arc::new(Client::new(host, timeout));
         let objects = Objects {
@@ -74,6 +80,7 @@ impl Docker {
             guest,
         };
         Self {
+            sockets: Sockets::new(client.clone(), links),
             containers: Arc::new(Containers(client)),
             tools: Arc::new(ToolsVolumes::new(objects.clone())),
             objects,
@@ -119,9 +126,18 @@ impl Docker {
         }
         // A writable root may hold files, which would go with the container.
         let keeps_container = is_up_to_date && !spec.read_only;
-        self.create(sandbox, spec, guest, skeleton.await?, keeps_container)
-            .await?;
-        self.start_container(&sandbox.id).await
+        let skeleton = skeleton.await?;
+        let attempt = async |keeps_container| {
+            self.create(sandbox, spec, guest, skeleton.clone(), keeps_container)
+                .await?;
+            self.start_container(&sandbox.id).await
+        };
+        match attempt(keeps_container).await {
+            Err(error) if !keeps_container && self.sockets.caused(&sandbox.id, &error) => {
+                attempt(false).await
+            }
+            started => started,
+        }
     }
 
     async fn create(
@@ -140,6 +156,7 @@ impl Docker {
             objects: &self.objects,
             params,
             image: &image,
+            sockets: &self.sockets,
             guest,
             skeleton,
             keeps_container,
@@ -154,9 +171,16 @@ impl Docker {
     async fn start_container(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
         let client = &self.objects.client;
         let name = self.container_name(sandbox);
+        let api = client.api()?;
+        // The engine answers alike for one that someone has started meanwhile.
+        let was_running = self.sockets.is_heard(sandbox);
         client
-            .call_for_profile(client.api()?.start_container(&name, None))
-            .await
+            .call_for_profile(api.start_container(&name, None))
+            .await?;
+        if !was_running {
+            self.sockets.note_start(sandbox);
+        }
+        Ok(())
     }
 
     /// Runs a call that changes `sandbox`, so that the next overview shows its effect.
@@ -244,6 +268,11 @@ impl Engine for Docker {
         Ok(advice)
     }
 
+    async fn expected_route(&self, profile: &Profile) -> Result<Route, EngineError> {
+        let source = self.sockets.source(profile.runtime.as_deref()).await?;
+        Ok(source.err().unwrap_or(Route::SOCKET))
+    }
+
     fn container_name(&self, sandbox: &SandboxId) -> String {
         self.objects.names.container_name(sandbox)
     }
@@ -283,7 +312,12 @@ impl Engine for Docker {
     }
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {
+        let missed = match self.sockets.connect(sandbox).await {
+            Ok(stream) => return Ok(stream),
+            Err(missed) => missed,
+        };
         let container = self.running(sandbox).await?;
+        let route = (self.sockets.explain(missed, container.runtime.as_deref())).await?;
         // As `init` was started: by the one path that is sure to lead to the guest, and with the
         // user that it is to become.
         let mut argv = container.command.clone();
@@ -297,7 +331,8 @@ impl Engine for Docker {
         let exec = self.containers.exec(&container.id, spec).await?;
         let uptime = jiff::Timestamp::now().duration_since(container.started);
         Ok(GuestStream {
-            exec,
+            carrier: Carrier::Exec(exec),
+            route,
             uptime: uptime.try_into().unwrap_or_default(),
         })
     }
@@ -327,6 +362,7 @@ impl Engine for Docker {
     async fn remove(&self, sandbox: &SandboxId, runtimes: &Runtimes) -> Result<(), EngineError> {
         self.changing(sandbox, remove::sandbox(&self.objects, sandbox, runtimes))
             .await?;
+        self.sockets.remove(sandbox);
         self.tools.collect().await;
         Ok(())
     }
@@ -396,6 +432,9 @@ impl Engine for Docker {
     async fn gc_orphans(&self) -> Result<Cleanup, EngineError> {
         let inventory = self.objects.list(Filter::All).await?;
         self.tools.adopt(&inventory.volumes);
+        let containers = inventory.containers.iter();
+        let ids = containers.filter_map(|it| label_of(it, ID).parse().ok());
+        self.sockets.keep_only(&ids.collect());
         let orphans = remove::orphans(self.objects.clone(), inventory);
         let tools = self.tools.clone();
         Ok(Box::pin(async move {

@@ -64,6 +64,7 @@ impl ContainerHost for Containers {
                 .parse()
                 .map_err(EngineError::Refused)?,
             name: name.clone(),
+            runtime: found.host_config.and_then(|it| it.runtime),
             command: (found.path.into_iter())
                 .chain(found.args.unwrap_or_default())
                 .collect(),

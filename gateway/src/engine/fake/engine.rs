@@ -10,10 +10,11 @@ use tokio::time::sleep;
 
 use super::guest::Guest;
 use super::world::{Behaviour, Run, Volume, World};
+use crate::config::Profile;
 use crate::engine::{
-    Backend, Cleanup, ContainerSpec, Content, DiskUse, Engine, EngineError, EngineInfo, FileEntry,
-    FileHelper, FilesRequest, Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta,
-    StartRequest, State,
+    Backend, Carrier, Cleanup, ContainerSpec, Content, DiskUse, Engine, EngineError, EngineInfo,
+    FileEntry, FileHelper, FilesRequest, Filter, GuestStream, ObservedSandbox, Route, Runtimes,
+    SandboxMeta, StartRequest, State,
 };
 use crate::model::error::Error;
 use crate::model::names::{ProfileName, ResourceName, RunAs, SandboxId, ServiceName, UserName};
@@ -228,6 +229,10 @@ impl Engine for FakeEngine {
         })
     }
 
+    async fn expected_route(&self, _: &Profile) -> Result<Route, EngineError> {
+        Ok(Route::EXEC_BY_CHOICE)
+    }
+
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
         Err(Error::invalid(format!("the engine has no runtime {runtime}")).into())
     }
@@ -288,7 +293,8 @@ impl Engine for FakeEngine {
             behaviour: run.behaviour.clone(),
         };
         Ok(GuestStream {
-            exec: guest.spawn(run.ended.clone()),
+            carrier: Carrier::Exec(guest.spawn(run.ended.clone())),
+            route: Route::EXEC_BY_CHOICE,
             uptime: run.since.elapsed(),
         })
     }

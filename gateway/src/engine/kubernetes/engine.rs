@@ -26,12 +26,14 @@ use crate::engine::labels::{Naming, role};
 use crate::engine::machine;
 use crate::engine::sandbox::TOO_NEW;
 use crate::engine::{
-    Backend, Cleanup, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry,
-    FileHelper, FilesRequest, Filter, GuestStream, ObservedSandbox, Runtimes, SandboxMeta,
+    Backend, Carrier, Cleanup, ContainerSpec, DiskUse, Engine, EngineError, EngineInfo, FileEntry,
+    FileHelper, FilesRequest, Filter, GuestStream, ObservedSandbox, Route, Runtimes, SandboxMeta,
     StartRequest, WORKSPACE,
 };
 use crate::model::error::Error;
 use crate::model::names::{Instance, ProfileName, RunAs, SandboxId, ServiceName, UserName};
+
+const ROUTE: Route = Route::exec("Pods are reached through the API server");
 
 /// Connects to the cluster at its first use, so that the gateway can start during an outage.
 pub struct Kubernetes {
@@ -199,6 +201,10 @@ impl Engine for Kubernetes {
         Ok(Vec::from_iter(advice))
     }
 
+    async fn expected_route(&self, _: &Profile) -> Result<Route, EngineError> {
+        Ok(ROUTE)
+    }
+
     fn container_name(&self, sandbox: &SandboxId) -> String {
         Naming::container_name(self, sandbox)
     }
@@ -269,8 +275,10 @@ impl Engine for Kubernetes {
         let (pod, started) = self.running_pod(sandbox).await?;
         parts.network.check_running(&pod).await?;
         let uptime = Timestamp::now().duration_since(started);
+        let exec = exec::start_guest(&parts.cluster, status::name(&pod), &["connect"]).await?;
         Ok(GuestStream {
-            exec: exec::start_guest(&parts.cluster, status::name(&pod), &["connect"]).await?,
+            carrier: Carrier::Exec(exec),
+            route: ROUTE,
             uptime: uptime.try_into().unwrap_or_default(),
         })
     }

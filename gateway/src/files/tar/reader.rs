@@ -159,7 +159,12 @@ impl<R: Read> TarReader<R> {
             .or(own_target.as_deref())
             .unwrap_or_default();
         let damaged = || refused(name, "is damaged");
-        let outside = || refused(name, "would land outside workspace/ and home/");
+        let outside = || {
+            refused(
+                name,
+                "would land outside workspace/ and home/, which must be at the tar's top",
+            )
+        };
         let size = match value(records, "size") {
             Some(size) => pax::number(size).ok_or_else(damaged)?,
             None => header.entry_size().map_err(broken)?,

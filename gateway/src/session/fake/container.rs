@@ -39,6 +39,7 @@ impl ContainerHost for FakeContainer {
         let delay = *self.delay.lock();
         tokio::time::sleep(delay).await;
         Ok(Container {
+            runtime: None,
             command: Vec::new(),
             id: name.clone(),
             name: name.clone(),

@@ -302,12 +302,13 @@ impl MainTerminals {
     ) -> Result<Opened, Error> {
         let profile = &permit.target()?.profile;
         let sandboxes = &self.targets.sandboxes;
+        let is_resumed = !options.fresh && sandboxes.has_run(&subject.id);
         if let Some(command) = &profile.command {
             let mut argv = command.clone();
             if !options.no_bypass {
                 argv.extend_from_slice(&profile.bypass_args);
             }
-            if !options.fresh && sandboxes.has_run(&subject.id) {
+            if is_resumed {
                 argv.extend_from_slice(&profile.resume_args);
             }
             argv.extend_from_slice(&options.args);
@@ -317,7 +318,8 @@ impl MainTerminals {
         if profile.agent_forwarding {
             spec.env.insert("SSH_AUTH_SOCK".into(), AGENT_SOCKET.into());
         }
-        let launch = Input::Launch(options.args.last().map(String::as_str));
+        let prompt = options.args.last().map(String::as_str);
+        let launch = Input::Launch { prompt, is_resumed };
         self.checkpoints.before_input(subject, link, launch).await;
         permit.check()?;
         let opened = open(link, Some(&spec), view).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arq_tests::{Cmd, Output, Scratch, Setup, assert_holds, busybox_image, test_image};
+use arq_tests::{Cmd, Output, Scratch, Setup, assert_holds, busybox_image, docker, test_image};
 
 use super::{assert_same, checkpoints, grow, slow, tree};
 
@@ -112,4 +112,26 @@ fn a_backup_of_a_running_gateway_restores_whole_on_an_empty_machine() {
     assert_eq!(checkpoints(ssh, "dev")[0]["label"], "first");
     slow(ssh, "rewind dev 1").ok();
     assert_same(&tree(ssh, "dev"), &first);
+}
+
+#[test(docker)]
+fn a_backup_drops_a_sandbox_that_was_removed_and_keeps_one_that_was_lost() {
+    let gateway = Setup::on_docker(busybox_image()).start();
+    let (ssh, scratch) = (&gateway.client, Scratch::default());
+    let folder = &scratch.path("backup");
+    ssh.control("new dev.removed").ok();
+    ssh.control("new dev.lost").ok();
+    run(&gateway.setup, "backup", folder).ok();
+    ssh.control("rm dev.removed --force").ok();
+    run(&gateway.setup, "backup", folder).ok();
+    let manifest = scratch.read("backup/manifest.json");
+    assert!(!manifest.contains("removed"), "{manifest}");
+
+    gateway.instance().remove_container("dev.lost");
+    for volume in gateway.instance().volumes(&[]) {
+        docker(["volume", "rm", &volume]).run().ok();
+    }
+    let refusal = run(&gateway.setup, "backup", folder).exits(1).stderr;
+    assert_holds(&refusal, "alice/dev.lost, which the engine has lost");
+    assert_eq!(scratch.read("backup/manifest.json"), manifest);
 }

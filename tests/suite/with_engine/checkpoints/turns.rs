@@ -1,5 +1,7 @@
 //! Automatic checkpoints and rewinds, with a program that reports as an agent does.
 
+use std::io::Read;
+
 use arq_tests::{Client, Gateway, Tmux, assert_holds, eventually, eventually_same};
 use serde_json::json;
 
@@ -131,4 +133,87 @@ fn a_refused_checkpoint_is_in_the_inbox_until_there_is_room() {
     ssh.control("checkpoints dev --rm 2 9").arq_failure();
     ssh.control("checkpoints dev --rm 2").ok();
     assert_eq!(ssh.control("checkpoint dev --json").json()["number"], 3);
+}
+
+#[test(docker)]
+fn a_turn_with_no_checkpoint_is_the_only_one_that_a_rewind_undoes() {
+    let gateway = gateway(", max_size = '3MiB'");
+    let ssh = &gateway.client;
+    ssh.control("run dev -- touch one").ok();
+    ssh.control("run dev -- touch two").ok();
+    ssh.control("run dev -- head -c 20M /dev/urandom >large")
+        .ok();
+    assert_holds(
+        &ssh.control("rewind dev --discard").ok(),
+        "3 (turn: touch two)",
+    );
+
+    ssh.control("run dev --detach -- rm one; sleep 600").ok();
+    let catalog = format!(
+        "state/checkpoints/alice/sandboxes/{}.json",
+        ssh.control("inspect dev --json").json()["id"]
+            .as_str()
+            .unwrap()
+    );
+    eventually("the turn is noted", || {
+        gateway
+            .setup
+            .dir
+            .read(&catalog)
+            .contains(r#""has_open_turn":true"#)
+    });
+    ssh.control("stop dev --force").ok();
+    let gateway = gateway.restart();
+    gateway.client.control("rewind dev").ok();
+    assert_eq!(gateway.client.run("ls").ok(), "one\ntwo");
+}
+
+#[test(docker)]
+fn a_fork_keeps_its_conversation_and_a_project_its_own_agent_folder() {
+    let gateway = gateway("");
+    let ssh = &gateway.client;
+    ssh.control("run dev -- mkdir .claude; touch .claude/settings")
+        .ok();
+    ssh.control("fork dev@2 dev.b").ok();
+    ssh.control("run dev.b -- rm .claude/settings").ok();
+    let fork = ssh.login("dev.b");
+    fork.run("rm /tmp/started").ok();
+    ssh.control("rewind dev.b@1").ok();
+    eventually_same(|| {
+        (
+            fork.run("cat /tmp/started || true").ok(),
+            "bypass resume".into(),
+        )
+    });
+
+    ssh.control("run dev.b -- rm .claude/settings").ok();
+    ssh.control("rewind dev.b --files-only").ok();
+    assert_eq!(
+        fork.run("ls .claude; wc -l <~/.claude/talk").ok(),
+        "settings\n2"
+    );
+    assert_holds(&ssh.control("rewind dev.b@1 2").arq_failure(), "too many");
+}
+
+#[test(docker)]
+fn a_diff_that_nobody_reads_holds_up_no_other_command() {
+    let gateway = setup(&["env = { CODEX_HOME = '/home/dev/codex' }"]).start();
+    let ssh = &gateway.client;
+    ssh.run("true").ok();
+    ssh.control("checkpoint dev").ok();
+    ssh.run("for n in 1 2 3; do head -c 4M /dev/urandom | base64 >$n; done; echo {} >auth.json")
+        .ok();
+    let unread = |_| {
+        let (diff, mut patch) = ssh.login("arq").exec("diff dev").spawn_unread();
+        patch.read_exact(&mut [0]).unwrap();
+        (diff, patch)
+    };
+    let pagers = Vec::from_iter((0..4).map(unread));
+    assert_holds(&ssh.control("diff dev@1 --stat").ok(), "auth.json");
+    let last = unread(4);
+    ssh.control("rewind dev 1").ok();
+    for (mut diff, mut patch) in pagers.into_iter().chain([last]) {
+        patch.read_to_end(&mut Vec::new()).unwrap();
+        assert_holds(&diff.wait().arq_failure(), "cut short");
+    }
 }

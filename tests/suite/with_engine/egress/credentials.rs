@@ -319,3 +319,33 @@ fn command_without_its_secret_fails_before_anything_is_created() {
     ssh.login("arq").exec("secret set api").feed("mine").ok();
     assert_holds(&ssh.tty().shell().run().ok(), "started");
 }
+
+#[test(any_engine)]
+fn a_connection_is_reused_only_by_one_sandbox_for_one_credential() {
+    let web = Web::start();
+    let setup = Outside::shared().setup(&[]);
+    setup.dir.write("secret", SECRET);
+    let (upstream, file) = (
+        format!("http://{}", web.address),
+        ["secret_file = 'secret'"],
+    );
+    let setup = credential(setup, "one", &upstream, &file);
+    let gateway = credential(setup, "two", &upstream, &file).start();
+    let port_of = |sandbox: &str, name: &str, options: &str| {
+        let curl = format!("{options} 127.0.0.1:3128/{name}/v1/messages");
+        relayed(&gateway.client.login(sandbox), &curl);
+        web.requests().last().unwrap()["port"].clone()
+    };
+    gateway.client.control("new dev.other").ok();
+    let first = port_of("dev", "one", "");
+    assert_eq!(port_of("dev", "one", "-d '{}'"), first);
+    assert_ne!(port_of("dev", "two", ""), first);
+    assert_ne!(port_of("dev.other", "one", ""), first);
+
+    // A server that ignored this body would take it for the start of the next request.
+    assert_eq!(port_of("dev", "one", "-d 'GET /other HTTP/1.1'"), first);
+    let second = port_of("dev", "one", "");
+    assert_ne!(second, first);
+    gateway.setup.dir.write("secret", "another");
+    assert_ne!(port_of("dev", "one", ""), second);
+}

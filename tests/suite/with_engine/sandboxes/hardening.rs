@@ -39,7 +39,9 @@ fn user_is_1000_and_starts_in_the_workspace() {
 
 #[test(docker)]
 fn no_process_has_privileges_or_can_gain_them() {
-    let ssh = &plain().client;
+    // An exec link has one process more.
+    let gateway = setup(&[]).set("engine", "link = 'exec'").start();
+    let ssh = &gateway.client;
     let link = ssh.run("pgrep -f 'guest [c]onnect'").ok();
     for process in ["self", "1", &link] {
         for set in ["CapPrm", "CapEff", "CapBnd", "CapAmb"] {

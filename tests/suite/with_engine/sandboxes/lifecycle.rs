@@ -115,7 +115,9 @@ fn processes_outlast_the_gateway_however_it_ends() {
 #[test(any_engine)]
 fn files_outlast_an_engine_outage_that_kills_the_container() {
     let mut outage = Outage::prepare();
-    let gateway = setup(&[]).set("engine", &outage.setting()).start();
+    // A socket would outlast the engine.
+    let setup = setup(&[]).set("engine", "link = 'exec'");
+    let gateway = setup.set("engine", &outage.setting()).start();
     let ssh = &gateway.client;
     write_files(ssh);
     let mut session = hold(ssh);

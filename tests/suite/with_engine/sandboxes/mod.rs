@@ -10,6 +10,7 @@ mod idle;
 mod image_volumes;
 mod images;
 mod lifecycle;
+mod links;
 mod machine;
 mod mounts;
 mod neighbours;

@@ -15,7 +15,7 @@ use tokio_util::io::ReaderStream;
 
 use super::follower::TerminalFollower;
 use crate::audit::testing::{Rig, sandbox_of};
-use crate::engine::{self, EngineError, Exec, SandboxMeta};
+use crate::engine::{self, Carrier, EngineError, Exec, Route, SandboxMeta};
 use crate::guest::{GuestHost, Link, LinkTimeouts, Liveness, Opened};
 use crate::model::error::Error;
 use crate::runtime::Tasks;
@@ -116,7 +116,17 @@ async fn link_over(socket: tokio::io::DuplexStream) -> Arc<Link> {
         greeting: Duration::from_secs(30),
         silence: Duration::from_secs(30),
     };
-    match Link::open(host, Arc::new(Running), exec, timeouts, &Tasks::default()).await {
+    let (carrier, route) = (Carrier::Exec(exec), Route::EXEC_BY_CHOICE);
+    match Link::open(
+        host,
+        Arc::new(Running),
+        carrier,
+        route,
+        timeouts,
+        &Tasks::default(),
+    )
+    .await
+    {
         Ok(Opened::Link(link)) => link,
         _ => panic!("no link"),
     }
