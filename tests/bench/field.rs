@@ -1,19 +1,26 @@
-//! The four servers, which all lead into one container.
+//! The four servers. Each leads into a container of the test image, with a volume at `/workspace`.
 
 use std::net::TcpListener;
 
-use arq_tests::{Client, Cmd, Container, Gateway, Key, Login, Setup, docker, eventually};
+use arq_tests::{
+    Client, Cmd, Container, Gateway, Key, Login, Setup, docker, eventually, test_image,
+};
 
-pub const GUEST: usize = 0;
-pub const DIRECT: usize = 1;
+pub const SOCKET: usize = 0;
+pub const EXEC: usize = 1;
 pub const INSIDE: usize = 2;
 pub const HOP: usize = 3;
+
+/// Prints `READY`, and then each key.
+pub const ECHO: &str = "stty raw -echo; printf READY; exec cat";
 
 pub struct Field {
     /// A client of each server, indexed by the constants above.
     pub clients: [Client; 4],
+    /// The same, with the client's default cipher.
+    pub untuned: [Client; 4],
     pub gateways: [Gateway; 2],
-    /// The container where sessions land. It also runs the sshd called "inside".
+    /// Runs the sshd called "inside". The hop leads there too.
     pub container: Container,
     /// Runs the sshd that forces `docker exec`.
     pub hop: Container,
@@ -24,15 +31,31 @@ pub fn tuned(client: &Client) -> Client {
     client.with(&["-o", "Ciphers=aes128-gcm@openssh.com"])
 }
 
+/// A gateway whose profile `dev` has room for many terminals, and whose `agent` records its one.
+fn gateway(link: &str) -> Gateway {
+    Setup::sandboxed(test_image())
+        .set("engine", &format!("link = '{link}'"))
+        .set("profiles.dev", "pids = 4096")
+        .set("profiles.agent", &format!("image = '{}'", test_image()))
+        .set(
+            "profiles.agent",
+            &format!("command = ['sh', '-c', '{ECHO}']"),
+        )
+        .set("profiles.agent", "detachable = true")
+        .set("profiles.agent", "record = true")
+        .start()
+}
+
 impl Field {
     pub fn start() -> Self {
         let key = Key::ed25519();
-        let container = Container::start_with(&["--network=host"]);
+        let container = Container::start_with(&["--network=host", "--volume=/workspace"]);
+        container.exec("chown dev /workspace").run().ok();
         let hop = hop_to(&container);
-        let gateways = [Setup::guest_in(&container), Setup::on(&container)].map(Setup::start);
-        let clients = [
-            tuned(&gateways[GUEST].client),
-            tuned(&gateways[DIRECT].client),
+        let gateways = ["auto", "exec"].map(gateway);
+        let untuned = [
+            gateways[SOCKET].client.login("dev"),
+            gateways[EXEC].client.login("dev"),
             sshd(&container, &key, "Subsystem sftp internal-sftp"),
             sshd(
                 &hop,
@@ -40,11 +63,15 @@ impl Field {
                 "Subsystem sftp /usr/lib/openssh/sftp-server\nForceCommand /usr/local/bin/hop",
             ),
         ];
+        let clients = untuned.each_ref().map(tuned);
         for client in &clients {
             client.run("true").ok();
         }
+        let inspected = clients[SOCKET].control("inspect dev --json").json();
+        assert_eq!(inspected["link"]["kind"], "socket", "{inspected}");
         Self {
             clients,
+            untuned,
             gateways,
             container,
             hop,
@@ -93,7 +120,7 @@ fn sshd(container: &Container, key: &Key, settings: &str) -> Client {
         )
         .feed(config)
         .ok();
-    let client = tuned(&Client::new(address.port(), &host_key, key));
+    let client = Client::new(address.port(), &host_key, key);
     eventually("sshd listens", || client.try_login() == Login::Admitted);
     client
 }

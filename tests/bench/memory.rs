@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arq_tests::{Setup, docker, test_image};
 
-use crate::field::{DIRECT, Field, GUEST, INSIDE};
+use crate::field::{EXEC, Field, INSIDE, SOCKET};
 use crate::report::{Goal, guest_row, row, verdict};
 
 const TERMINALS: usize = 100;
@@ -44,12 +44,13 @@ fn mib(pids: &[u32]) -> f64 {
 }
 
 fn server_mib(field: &Field, server: usize) -> f64 {
-    let inner = |name| processes(&field.container.name, &[name]);
-    let gateway = || field.gateways[server].memory_kib() as f64 / 1024.0;
     match server {
-        GUEST => gateway() + mib(&inner("guest")),
-        DIRECT => gateway(),
-        INSIDE => mib(&inner("sshd")),
+        SOCKET | EXEC => {
+            let gateway = &field.gateways[server];
+            let guest = processes(&gateway.instance().container("dev"), &["guest"]);
+            gateway.memory_kib() as f64 / 1024.0 + mib(&guest)
+        }
+        INSIDE => mib(&processes(&field.container.name, &["sshd"])),
         _ => mib(&processes(&field.hop.name, &["sshd", "docker"])),
     }
 }
@@ -65,11 +66,11 @@ pub fn run(field: &Field) {
         let before = server_mib(field, server);
         let terminals: Vec<_> = (0..TERMINALS).map(open).collect();
         let grown = server_mib(field, server) - before;
-        field.container.exec("pkill -x cat").run().ok();
+        field.clients[server].run("pkill -x cat").ok();
         drop(terminals);
         grown / TERMINALS as f64
     });
-    let judgement = Goal::AtMost(0.15).judge(each[GUEST], each[INSIDE], "inside");
+    let judgement = Goal::AtMost(0.05).judge(each[SOCKET], each[INSIDE], "inside");
     row("Memory for each idle terminal (MiB)", each, &judgement);
 
     let gateway = Setup::sandboxed(test_image()).start();

@@ -23,13 +23,13 @@ pub fn first_output(client: &Client) -> f64 {
     taken
 }
 
-/// Answers [`DOWNLOADS`] requests, each with [`BULK_BYTES`]. Returns its port.
+/// Answers twice [`DOWNLOADS`] requests, each with [`BULK_BYTES`]. Returns its port.
 fn web_server() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         let chunk = vec![0; 1 << 20];
-        for mut socket in listener.incoming().flatten().take(DOWNLOADS) {
+        for mut socket in listener.incoming().flatten().take(2 * DOWNLOADS) {
             assert!(socket.read(&mut [0; 4096]).unwrap() > 0);
             let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {BULK_BYTES}\r\n\r\n");
             socket.write_all(head.as_bytes()).unwrap();
@@ -39,7 +39,7 @@ fn web_server() -> u16 {
     port
 }
 
-pub fn run(_: &Field) {
+pub fn run(field: &Field) {
     let image = test_image();
     let port = web_server();
     let gateway = Setup::sandboxed(image)
@@ -72,17 +72,23 @@ pub fn run(_: &Field) {
         }
     });
     let rival = format!("`docker run` ({})", figure(plain));
-    let judgement = Goal::AtMost(1.1).judge(new, plain, &rival);
+    let judgement = Goal::AtMost(1.0).judge(new, plain, &rival);
     guest_row("New sandbox to first output (ms)", new, &judgement);
-    let judgement = Goal::AtMost(0.15).judge(spare, plain, &rival);
+    let judgement = Goal::AtMost(0.13).judge(spare, plain, &rival);
     guest_row("The same from a spare (ms)", spare, &judgement);
 
     let curl = format!("curl -fsS --proxytunnel -o /dev/null http://bulk.test:{port}/");
-    let [proxied, own] = in_turn(DOWNLOADS, |rival| match rival {
+    let local = format!("curl -fsS -o /dev/null http://127.0.0.1:{port}/");
+    let [proxied, own, plain] = in_turn(DOWNLOADS, |rival| match rival {
         0 => speed(ssh.exec(&curl)),
-        _ => download(&ssh),
+        1 => download(&ssh),
+        _ => speed(field.container.exec(&local)),
     });
-    let rival = format!("its SSH download ({})", figure(own));
+    let rival = format!(
+        "its SSH download ({}); no gateway has {}",
+        figure(own),
+        figure(plain)
+    );
     let judgement = Goal::AtLeast(0.8).judge(proxied, own, &rival);
-    guest_row("Download through the proxy (MB/s)", proxied, &judgement);
+    guest_row("Download through egress (MB/s)", proxied, &judgement);
 }

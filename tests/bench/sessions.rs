@@ -1,64 +1,95 @@
 //! Commands, keystrokes and transfers.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
-use arq_tests::{Client, Cmd, Scratch};
+use arq_tests::{Client, Cmd, Scratch, remote_port};
 
-use crate::field::{DIRECT, Field, GUEST, HOP, INSIDE};
-use crate::report::{Goal, in_turn, quantile, row, time};
+use crate::field::{ECHO, EXEC, Field, HOP, SOCKET};
+use crate::report::Goal::{AtLeast, AtMost};
+use crate::report::{compare, quantile, time};
 
 pub const BULK_BYTES: usize = 512 << 20;
 const KEYSTROKES: usize = 300;
+const TRANSFERS: usize = 5;
+const SMALL_FILES: usize = 20_000;
 
 pub fn commands(field: &Field) {
     let run = |client: &Client| time(|| client.run("true").ok());
-    let new = in_turn(31, |server| run(&field.clients[server]));
-    let judgement = Goal::AtMost(0.25).judge(new[GUEST], new[INSIDE], "inside");
-    row("`ssh h true`, new connection (ms)", new, &judgement);
-
+    let new = |server: usize| run(&field.clients[server]);
+    compare(
+        "`ssh h true`, new connection (ms)",
+        Some(AtMost(0.15)),
+        31,
+        new,
+    );
     let connections = field.clients.each_ref().map(Client::share);
-    let shared = in_turn(51, |server| run(&connections[server].client));
-    let judgement = Goal::AtMost(1.1).judge(shared[GUEST], shared[INSIDE], "inside");
-    row("The same, shared connection (ms)", shared, &judgement);
+    let shared = |server: usize| run(&connections[server].client);
+    compare(
+        "The same, shared connection (ms)",
+        Some(AtMost(1.0)),
+        51,
+        shared,
+    );
 }
 
 /// The milliseconds that each keystroke takes to come back.
 pub fn keystrokes(client: &Client) -> Vec<f64> {
-    let cat = client.tty().exec("stty raw -echo; printf .; exec cat");
-    let (mut terminal, mut screen) = cat.spawn_unread();
+    keystrokes_in(client.tty().exec(ECHO))
+}
+
+/// `session` runs [`ECHO`].
+fn keystrokes_in(session: Cmd) -> Vec<f64> {
+    let (mut terminal, screen) = session.spawn_unread();
+    let mut screen = BufReader::new(screen);
     let mut keyboard = terminal.take_stdin();
-    screen.read_exact(&mut [0]).unwrap();
+    let mut await_byte = |byte| assert!(screen.skip_until(byte).unwrap() > 0);
+    b"READY".iter().for_each(|byte| await_byte(*byte));
     let press = |_| {
         sleep(Duration::from_millis(3));
         time(|| {
-            keyboard.write_all(b"k").unwrap();
-            screen.read_exact(&mut [0]).unwrap();
+            // No escape sequence holds this.
+            keyboard.write_all(b"_").unwrap();
+            await_byte(b'_');
         })
     };
     (0..KEYSTROKES).map(press).collect()
 }
 
 pub fn echo(field: &Field) {
-    let quiet = in_turn(3, |server| {
-        quantile(&keystrokes(&field.clients[server]), 0.5)
-    });
-    let judgement = Goal::AtMost(0.7).judge(quiet[GUEST], quiet[HOP], "hop");
-    row("Keystroke echo, median (ms)", quiet, &judgement);
-
-    let busy = in_turn(3, |server| {
-        let client = &field.clients[server];
-        let flood = "'echo flowing >&2; exec cat /dev/zero' >/dev/null";
-        let download = through_shell(client, flood).spawn();
-        download.expect_stderr("flowing");
-        let delays = keystrokes(client);
-        // A program behind `docker exec` would outlive its connection.
-        field.container.exec("pkill -x cat").run().ok();
-        quantile(&delays, 0.99)
-    });
-    let judgement = Goal::AtMost(2.0).judge(busy[GUEST], busy[HOP], "hop");
-    row("Echo beside a download, p99 (ms)", busy, &judgement);
+    let plain = |server: usize| quantile(&keystrokes(&field.clients[server]), 0.5);
+    compare("Keystroke echo (ms)", Some(AtMost(1.2)), 5, plain);
+    let recorded = |server: usize| {
+        if ![SOCKET, EXEC].contains(&server) {
+            return plain(server);
+        }
+        let agent = field.clients[server].login("agent");
+        let delays = keystrokes_in(agent.tty().shell());
+        agent.control("stop --force agent").ok();
+        quantile(&delays, 0.5)
+    };
+    compare(
+        "The same, in an agent's recorded terminal (ms)",
+        Some(AtMost(1.2)),
+        5,
+        recorded,
+    );
+    compare(
+        "Echo beside a download, p99 (ms)",
+        Some(AtMost(1.0)),
+        5,
+        |server| {
+            let client = &field.clients[server];
+            let flood = "'echo flowing >&2; exec cat /dev/zero' >/dev/null";
+            let download = through_shell(client, flood).spawn();
+            download.expect_stderr("flowing");
+            let delays = keystrokes(client);
+            // A program behind `docker exec` would outlive its connection.
+            client.run("pkill -x cat").ok();
+            quantile(&delays, 0.99)
+        },
+    );
 }
 
 /// `ssh` with a shell's redirections, so that no byte passes through this program.
@@ -88,27 +119,68 @@ pub fn upload(client: &Client, file: &str) -> f64 {
 pub fn bulk(field: &Field) {
     let dir = Scratch::default();
     let file = dir.write("bulk", vec![7; BULK_BYTES]);
-    let show = |measure, speeds: [f64; 4]| {
-        let rival = format!("hop ({:.2} of inside)", speeds[GUEST] / speeds[INSIDE]);
-        let judgement = Goal::AtLeast(1.3).judge(speeds[GUEST], speeds[HOP], &rival);
-        row(measure, speeds, &judgement);
-    };
-    let scp = |server: usize| {
-        if server == DIRECT {
-            return f64::NAN;
-        }
-        let target = format!("{}:/tmp/bulk", Client::HOST);
-        let speed = speed(field.clients[server].program("scp").args([&file, &target]));
-        field.container.exec("rm /tmp/bulk").run().ok();
-        speed
-    };
-    show(
-        "Download (MB/s)",
-        in_turn(5, |server| download(&field.clients[server])),
+    let clients = &field.clients;
+    compare("Download (MB/s)", Some(AtLeast(1.3)), TRANSFERS, |server| {
+        download(&clients[server])
+    });
+    compare("Upload (MB/s)", Some(AtLeast(1.2)), TRANSFERS, |server| {
+        upload(&clients[server], &file)
+    });
+    compare(
+        "Download, the client's default cipher (MB/s)",
+        Some(AtLeast(1.1)),
+        TRANSFERS,
+        |server| download(&field.untuned[server]),
     );
-    show(
-        "Upload (MB/s)",
-        in_turn(5, |server| upload(&field.clients[server], &file)),
+    compare(
+        "`scp` to a file (MB/s)",
+        Some(AtLeast(1.3)),
+        TRANSFERS,
+        |server| {
+            let target = format!("{}:/workspace/bulk", Client::HOST);
+            let speed = speed(clients[server].program("scp").args([&file, &target]));
+            clients[server].run("rm /workspace/bulk").ok();
+            speed
+        },
     );
-    show("`scp` to a file (MB/s)", in_turn(5, scp));
+    compare(
+        "Download through `-W`, as for `-L` (MB/s)",
+        None,
+        TRANSFERS,
+        |server| match server {
+            HOP => f64::NAN,
+            _ => forwarded(&clients[server]),
+        },
+    );
+    for number in 0..SMALL_FILES {
+        dir.write(&format!("small/{}/{number}", number / 100), [7; 1000]);
+    }
+    compare("`rsync` of 20,000 small files (s)", None, 3, |server| {
+        let client = &clients[server];
+        let target = format!("{}:/workspace", Client::HOST);
+        let words = [
+            "-a",
+            "-e",
+            &client.command_line(),
+            &dir.path("small"),
+            &target,
+        ];
+        let taken = time(|| Cmd::new("rsync").args(words).run().ok());
+        client.run("rm -r /workspace/small; sync").ok();
+        taken / 1000.0
+    });
+}
+
+/// The speed of a download from a port beside the server.
+fn forwarded(client: &Client) -> f64 {
+    let port = remote_port();
+    let serve = format!(
+        "socat -d -d -u -b 1048576 OPEN:/dev/zero,readbytes={BULK_BYTES} TCP-LISTEN:{port},bind=127.0.0.1"
+    );
+    let server = client.exec(&serve).spawn();
+    server.expect_stderr("listening on");
+    speed(through_shell(
+        client,
+        &format!("-W 127.0.0.1:{port} </dev/null >/dev/null"),
+    ))
 }

@@ -13,7 +13,18 @@ import stat
 import sys
 from collections.abc import Iterator
 
-NAMES = [b"a", b"b", b"c", b"a b", b"a.b", b"\xff\xfe", "é".encode(), b"new\nline", b'q"\\', b"x" * 200]
+NAMES = [
+    b"a",
+    b"b",
+    b"c",
+    b"a b",
+    b"a.b",
+    b"\xff\xfe",
+    "é".encode(),
+    b"new\nline",
+    b'q"\\',
+    b"x" * 200,
+]
 MODES = [0o644, 0o600, 0o755, 0o444, 0o000, 0o4755, 0o2750, 0o1777, 0o555]
 SIZES = [0, 1, 100, 5000, 256 << 10, (1 << 20) + 1]
 TIMES = [0, 1_700_000_000_123_456_789, -1_500_000_001, 4_000_000_000_000_000_001]
@@ -75,7 +86,11 @@ def show(roots: list[bytes]) -> None:
 def change(dice: random.Random, root: bytes) -> None:
     found = list(walk(root))
     old, was = dice.choice(found)
-    new = dice.choice([path for path, it in found if stat.S_ISDIR(it.st_mode)]) + b"/" + dice.choice(NAMES)
+    new = (
+        dice.choice([path for path, it in found if stat.S_ISDIR(it.st_mode)])
+        + b"/"
+        + dice.choice(NAMES)
+    )
     is_plain = stat.S_ISREG(was.st_mode)
     match dice.randrange(16):
         case 0 | 1 | 2:

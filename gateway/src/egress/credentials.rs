@@ -1,6 +1,5 @@
 //! `http://127.0.0.1:3128/NAME/...`: passes a request to one upstream, and adds the secret on the way.
 
-use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +15,7 @@ use super::metering::{Admitted, Metering};
 use super::policy::{self, Basis, CredentialUse, Decision, Policy};
 use super::record::CredentialAttempt;
 use super::refusals;
+use super::traffic::Reuse;
 use super::upstream::{self, Resolver, TlsConnector};
 use crate::config::Credential;
 use crate::model::digest;
@@ -45,16 +45,6 @@ pub struct CredentialProxy {
     pub resolver: Arc<Resolver>,
     pub tls: Arc<TlsConnector>,
     pub metering: Metering,
-}
-
-/// What two of a sandbox's requests must have in common to share a connection.
-#[derive(Clone, PartialEq)]
-pub struct Reuse {
-    name: CredentialName,
-    settings: Credential,
-    pinned: Option<IpAddr>,
-    /// Of the header that holds the secret, as a server may tie a login to its connection.
-    secret_digest: String,
 }
 
 /// A request that the policy allows to be sent with a secret.

@@ -1,19 +1,20 @@
 //! What egress keeps for each sandbox, from its first link until it is removed.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::credentials::Reuse;
 use super::flows::Flows;
 use super::http::{Pool, Slots};
 use super::lfs_links::Links;
 use super::record::TrafficLog;
+use crate::config::Credential;
 use crate::guest::Link;
 use crate::model::hosts::Target;
-use crate::model::names::{SandboxId, UserName};
+use crate::model::names::{CredentialName, SandboxId, UserName};
 use crate::sandbox::SandboxHandle;
 
 /// One sandbox's traffic.
@@ -30,6 +31,16 @@ pub struct Traffic {
     /// `allow --refused` grants no other.
     pub shown: Mutex<HashMap<UserName, BTreeSet<Target>>>,
     running: watch::Sender<Option<Running>>,
+}
+
+/// What two of a sandbox's requests must have in common to share a connection.
+#[derive(Clone, PartialEq)]
+pub struct Reuse {
+    pub name: CredentialName,
+    pub settings: Credential,
+    pub pinned: Option<IpAddr>,
+    /// Of the header that holds the secret, as a server may tie a login to its connection.
+    pub secret_digest: String,
 }
 
 /// A sandbox that has a link.

@@ -109,7 +109,9 @@ impl Fault<'_> {
 fn engine_that_is_cut_off_or_silent_is_outlived() {
     let mut engine = EngineProxy::default();
     engine.up();
-    let (gateway, files) = with_short_timeouts(setup().set("engine", &engine.setting()));
+    // A socket would outlast the engine.
+    let setup = setup().set("engine", "link = 'exec'");
+    let (gateway, files) = with_short_timeouts(setup.set("engine", &engine.setting()));
     let words = "cannot reach the container engine";
     let cut = Fault {
         name: "engine cut off",

@@ -20,7 +20,10 @@ async fn random_trees_come_back_exactly_in_any_order_and_after_a_sweep() {
             }
         }
         rig.shelf
-            .edit(&rig.sandbox.id, |it| Ok(it.remove(3)))
+            .edit(&rig.sandbox.id, |it| {
+                it.remove(3);
+                Ok(())
+            })
             .unwrap();
         assert!(rig.shelf.sweep(Thrift::None, 0).unwrap());
         for index in [0, 3, 1, 3] {

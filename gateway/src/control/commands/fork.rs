@@ -108,7 +108,7 @@ async fn fill_from(
         cpus: from.meta.cpus.filter(|_| is_same_profile),
         memory: from.meta.memory.filter(|_| is_same_profile),
         recipe,
-        from: Some(from.meta.clone()),
+        from: Some(from.meta.clone().into()),
         filler: Filler::new(fill),
     };
     let made = create_with_progress(target, source, context).await?;

@@ -55,7 +55,7 @@ pub enum CreateSource {
         memory: Option<Size>,
         recipe: Recipe,
         /// The sandbox that they are from.
-        from: Option<SandboxMeta>,
+        from: Option<Box<SandboxMeta>>,
         filler: Filler,
     },
 }
@@ -66,7 +66,7 @@ impl CreateSource {
         match self {
             Self::Image { .. } => None,
             Self::Fork(from) => Some(from),
-            Self::Filled { from, .. } => from.as_ref(),
+            Self::Filled { from, .. } => from.as_deref(),
         }
     }
 }
