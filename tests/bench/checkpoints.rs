@@ -36,10 +36,10 @@ print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_
 struct Restic(Container);
 
 impl Restic {
-    fn beside(sandbox: &str) -> Self {
+    fn on(workspace: &str) -> Self {
         let program = Cmd::new("sh").args(["-c", "command -v restic"]).run().ok();
         let restic = Self(Container::start_with(&[
-            &format!("--volumes-from={sandbox}"),
+            &format!("--volume={workspace}:/workspace"),
             &format!("--volume={program}:/usr/bin/restic:ro"),
             "--volume=/store",
             "--env=RESTIC_REPOSITORY=/store/repo",
@@ -144,7 +144,8 @@ fn measure(files: usize) -> [f64; 2] {
         let rival = format!("restic ({})", figure(theirs));
         guest_row(what, ours, &Goal::AtMost(most).judge(ours, theirs, &rival));
     };
-    let restic = Restic::beside(&gateway.instance().container("dev"));
+    let labels = ["arq.role=workspace", "arq.owner=alice"];
+    let restic = Restic::on(&gateway.instance().volumes(&labels)[0]);
     let backup = || restic.run(&["backup", "/workspace"]);
     let ((their_first, their_memory), their_echo, _) = beside_typing(other, backup);
     row("First checkpoint (s)", 1.0, first, their_first);

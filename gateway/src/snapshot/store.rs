@@ -19,8 +19,8 @@ use crate::store::state_dir::{self, make_private_dir};
 
 /// Chunks of one size are much cheaper to cut, and most files are smaller than one.
 const CHUNK_SIZE: &str = "1MiB";
-/// A pack is built in memory.
-const PACK_SIZE: &str = "8MiB";
+/// Several packs at a time are in memory.
+const PACK_SIZE: &str = "4MiB";
 
 /// What opens a repository. Opening by a password is slow on purpose, and restic needs one.
 #[derive(Clone)]
