@@ -18,8 +18,6 @@ fn random_trees_pass_exactly_through_checkpoint_rewind_fork_export_and_import() 
         }
         assert_eq!(slow(ssh, "checkpoint dev --json").json()["number"], seed);
     }
-    slow(ssh, "fork dev dev.now").ok();
-    assert_same(&tree(ssh, "dev.now"), &trees[2]);
     slow(ssh, "fork dev@2 dev.two").ok();
     assert_same(&tree(ssh, "dev.two"), &trees[1]);
     for (export, import, expected) in [("dev", "dev.a", &trees[2]), ("dev@1", "dev.b", &trees[0])] {
@@ -30,6 +28,13 @@ fn random_trees_pass_exactly_through_checkpoint_rewind_fork_export_and_import() 
             .ok();
         assert_same(&tree(bobs, import), expected);
     }
+
+    // A Pod has no capability, and its source is read-only. `pods::files` has the refusal.
+    if arq_tests::on_kubernetes() {
+        ssh.run("chmod -R u+rX /workspace ~").ok();
+    }
+    slow(ssh, "fork dev dev.now").ok();
+    assert_same(&tree(ssh, "dev.now"), &tree(ssh, "dev"));
 
     grow(ssh, "dev", 4);
     trees.push(tree(ssh, "dev"));

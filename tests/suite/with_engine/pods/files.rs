@@ -125,5 +125,5 @@ fn fork_of_a_hostile_volume_leaves_the_modes_of_anothers_files() {
 
     let files = bob.run("stat -c '%a %u:%g' ~/key secret").ok();
     assert_eq!(files, "600 1000:1000\n600 1000:1000");
-    assert_holds(&refusal, &format!("{folder}/x: Permission denied"));
+    assert_holds(&refusal, &format!("{folder}/x\": Permission denied"));
 }
