@@ -28,7 +28,7 @@ async fn json_has_the_fields_that_programs_rely_on() {
     let details = alice.json("inspect dev").await;
     assert_eq!(
         fields(&details),
-        "agent channels container cpus disk ephemeral exit home id image last_output memory name network \
+        "agent channels container cpus disk ephemeral exit home id image last_output link memory name network \
          out_of_memory owner pending pids problem profile runtime state terminal tokens"
     );
     assert_eq!(fields(&details["disk"]), "home workspace");
