@@ -214,6 +214,12 @@ impl Gateway {
         self.status_kib("VmHWM:").div_ceil(1024)
     }
 
+    /// The same, less the pages of its program, which in a debug build are most of it.
+    pub fn peak_data_mib(&self) -> u64 {
+        let peak = self.status_kib("VmHWM:");
+        (peak.saturating_sub(self.status_kib("RssFile:"))).div_ceil(1024)
+    }
+
     /// The memory that it holds now, less the pages of its program, in KiB.
     pub fn memory_kib(&self) -> u64 {
         self.status_kib("RssAnon:")

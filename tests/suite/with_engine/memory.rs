@@ -17,12 +17,12 @@ fn bulk(gateway: &Gateway, command: &str) -> Cmd {
 
 #[track_caller]
 fn assert_stayed_small(gateway: &Gateway) {
-    let peak = gateway.peak_memory_mib();
-    assert!(peak <= 64, "the gateway held {peak} MiB");
+    let peak = gateway.peak_data_mib();
+    assert!(peak <= 24, "the gateway held {peak} MiB");
 }
 
 #[test(docker)]
-fn gibibyte_to_a_late_consumer_fits_in_64_mib() {
+fn gibibyte_to_a_late_consumer_fits_in_24_mib() {
     let gateway = setup().start();
     let mut upload = bulk(&gateway, "sleep 5; wc -c").spawn();
     let (mut stdin, chunk) = (upload.take_stdin(), vec![0; 1 << 20]);
@@ -33,7 +33,7 @@ fn gibibyte_to_a_late_consumer_fits_in_64_mib() {
 }
 
 #[test(docker)]
-fn gibibyte_to_a_late_reader_fits_in_64_mib() {
+fn gibibyte_to_a_late_reader_fits_in_24_mib() {
     let gateway = setup().start();
     let (mut download, mut stdout) = bulk(&gateway, "head -c 1G /dev/zero").spawn_unread();
     stdout.read_exact(&mut [0]).unwrap();

@@ -43,7 +43,7 @@ fn keystrokes_pass_beside_stalled_and_flooding_channels() {
 }
 
 #[test(docker)]
-fn gibibyte_each_way_with_a_late_reader_fits_in_64_mib() {
+fn gibibyte_each_way_with_a_late_reader_fits_in_24_mib() {
     const GIB: u64 = 1 << 30;
     let container = Container::start();
     let gateway = Setup::guest_in(&container).start();
@@ -75,9 +75,9 @@ fn gibibyte_each_way_with_a_late_reader_fits_in_64_mib() {
         .parse::<u64>()
         .unwrap()
         .div_ceil(1024);
-    let gateway = gateway.peak_memory_mib();
+    let gateway = gateway.peak_data_mib();
     assert!(
-        guest.max(gateway) <= 64,
+        guest.max(gateway) <= 24,
         "the guest held {guest} MiB, the gateway {gateway} MiB"
     );
 }

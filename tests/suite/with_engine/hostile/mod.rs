@@ -100,8 +100,8 @@ fn output_beyond_the_window_is_not_kept() {
         puppet.frame(DATA, 0, stream, &output)
     });
     drop(puppet);
-    let peak = stage.gateway.peak_memory_mib();
-    assert!(peak < 64, "{peak} MiB after 256 MiB");
+    let peak = stage.gateway.peak_data_mib();
+    assert!(peak < 24, "{peak} MiB after 256 MiB");
 }
 
 #[test(docker)]

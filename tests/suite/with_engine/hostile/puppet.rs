@@ -90,8 +90,8 @@ impl Stage {
             .run()
             .ok();
         assert_eq!(self.gateway.client.run("echo again").ok(), "again");
-        let peak = self.gateway.peak_memory_mib();
-        assert!(peak < 64, "{peak} MiB");
+        let peak = self.gateway.peak_data_mib();
+        assert!(peak < 24, "{peak} MiB");
     }
 }
 
