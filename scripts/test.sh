@@ -28,7 +28,7 @@ arq-test-RUN there, works only in it, and deletes it. ARQ_TEST_LOAD must be a co
 Docker images which follow it on the nodes under the same names, as `kind load docker-image` does.
 
 ARQ_GATEWAY names another binary to test; RUST_TEST_THREADS, how many tests run at once.
-ARQ_TEST_LINK=exec gives sandboxes the exec link in the place of the socket.
+ARQ_TEST_LINK=exec gives sandboxes the exec link; skip upgrade:: then, as older gateways lack that key.
 TEXT
 }
 
