@@ -1,4 +1,4 @@
-# No traffic to or from the Pods that the gateway makes. It reaches them through the API server.
+# No traffic from the Pods that the gateway makes, and none to them but the gateway's own links.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -9,3 +9,11 @@ spec:
       - key: arq.role
         operator: Exists
   policyTypes: [Ingress, Egress]
+  ingress:
+    # If the gateway is in another namespace, add a namespaceSelector beside this podSelector.
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: arq-gateway
+      ports:
+        - { protocol: TCP, port: 61022 }

@@ -3,7 +3,7 @@
 //! `docs/design.md` lists the folders in the order in which they may import one another, and follows
 //! three requests through them.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)

@@ -5,12 +5,15 @@ Each line of stdin is "ACTION COUNT". When the Nth has been done, "<N>" is print
 """
 
 import asyncio
+import itertools
 import resource
 import sys
 
 import asyncssh
 
 AT_ONCE = 8
+# Containers share 3,072 pseudo-terminals by the kernel's default, so 10,000 sessions get 3,000.
+TERMINAL_PERCENT = 30
 
 port, login, key_file = sys.argv[1:]
 options = asyncssh.SSHClientConnectionOptions(
@@ -23,11 +26,12 @@ options = asyncssh.SSHClientConnectionOptions(
     kex_algs=["curve25519-sha256"],
     encryption_algs=["aes128-gcm@openssh.com"],
 )
-connections, terminals = [], []
+connections, terminals, sessions = [], [], []
+session_numbers = itertools.count()
 
 
-def connect():
-    return asyncssh.connect("127.0.0.1", int(port), config=None, options=options)
+def connect(name: str = login):
+    return asyncssh.connect("127.0.0.1", int(port), config=None, options=options, username=name)
 
 
 async def repeat(count, job):
@@ -64,6 +68,27 @@ async def type_line(number):
     assert lines == [f"{number}\r\n"] * 2, (number, lines)
 
 
+async def spread(_):
+    """Opens a session on a connection of its own. Each hundred of them fill three sandboxes."""
+    hundreds, rest = divmod(next(session_numbers), 100)
+    connection = await connect(f"{login}.n{3 * hundreds + rest % 3}")
+    connections.append(connection)
+    term_type = "xterm" if rest < TERMINAL_PERCENT else None
+    session = await connection.create_process("echo ready; exec cat", term_type=term_type)
+    line = await session.stdout.readline()
+    assert line.strip() == "ready", line
+    sessions.append(session)
+
+
+async def greet(_):
+    """On the session that has waited longest."""
+    session = sessions.pop(0)
+    session.stdin.write("hello\n")
+    line = await session.stdout.readline()
+    assert line.strip() == "hello", line
+    sessions.append(session)
+
+
 async def stay(_):
     connections.append(await connect())
 
@@ -88,6 +113,8 @@ async def main():
     actions = {
         "open": open_terminal,
         "type": type_line,
+        "spread": spread,
+        "greet": greet,
         "stay": stay,
         "command": command,
         "visit": visit,

@@ -9,7 +9,9 @@ use crate::model::names::Instance;
 use crate::store::state_dir::LINKS;
 
 /// Makes no connection: each engine is first reached when it is first asked for something.
-pub fn choose(config: &Config, instance: Instance) -> Backend {
+///
+/// Without a `link_secret`, Pods are reached only through the API server.
+pub fn choose(config: &Config, instance: Instance, link_secret: Option<&[u8]>) -> Backend {
     let timeout = config.limits.engine_timeout.0;
     match config.engine.kind {
         EngineKind::Docker => {
@@ -20,7 +22,16 @@ pub fn choose(config: &Config, instance: Instance) -> Backend {
         EngineKind::Kubernetes => {
             let settings = config.engine.clone();
             let port = config.listen.0.port();
-            Kubernetes::new(settings, timeout, instance, port, GUEST, &GUEST_HASH).into()
+            Kubernetes::new(
+                settings,
+                timeout,
+                instance,
+                port,
+                GUEST,
+                &GUEST_HASH,
+                link_secret,
+            )
+            .into()
         }
     }
 }

@@ -37,7 +37,7 @@ pub async fn back_up(config_file: &Path, folder: &Path) -> anyhow::Result<()> {
         .instance
         .clone()
         .map_or_else(|| state.instance(), Ok)?;
-    let backend = backend::choose(config, instance.clone());
+    let backend = backend::choose(config, instance.clone(), None);
     let sandboxes = &*Sandboxes::new(&backend, Vec::new(), live.clone(), state, tasks.clone())?;
     let saving = Saving {
         config,
@@ -56,7 +56,7 @@ pub async fn restore(config_file: &Path, folder: &Path) -> anyhow::Result<()> {
     );
     let config = live.get();
     let restoring = Restoring::begin(&config, folder)?;
-    let backend = backend::choose(&config, restoring.instance.clone());
+    let backend = backend::choose(&config, restoring.instance.clone(), None);
     let working = async {
         let (state, _sole_use) = restoring.restore_state(&*backend.engine).await?;
         let sandboxes = Sandboxes::new(&backend, Vec::new(), live.clone(), &state, tasks.clone())?;

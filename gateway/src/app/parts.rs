@@ -39,7 +39,7 @@ impl Parts {
             Some(instance) => instance.clone(),
             None => state.instance()?,
         };
-        let backend = backend::choose(&config, instance.clone());
+        let backend = backend::choose(&config, instance.clone(), Some(&state.link_secret()?));
 
         let audit = Audit::new(live.clone(), state, Tasks::default())?;
 

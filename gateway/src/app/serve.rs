@@ -19,7 +19,7 @@ use crate::config::{Address, Config, LiveConfig};
 use crate::control::{self, Control};
 use crate::engine::Engine;
 use crate::model::error::Error;
-use crate::runtime::Tasks;
+use crate::runtime::{Lanes, Tasks};
 use crate::ssh;
 use crate::store::state_dir::StateDir;
 use crate::telemetry::metrics::Metrics;
@@ -32,7 +32,8 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     // This is the main thread, which runs no other task, so start-up may block on the disk.
     let live = LiveConfig::new(Config::load(path)?);
     let shutdown_timeout = live.get().limits.shutdown_timeout.0;
-    let tasks = Tasks::default();
+    let lanes = std::thread::available_parallelism().and_then(Lanes::start);
+    let tasks = Tasks::with_lanes(lanes.context("cannot start threads")?);
     let (_sole_use, audit) = start(&live, &tasks)?;
 
     let reloader = Reloader::new(path, live);

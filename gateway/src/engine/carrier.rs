@@ -31,12 +31,18 @@ pub struct Route {
 pub enum RouteKind {
     Exec,
     Socket,
+    Tls,
 }
 
 impl Route {
     pub const SOCKET: Self = Self {
         kind: RouteKind::Socket,
         reason: Cow::Borrowed("the gateway and the sandbox share a kernel"),
+    };
+
+    pub const TLS: Self = Self {
+        kind: RouteKind::Tls,
+        reason: Cow::Borrowed("the gateway is in the Pod's cluster"),
     };
 
     /// For `engine.link = "exec"`.
@@ -65,6 +71,7 @@ impl fmt::Display for Route {
         let kind = match self.kind {
             RouteKind::Exec => "exec",
             RouteKind::Socket => "socket",
+            RouteKind::Tls => "tls",
         };
         write!(f, "{kind}, as {}", self.reason)
     }

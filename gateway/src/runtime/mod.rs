@@ -2,6 +2,7 @@
 
 mod disk;
 mod fair_queue;
+mod lanes;
 mod pace;
 mod share;
 mod single_flight;
@@ -10,6 +11,7 @@ mod token_bucket;
 
 pub use disk::DiskQueue;
 pub use fair_queue::FairQueue;
+pub use lanes::Lanes;
 pub use pace::Pace;
 pub use share::{Share, ShareGuard};
 pub use single_flight::SingleFlight;

@@ -1,11 +1,16 @@
 //! The owner of the gateway's background tasks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
+
+use super::lanes::Lanes;
+use crate::model::names::UserName;
 
 /// Spawns tasks, and ends them all at shutdown: first by asking, and at a deadline by force.
 #[derive(Debug, Clone, Default)]
@@ -13,9 +18,32 @@ pub struct Tasks {
     tracker: TaskTracker,
     stopping: CancellationToken,
     aborted: CancellationToken,
+    lanes: Arc<Lanes>,
 }
 
 impl Tasks {
+    pub fn with_lanes(lanes: Lanes) -> Self {
+        Self {
+            lanes: lanes.into(),
+            ..Self::default()
+        }
+    }
+
+    /// The tasks of this runtime and of all lanes.
+    pub fn alive(&self) -> usize {
+        Handle::current().metrics().num_alive_tasks() + self.lanes.alive_tasks()
+    }
+
+    /// As [`Self::spawn`], on the lane of `user`. What it spawns in turn stays there.
+    pub fn spawn_for<T: Send + 'static>(
+        &self,
+        user: Option<&UserName>,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
+        let _lane = user.and_then(|it| self.lanes.of(it)).map(Handle::enter);
+        self.spawn(work)
+    }
+
     /// Runs work that shutdown waits for. The handle gives `None` if it was aborted.
     pub fn spawn<T: Send + 'static>(
         &self,

@@ -59,16 +59,11 @@ impl Actor {
         let (sender, inbox) = mpsc::channel(MAILBOX_SIZE);
         let (snapshot, snapshots) = watch::channel(Snapshot::default());
         let departures = FuturesUnordered::new();
-        let owner = match identity.clone() {
-            Identity::Persistent(owner, _) => Some(owner),
-            Identity::Ephemeral(sandbox, released) => {
-                let owner = sandbox.owner.clone();
-                let released = released.cancelled_owned();
-                departures.push(released.map(|()| Event::Released(sandbox)).boxed());
-                owner
-            }
-        };
-        let activity = Activity::new(owner);
+        if let Identity::Ephemeral(sandbox, released) = identity.clone() {
+            let released = released.cancelled_owned();
+            departures.push(released.map(|()| Event::Released(sandbox)).boxed());
+        }
+        let activity = Activity::new(identity.owner().cloned());
         let actor = Self {
             operations,
             machine: Machine::new(identity.name().clone()),

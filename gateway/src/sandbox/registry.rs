@@ -81,6 +81,7 @@ impl Registry {
 
     fn spawn(&self, entries: &mut Entries, key: Key, identity: Identity) -> Mailbox {
         let span = tracing::error_span!(parent: None, "sandbox", sandbox = %identity.name());
+        let owner = identity.owner().cloned();
         let (actor, mailbox) = Actor::new(self.operations.clone(), identity);
         let entry = Entry {
             sender: mailbox.sender.downgrade(),
@@ -102,7 +103,7 @@ impl Registry {
             }
         };
         // Entered here, so that the task does not keep the span of whichever connection came first.
-        span.in_scope(|| self.operations.tasks.spawn(living));
+        span.in_scope(|| self.operations.tasks.spawn_for(owner.as_ref(), living));
         mailbox
     }
 }

@@ -31,6 +31,14 @@ impl Identity {
         }
     }
 
+    /// A spare has none.
+    pub fn owner(&self) -> Option<&UserName> {
+        match self {
+            Self::Persistent(owner, _) => Some(owner),
+            Self::Ephemeral(sandbox, _) => sandbox.owner.as_ref(),
+        }
+    }
+
     fn filter(&self) -> Filter<'_> {
         match self {
             Self::Persistent(owner, name) => Filter::Named(owner, name),

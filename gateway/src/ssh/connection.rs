@@ -1,10 +1,11 @@
 //! Owns one connection from accept to close, and holds it to its deadline and its key.
 
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use russh::server::Handle;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -14,6 +15,7 @@ use super::login::{Login, Verdict};
 use super::peer::disconnect;
 use super::server::Server;
 use super::socket::Socket;
+use crate::auth::Identity;
 use crate::model::error::Error;
 
 /// How long a client has to read why it is being disconnected.
@@ -27,26 +29,43 @@ pub async fn serve(
     peer: SocketAddr,
     permit: PreAuthPermit,
 ) {
-    let verdict = Arc::new(Verdict::new());
-    let ended = run(&server, stream, peer, permit, &verdict).await;
-    let reason = ended.unwrap_or_else(|error| error.to_string());
-    if has_logged_in(&verdict) {
-        tracing::info!(reason, "disconnected");
-    } else {
-        tracing::debug!(reason, "disconnected before login");
+    match log_in(&server, stream, peer, permit).await {
+        Ok(Outcome::LoggedIn(connection, identity)) => {
+            let (tasks, user) = (server.tasks.clone(), identity.user().clone());
+            tasks.spawn_for(Some(&user), async move {
+                connection.socket.move_here();
+                let unwelcome = identity.follow(server.services.keys.subscribe());
+                let reason = connection.serve_until(&server, unwelcome).await;
+                tracing::info!(reason, "disconnected");
+            });
+        }
+        Ok(Outcome::Ended(reason)) => tracing::debug!(reason, "disconnected before login"),
+        Err(error) => tracing::debug!(reason = error.to_string(), "disconnected before login"),
     }
 }
 
-/// Returns why the connection ended.
-async fn run(
+struct Connection {
+    socket: Socket,
+    handle: Handle,
+    /// Dropping this drops the handler, which tells every channel that its client is gone.
+    session: BoxFuture<'static, Result<(), russh::Error>>,
+}
+
+enum Outcome {
+    LoggedIn(Connection, Identity),
+    /// With the reason.
+    Ended(String),
+}
+
+async fn log_in(
     server: &Arc<Server>,
     stream: TcpStream,
     peer: SocketAddr,
     permit: PreAuthPermit,
-    verdict: &Arc<Verdict>,
-) -> Result<String, russh::Error> {
+) -> Result<Outcome, russh::Error> {
     let deadline = Instant::now() + server.limits.login_timeout.0;
     let stopping = server.tasks.stopping();
+    let verdict = Arc::new(Verdict::new());
     let login = Login::new(
         server.clone(),
         peer,
@@ -59,34 +78,61 @@ async fn run(
     let starting = russh::server::start_stream(server.protocol.clone(), socket.clone(), handler);
     let (handle, session) = tokio::select! {
         started = starting => started?,
-        () = sleep_until(deadline) => return Ok(too_slow().to_string()),
-        () = stopping.cancelled() => return Ok(shutting_down().to_string()),
+        () = sleep_until(deadline) => return Ok(Outcome::Ended(too_slow().to_string())),
+        () = stopping.cancelled() => return Ok(Outcome::Ended(shutting_down().to_string())),
     };
-    // Dropping this drops the handler, which tells every channel that its client is gone.
-    let mut session = pin!(session);
-    let unwelcome = async {
-        match timeout_at(deadline, verdict.wait()).await {
-            Err(_) => too_slow(),
-            Ok(Err(no_room)) => no_room.clone(),
-            Ok(Ok(identity)) => identity.follow(server.services.keys.subscribe()).await,
-        }
+    let mut connection = Connection {
+        socket,
+        handle,
+        session: Box::pin(session),
     };
     let why = tokio::select! {
-        ended = &mut session => return ended.map(|()| "the client left".into()),
-        () = socket.broken() => return Ok("the connection broke".into()),
-        why = unwelcome => why,
+        reason = connection.ended() => return Ok(Outcome::Ended(reason)),
+        verdict = timeout_at(deadline, verdict.wait()) => match verdict {
+            Ok(Ok(identity)) => return Ok(Outcome::LoggedIn(connection, identity.clone())),
+            Ok(Err(no_room)) => no_room.clone(),
+            Err(_) => too_slow(),
+        },
         () = stopping.cancelled() => shutting_down(),
     };
-    let has_left = has_logged_in(verdict) && timeout(DISCONNECT_GRACE, &mut session).await.is_ok();
-    if !has_left {
-        let disconnecting = async { tokio::join!(disconnect(&handle, &why), session) };
-        let _ = timeout(DISCONNECT_TIMEOUT, disconnecting).await;
-    }
-    Ok(why.to_string())
+    connection.disconnect(&why).await;
+    Ok(Outcome::Ended(why.to_string()))
 }
 
-fn has_logged_in(verdict: &Verdict) -> bool {
-    matches!(verdict.get(), Some(Ok(_)))
+impl Connection {
+    /// Moves the connection's bytes, and returns why it ended.
+    async fn ended(&mut self) -> String {
+        tokio::select! {
+            biased;
+            ended = &mut self.session => match ended {
+                Ok(()) => "the client left".into(),
+                Err(error) => error.to_string(),
+            },
+            () = self.socket.broken() => "the connection broke".into(),
+        }
+    }
+
+    /// Returns why it ended.
+    async fn serve_until(
+        mut self,
+        server: &Server,
+        unwelcome: impl Future<Output = Error>,
+    ) -> String {
+        let why = tokio::select! {
+            reason = self.ended() => return reason,
+            why = unwelcome => why,
+            () = server.tasks.stopping().cancelled() => shutting_down(),
+        };
+        if timeout(DISCONNECT_GRACE, &mut self.session).await.is_err() {
+            self.disconnect(&why).await;
+        }
+        why.to_string()
+    }
+
+    async fn disconnect(self, why: &Error) {
+        let disconnecting = async { tokio::join!(disconnect(&self.handle, why), self.session) };
+        let _ = timeout(DISCONNECT_TIMEOUT, disconnecting).await;
+    }
 }
 
 fn too_slow() -> Error {

@@ -61,6 +61,10 @@ impl Server {
         })
     }
 
+    pub fn alive_tasks(&self) -> usize {
+        self.tasks.alive()
+    }
+
     /// Open connections, and how many of them have not logged in yet.
     pub fn load(&self) -> (usize, usize) {
         self.admission.load()

@@ -108,6 +108,16 @@ impl StateDir {
             .map_err(|why| anyhow::anyhow!("{}: {why}", path.display()))
     }
 
+    /// What the keys of links are derived from: the host key's seed, so there is no more to keep.
+    pub fn link_secret(&self) -> anyhow::Result<[u8; 32]> {
+        let key = self.host_key()?;
+        let pair = key
+            .key_data()
+            .ed25519()
+            .context("the host key is not Ed25519")?;
+        Ok(pair.private.to_bytes())
+    }
+
     /// The host key, made on first use. A damaged one is never replaced: clients have pinned it.
     pub fn host_key(&self) -> anyhow::Result<PrivateKey> {
         let path = self.0.join("host_key");

@@ -116,9 +116,7 @@ impl Metrics {
         let (connections, logins) = self.server.load();
         let counts = self.audit.counts();
         let engine_up = usize::from(self.engine_is_up().await);
-        let tasks = tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks();
+        let tasks = self.server.alive_tasks();
 
         let registry = Registry::new_custom(Some("arq".into()), None)?;
         for (name, help, value) in [

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use arq_wire::socket::{BELL, FOLDER, SEND_BUFFER, SOCKET, Token};
+use arq_wire::UnixSocket;
+use arq_wire::socket::{BELL, FOLDER, SOCKET, Token};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{OpenOptions, Receiver};
@@ -45,9 +46,9 @@ impl Bell {
 pub struct Call(Token);
 
 impl Call {
-    pub async fn connect(self) -> io::Result<UnixStream> {
-        let mut socket = UnixStream::connect(Path::new(FOLDER).join(SOCKET)).await?;
-        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER);
+    pub async fn connect(self) -> io::Result<UnixSocket> {
+        let socket = UnixStream::connect(Path::new(FOLDER).join(SOCKET)).await?;
+        let mut socket = UnixSocket::new(&socket.into_std()?)?;
         socket.write_all(&self.0).await?;
         Ok(socket)
     }

@@ -16,6 +16,7 @@ use tokio::task::{JoinSet, LocalSet};
 use crate::bell::{Bell, Call};
 use crate::children::Children;
 use crate::machine::Machine;
+use crate::port::{Caller, Port};
 use crate::proxy::Proxy;
 use crate::state::Guest;
 use crate::{capabilities, handover, link, resolver, sys};
@@ -71,6 +72,7 @@ pub fn init_as(uid: &str, gid: &str) -> io::Result<()> {
 
 fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role) -> io::Result<()> {
     sys::seal_inherited_descriptors()?;
+    sys::keep_buffers();
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     set_child_subreaper(Some(getpid()))?;
     listener.set_nonblocking(true)?;
@@ -79,6 +81,10 @@ fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role)
         .enable_all()
         .build()?;
     LocalSet::new().block_on(&runtime, async {
+        let port = match role {
+            Role::Init => Port::open().await.ok(),
+            Role::Daemon => None,
+        };
         let children = Children::new();
         let (proxy, machine) = if role == Role::Init {
             let proxy = Proxy::open().await?;
@@ -94,11 +100,16 @@ fn run(listener: std::os::unix::net::UnixListener, scratch: PathBuf, role: Role)
             scratch,
             proxy,
         });
-        accept_loop(guest, UnixListener::from_std(listener)?, role).await
+        accept_loop(guest, UnixListener::from_std(listener)?, port, role).await
     })
 }
 
-async fn accept_loop(guest: Rc<Guest>, listener: UnixListener, role: Role) -> io::Result<()> {
+async fn accept_loop(
+    guest: Rc<Guest>,
+    listener: UnixListener,
+    mut port: Option<Port>,
+    role: Role,
+) -> io::Result<()> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut links = JoinSet::new();
@@ -113,6 +124,9 @@ async fn accept_loop(guest: Rc<Guest>, listener: UnixListener, role: Role) -> io
             },
             Some(call) = rung(&mut bell) => {
                 links.spawn_local(link::serve_call(guest.clone(), call));
+            }
+            Some(caller) = called(&mut port) => {
+                links.spawn_local(link::serve(guest.clone(), caller));
             }
             Some(_) = links.join_next() => {}
             _ = child_ended.recv() => {}
@@ -138,4 +152,8 @@ async fn accept_loop(guest: Rc<Guest>, listener: UnixListener, role: Role) -> io
 
 async fn rung(bell: &mut Option<Bell>) -> Option<Call> {
     Some(bell.as_mut()?.rung().await)
+}
+
+async fn called(port: &mut Option<Port>) -> Option<Caller> {
+    Some(port.as_mut()?.accept().await)
 }

@@ -31,6 +31,7 @@ mod outcome;
 mod ownership;
 mod pipe;
 mod pod;
+mod port;
 mod procfs;
 mod program;
 mod proxy;

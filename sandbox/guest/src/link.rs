@@ -6,6 +6,7 @@ use std::rc::Rc;
 use arq_wire::{Greeting, Refusal, Reply, Request, Stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
+use tokio::net::unix::pipe::Sender;
 
 use crate::bell::Call;
 use crate::listen::{self, Waiting};
@@ -26,7 +27,11 @@ pub async fn serve_exec(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()
     let [input, output] = handover::take(&mut exec).await?;
     pipe::widen(&input);
     pipe::widen(&output);
-    let io = tokio::io::join(pipe::reader(input)?, pipe::writer(output)?);
+    rustix::io::ioctl_fionbio(&output, true)?;
+    let io = tokio::io::join(
+        pipe::reader(input)?,
+        Sender::from_owned_fd_unchecked(output)?,
+    );
     tokio::select! {
         ended = serve(guest, io) => ended,
         _ = exec.read_u8() => Ok(()),
@@ -38,13 +43,17 @@ pub async fn serve_call(guest: Rc<Guest>, call: Call) -> io::Result<()> {
 }
 
 /// When this ends, every stream of the link is reset, as if its client had disconnected.
-async fn serve(guest: Rc<Guest>, mut io: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+pub async fn serve(
+    guest: Rc<Guest>,
+    mut io: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
     let link = Rc::new(Link {
         guest,
         processes: Processes::default(),
         waiting: Waiting::default(),
     });
     io.write_all(&arq_wire::greeting()).await?;
+    io.flush().await?;
     let mut greeting = Greeting::default();
     io.read_exact(&mut greeting).await?;
     // A gateway speaks the version of the guest that it meets, or hangs up.

@@ -1,12 +1,16 @@
 //! Reads and writes pipes and terminals without blocking, and with no buffer while they are idle.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use arq_wire::frame::HEADER;
+use arq_wire::readiness::watch;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
-pub use tokio::net::unix::pipe::{Receiver as Reader, Sender as Writer};
+use tokio::io::Interest;
+pub use tokio::net::unix::pipe::Receiver as Reader;
+use tokio::sync::Mutex;
 
 const READ_SIZE: usize = arq_wire::MAX_FRAME as usize - HEADER;
 /// Data of this size comes from a bulk transfer.
@@ -35,9 +39,26 @@ pub fn reader(fd: OwnedFd) -> io::Result<Reader> {
     Reader::from_owned_fd_unchecked(fd)
 }
 
+/// Asks for room only when there is none, as the kernel would otherwise wake the guest each time
+/// that the program reads.
+pub struct Writer {
+    fd: Arc<OwnedFd>,
+    /// Held by whoever waits for room, since epoll takes each descriptor only once.
+    waiting: Mutex<()>,
+}
+
+impl AsFd for Writer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
 pub fn writer(fd: OwnedFd) -> io::Result<Writer> {
     rustix::io::ioctl_fionbio(&fd, true)?;
-    Writer::from_owned_fd_unchecked(fd)
+    Ok(Writer {
+        fd: fd.into(),
+        waiting: Mutex::default(),
+    })
 }
 
 /// What can be read at once, after [`HEADER`] bytes of room. `None` at the end.
@@ -70,15 +91,17 @@ pub async fn read(reader: &Reader) -> Option<Vec<u8>> {
     }
 }
 
-/// tokio's own `write_all` takes a short write to mean that a wake-up will come, which does not
-/// hold for a terminal.
 pub async fn write(writer: &Writer, mut data: &[u8]) -> io::Result<()> {
+    tokio::task::coop::consume_budget().await;
     while !data.is_empty() {
-        writer.writable().await?;
-        match writer.try_write(data) {
+        match rustix::io::write(writer, data) {
             Ok(count) => data = &data[count..],
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
+            Err(Errno::AGAIN) => {
+                let _turn = writer.waiting.lock().await;
+                let room = watch(&writer.fd, Interest::WRITABLE)?;
+                room.writable().await?.retain_ready();
+            }
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(())

@@ -16,7 +16,7 @@ use arq_wire::pod::{
 
 use rustix::process::{getgid, getuid};
 
-use crate::{copy, image_volumes, saved_volumes};
+use crate::{copy, image_volumes, port, saved_volumes};
 
 /// The errors that a NetworkPolicy can cause. Others, such as a lack of descriptors, prove nothing.
 const BLOCKED: [ErrorKind; 5] = [
@@ -58,6 +58,7 @@ pub fn init_volumes(run_as: &str, expected_identity: &str) -> io::Result<ExitCod
     )?;
     fs::write(runtime.join("group"), account.group.unwrap_or(users.group))?;
     prepare_volumes(&facts)?;
+    port::leave_keys()?;
     Ok(ExitCode::SUCCESS)
 }
 

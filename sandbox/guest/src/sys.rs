@@ -81,3 +81,13 @@ pub fn signal_all(signal: libc::c_int) {
     // SAFETY: `kill` touches no memory.
     unsafe { libc::kill(-1, signal) };
 }
+
+/// Has the allocator keep the buffers of a transfer, and not get new pages for each one.
+pub fn keep_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+    }
+}

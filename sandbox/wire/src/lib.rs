@@ -1,12 +1,12 @@
 //! The link between the gateway and a guest: all that the two share.
 //!
-//! A link is one byte stream: a [`socket`], or an exec's stdin and stdout. Each side first sends a
+//! A link is one byte stream: a [`socket`], [`tls`], or an exec's stdin and stdout. Each side first sends a
 //! [`greeting`], the guest first. HTTP/2 then divides it into streams, for its flow control, half-close and
 //! reset; no header means anything. The gateway is the client, so a guest cannot open a stream.
 //!
 //! A stream opens with one [`Request`] and one [`Reply`]. The request says what follows.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
@@ -21,11 +21,15 @@ pub mod machine;
 mod message;
 pub mod passwd;
 pub mod pod;
+#[allow(unsafe_code)]
+pub mod readiness;
 mod receiver;
 mod sender;
 pub mod socket;
 mod stream;
+pub mod tls;
 pub mod tools;
+mod unix;
 
 pub use duplex::Duplex;
 pub use link::{Acceptor, Connection, MAX_FRAME, Opener, accept, connect};
@@ -33,6 +37,7 @@ pub use message::*;
 pub use receiver::{Frame, Receiver};
 pub use sender::Sender;
 pub use stream::Stream;
+pub use unix::UnixSocket;
 
 /// Raised when a message changes its meaning. A new request needs no new version, because an
 /// older guest answers it with [`Refusal::Unsupported`].

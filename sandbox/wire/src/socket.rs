@@ -10,6 +10,3 @@ pub const BELL: &str = "bell";
 
 /// Tells the guest from the sandbox's other processes. It is random, and only in the guest's memory.
 pub type Token = [u8; 32];
-
-/// What each side asks for as its send buffer, so that a window of data takes few wake-ups.
-pub const SEND_BUFFER: usize = 1 << 20;

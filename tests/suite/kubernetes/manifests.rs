@@ -14,10 +14,16 @@ fn a_session_runs_in_a_pod_that_the_network_policy_selects() {
 
     let policy = &get("networkpolicy", "arq-sandboxes")["spec"];
     let selector = json!({ "matchExpressions": [{ "key": "arq.role", "operator": "Exists" }] });
-    let deny_all = json!({ "podSelector": selector, "policyTypes": ["Ingress", "Egress"] });
-    assert_eq!(*policy, deny_all);
-    assert_eq!(sandbox.pod()["metadata"]["labels"]["arq.role"], "sandbox");
+    let name = "app.kubernetes.io/name";
     let gateway = get("pod", Deployed::POD);
+    let links = json!({
+        "from": [{ "podSelector": { "matchLabels": { name: gateway["metadata"]["labels"][name] } } }],
+        "ports": [{ "protocol": "TCP", "port": 61022 }],
+    });
+    let only_links = json!({ "podSelector": selector, "policyTypes": ["Ingress", "Egress"], "ingress": [links] });
+    assert_eq!(*policy, only_links);
+    assert_eq!(sandbox.pod()["metadata"]["labels"]["arq.role"], "sandbox");
+    assert_eq!(sandbox.pod()["metadata"]["labels"][name], Value::Null);
     assert_eq!(gateway["metadata"]["labels"]["arq.role"], Value::Null);
 }
 

@@ -1,5 +1,6 @@
 //! The gateway as `config/kubernetes` deploys it, on a real cluster.
 
+mod links;
 mod manifests;
 mod node;
 mod restart;
@@ -9,6 +10,8 @@ use std::thread;
 
 use arq_tests::{Client, Deployed, kubectl, unique};
 use serde_json::Value;
+
+const TLS: &str = "tls: the gateway is in the Pod's cluster";
 
 static CLUSTER: RwLock<()> = RwLock::new(());
 
@@ -52,6 +55,16 @@ impl Sandbox {
         let mut objects = made(kinds);
         objects.retain(|object| object["metadata"]["annotations"]["arq.name"] == *self.name);
         objects
+    }
+
+    /// As `KIND: REASON`.
+    #[track_caller]
+    fn link(&self) -> String {
+        self.ssh.run("true").ok();
+        let inspected = self.ssh.control(&format!("inspect {} --json", self.name));
+        let link = &inspected.json()["link"];
+        let text = |field: &str| link[field].as_str().unwrap().to_owned();
+        format!("{}: {}", text("kind"), text("reason"))
     }
 
     #[track_caller]

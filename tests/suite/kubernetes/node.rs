@@ -9,7 +9,7 @@ use arq_tests::{
 };
 use serde_json::{Value, json};
 
-use super::{Sandbox, alone, get, made};
+use super::{Sandbox, TLS, alone, get, made};
 
 /// The node, for one test alone. Dropping it restores the API server and the network.
 struct Node {
@@ -178,19 +178,39 @@ fn the_gateway_outlasts_the_api_server_and_heals() {
     let detach = format!("setsid {sleep} </dev/null >/dev/null 2>&1 &");
     sandbox.ssh.run(&detach).ok();
 
+    let mut session = sandbox.ssh.exec("cat").spawn();
+    session.send("before\n");
+    session.expect("before");
+    let unmade = Sandbox::of("dev");
+
     node.run("api-server.sh", "stop").ok();
     eventually("the gateway misses the API server", || {
-        sandbox.ssh.run("true").code == Some(125)
+        unmade.ssh.control("ls").code != Some(0)
     });
-    sandbox.ssh.run("true").arq_failure();
+    unmade.ssh.run("true").arq_failure();
+    session.send("meanwhile\n");
+    session.expect("meanwhile");
 
     node.run("api-server.sh", "start").ok();
     eventually("sessions work again", || {
         sandbox.ssh.run("true").code == Some(0)
     });
     assert!(sandbox.ssh.is_running(&sleep));
-    assert_eq!(Sandbox::of("dev").ssh.run("echo new").ok(), "new");
+    eventually("the gateway lists again", || {
+        unmade.ssh.control("ls").code == Some(0)
+    });
+    assert_eq!(unmade.ssh.run("echo new").ok(), "new");
     assert_eq!(process(), before);
     let ready = ["wait", "--for=condition=Ready", "pod", Deployed::POD];
     kubectl(ready).run().ok();
+}
+
+#[test(deployment, own_node)]
+fn a_policy_that_shuts_the_gateway_out_costs_only_speed() {
+    let node = Node::take();
+    node.run("network.sh", "deny-all").ok();
+    let early = Sandbox::of("dev");
+    assert_holds(&early.link(), "exec: the gateway cannot reach port 61022");
+    node.run("network.sh", "reject").ok();
+    assert_eq!(Sandbox::of("dev").link(), TLS);
 }

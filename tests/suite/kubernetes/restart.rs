@@ -2,7 +2,7 @@
 
 use arq_tests::{Deployed, Terminal, kubectl};
 
-use super::{Sandbox, alone, get};
+use super::{Sandbox, TLS, alone, get};
 
 /// The client knows only the first host key, so each login shows that it has stayed.
 #[test(deployment)]
@@ -28,4 +28,5 @@ fn the_host_key_and_a_main_terminal_outlive_the_gateways_pod() {
     second.process.expect("set-42");
     second.press("echo second-$kept\r");
     second.process.expect("second-42");
+    assert_eq!(sandbox.link(), TLS);
 }

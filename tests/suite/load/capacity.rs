@@ -83,37 +83,61 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
 }
 
 #[test(docker)]
-fn sandboxes_all_run_and_cost_in_proportion() {
-    let (few, all): (u64, u64) = size((1, 3), (10, 100));
-    let gateway = setup().set("users.alice", "max_sandboxes = 101").start();
+fn sandboxes_and_their_sessions_all_run_and_cost_in_proportion() {
+    let (few, all): (u64, u64) = size((3, 6), (30, 300));
+    let sessions_in = |sandboxes: u64| sandboxes * 100 / 3;
+    let mut setup = setup().set("users.alice", "max_sandboxes = 301");
+    for limit in [
+        "connections",
+        "connections_per_user",
+        "channels_per_user",
+        "terminals_per_user",
+    ] {
+        setup = setup.set("limits", &format!("max_{limit} = 11000"));
+    }
+    let gateway = setup.start();
     let ssh = &gateway.client;
     let of = |number| ssh.login(&format!("dev.n{number}"));
-    ssh.run("true").ok();
+    let median_login = || {
+        let mut times = Vec::from_iter((0..size(1, 31)).map(|_| timed(|| ssh.run("true").ok()).1));
+        times.sort();
+        times[times.len() / 2]
+    };
+    let quiet = median_login();
     let idle = Usage::with(0, &gateway);
 
-    let grow = |from: u64, to: u64| {
-        let ((), took) = timed(|| {
+    let mut crowd = Crowd::new(&gateway);
+    let mut grow = |from: u64, to: u64| {
+        let ((), making) = timed(|| {
             in_parallel(from..to, |n| {
                 of(n).run(&format!("echo {n} >own")).ok();
             });
         });
+        let (sessions, added) = (sessions_in(to), sessions_in(to - from));
+        let ((), opening) = timed(|| crowd.repeat("spread", added));
+        crowd.repeat("greet", sessions);
         let (rows, listing) = timed(|| ssh.control("ls --json").json());
         let running = rows.as_array().unwrap().iter();
         let running = running.filter(|row| row["state"] == "running");
         assert_eq!(running.count() as u64, 1 + to, "{rows}");
-        let usage = Usage::with(0, &gateway);
-        let each = took / (to - from) as u32;
+        let usage = Usage::with(sessions, &gateway);
+        let (making, opening) = (making / (to - from) as u32, opening / added as u32);
+        let login = median_login();
         report(format!(
-            "{to} sandboxes, made four at a time: one every {each:.0?}, and each costs the gateway \
-             {}; ls takes {listing:.0?}; the gateway holds {usage}",
-            idle.cost_of_each(to, usage),
+            "{to} sandboxes, made four at a time, with {sessions} sessions: a sandbox every \
+             {making:.0?} and a session every {opening:.1?}; each session costs {}; ls takes \
+             {listing:.0?}, and a login {login:.1?} against {quiet:.1?}; the gateway holds {usage}",
+            idle.cost_of_each(sessions, usage),
         ));
-        (usage, each)
+        assert!(!is_full() || login <= 2 * quiet);
+        (usage, making, opening)
     };
     let part = grow(0, few);
     let whole = grow(few, all);
     idle.assert_linear(part.0, whole.0, all / few);
     assert_steady(part.1, whole.1);
+    assert_steady(part.2, whole.2);
+    drop(crowd);
     in_parallel(0..all, |n| {
         assert_eq!(of(n).run("cat own").ok(), n.to_string())
     });

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arq_wire::WindowSize;
 use bytes::Bytes;
@@ -23,6 +23,8 @@ use crate::runtime::{FairQueue, Tasks};
 
 /// The changes that may wait for the disk, in each recording.
 const QUEUE: usize = 32;
+/// How long a change waits for others. Waking the disk's thread at once would delay a key's echo.
+const GATHER: Duration = Duration::from_millis(10);
 const THREADS: usize = 4;
 /// Recordings are pruned whenever they have grown by one part in so many of their limit.
 const PRUNE_STEP: u64 = 16;
@@ -157,6 +159,10 @@ impl Recordings {
             if queue.recv_many(&mut changes, QUEUE).await == 0 {
                 break;
             }
+            let gathering = async {
+                while changes.len() < QUEUE && queue.recv_many(&mut changes, QUEUE).await > 0 {}
+            };
+            let _ = tokio::time::timeout(GATHER, gathering).await;
             if lease.is_revoked() {
                 cast.take_room_away();
             }

@@ -103,6 +103,7 @@ mod kubernetes {
             0,
             GUEST,
             &GUEST_HASH,
+            None,
         );
         Rig::new(engine.into(), variable("ARQ_TEST_IMAGE")).await
     }

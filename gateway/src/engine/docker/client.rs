@@ -66,6 +66,7 @@ impl Client {
     /// A bollard client for one call. It keeps no connection, and cannot be made while the socket
     /// is absent.
     pub fn api(&self) -> Result<bollard::Docker, EngineError> {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let api = bollard::Docker::connect_with_host(&self.host());
         let api = api.map_err(|error| self.explain(error))?;
         Ok(api.with_timeout(self.timeout))

@@ -14,19 +14,23 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use arq_wire::socket::{BELL, SEND_BUFFER, SOCKET, Token};
+use arq_wire::UnixSocket;
+use arq_wire::socket::{BELL, SOCKET, Token};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use rustix::fs::{CWD, Mode, OFlags};
 use tokio::io::AsyncReadExt;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 use tokio::time::timeout;
 
+use super::untrusted::Untrusted;
 use crate::store::state_dir::make_private_dir;
 
 pub const SHARED: &str = "shared";
 const TOKEN: &str = "token-v1";
 /// How long a caller may take over its token, unless it is known to be the guest.
 const TOKEN_TIMEOUT: Duration = Duration::from_millis(250);
+
+type Caller = Untrusted<UnixSocket>;
 
 pub struct LinkFolder(pub PathBuf);
 
@@ -85,7 +89,7 @@ impl LinkFolder {
             UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o666))?;
         Ok(Listening {
-            listener,
+            listener: Untrusted::new(listener),
             path,
             token_file: self.0.join(TOKEN),
         })
@@ -101,7 +105,7 @@ fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
 
 /// The socket, which exists only as long as this does.
 pub struct Listening {
-    listener: UnixListener,
+    listener: Untrusted<UnixListener>,
     path: PathBuf,
     token_file: PathBuf,
 }
@@ -109,7 +113,7 @@ pub struct Listening {
 impl Listening {
     /// Takes the first caller for the guest, and keeps its token. That is sound only in a container
     /// that has just started: all its other processes are started over a link.
-    pub async fn first_caller(&self) -> io::Result<UnixStream> {
+    pub async fn first_caller(&self) -> io::Result<Caller> {
         let mut socket = self.accept().await?;
         let token = read_token(&mut socket).await?;
         // On a full disk this link still works, and the next one is an exec.
@@ -118,7 +122,7 @@ impl Listening {
     }
 
     /// Hangs up on each caller until one has `token`.
-    pub async fn caller_with(&self, token: &Token) -> io::Result<UnixStream> {
+    pub async fn caller_with(&self, token: &Token) -> io::Result<Caller> {
         loop {
             let mut socket = self.accept().await?;
             if let Ok(Ok(sent)) = timeout(TOKEN_TIMEOUT, read_token(&mut socket)).await
@@ -126,13 +130,17 @@ impl Listening {
             {
                 return Ok(socket);
             }
+            socket.close().await;
         }
     }
 
-    async fn accept(&self) -> io::Result<UnixStream> {
+    async fn accept(&self) -> io::Result<Caller> {
         let (socket, _) = self.listener.accept().await?;
-        socket2::SockRef::from(&socket).set_send_buffer_size(SEND_BUFFER)?;
-        Ok(socket)
+        let accepted = Untrusted::new(socket.into_std()?);
+        let caller = Untrusted::new(UnixSocket::new(&accepted)?);
+        // With its copies open, this close releases nothing.
+        accepted.close_here();
+        Ok(caller)
     }
 }
 
@@ -142,7 +150,7 @@ impl Drop for Listening {
     }
 }
 
-async fn read_token(socket: &mut UnixStream) -> io::Result<Token> {
+async fn read_token(socket: &mut Caller) -> io::Result<Token> {
     let mut token = Token::default();
     socket.read_exact(&mut token).await?;
     Ok(token)
@@ -151,6 +159,7 @@ async fn read_token(socket: &mut UnixStream) -> io::Result<Token> {
 #[cfg(test)]
 mod tests {
     use tokio::io::AsyncWriteExt;
+    use tokio::net::UnixStream;
 
     use super::*;
 

@@ -42,6 +42,7 @@ mod services;
 mod sockets;
 mod survey;
 mod tools;
+mod untrusted;
 mod usage;
 mod volume_paths;
 mod worktree;

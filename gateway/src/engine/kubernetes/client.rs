@@ -15,7 +15,7 @@ use crate::model::error::Error;
 
 /// How often TCP probes an idle connection. That finds a peer which has vanished, and keeps a load
 /// balancer from dropping the connection.
-const KEEPALIVE: Duration = Duration::from_secs(15);
+pub const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Returns the client and the server's address. It makes no request.
 pub async fn open(kubeconfig: Option<PathBuf>) -> Result<(Client, String), Error> {

@@ -1,23 +1,26 @@
 //! The gateway's [`Engine`] trait, as Kubernetes meets it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arq_files::Scope;
 use arq_wire::pod::{DONE, Identity, service_key};
 use async_trait::async_trait;
+use futures_util::future::maybe_done;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use tokio::sync::OnceCell;
 
 use super::cluster::Cluster;
+use super::direct::Direct;
 use super::files::{self, FileHelpers};
 use super::inventory::{Inventory, is_too_new};
 use super::isolation::NetworkCheck;
 use super::launcher::Launcher;
 use super::manifests::{self, Claims, PodManifests, PodParams, Task};
 use super::old_pods::{self, OldPods};
-use super::pods::PodRunner;
+use super::pods::{PodRunner, Until};
 use super::storage::Storage;
 use super::{exec, status};
 use crate::config::{EngineSettings, Profile};
@@ -33,8 +36,6 @@ use crate::engine::{
 use crate::model::error::Error;
 use crate::model::names::{Instance, ProfileName, RunAs, SandboxId, ServiceName, UserName};
 
-const ROUTE: Route = Route::exec("Pods are reached through the API server");
-
 /// Connects to the cluster at its first use, so that the gateway can start during an outage.
 pub struct Kubernetes {
     settings: EngineSettings,
@@ -44,6 +45,7 @@ pub struct Kubernetes {
     port: u16,
     guest: &'static [u8],
     guest_hash: &'static str,
+    direct: Direct,
     parts: OnceCell<Parts>,
 }
 
@@ -87,8 +89,10 @@ impl Kubernetes {
         port: u16,
         guest: &'static [u8],
         guest_hash: &'static str,
+        link_secret: Option<&[u8]>,
     ) -> Self {
         Self {
+            direct: Direct::new(&settings, link_secret),
             settings,
             timeout,
             instance,
@@ -135,6 +139,28 @@ impl Kubernetes {
             manifests,
             cluster,
         })
+    }
+
+    /// Waits until an initialized Pod runs, and has passed the network's check. The kubelet looks at
+    /// its containers once a second, so the check begins as soon as the guest itself answers.
+    async fn see_started(&self, pod: &Pod) -> Result<(), EngineError> {
+        let parts = self.parts().await?;
+        let mut running = pin!(maybe_done(
+            parts.runner.wait(status::name(pod), Until::Running)
+        ));
+        tokio::select! {
+            () = &mut running => {}
+            () = self.direct.wait_for_guest(pod) => {}
+        }
+        let running = async {
+            running.as_mut().await;
+            running.as_mut().take_output().transpose()?.transpose()?;
+            self.direct.survey(pod).await;
+            Ok(())
+        };
+        // Biased, since a Pod that has failed says more than the check that it made fail.
+        tokio::try_join!(biased; running, parts.network.check_new(pod))?;
+        Ok(())
     }
 
     /// The sandbox's Pod, and when it started. Fails unless it runs.
@@ -202,7 +228,7 @@ impl Engine for Kubernetes {
     }
 
     async fn expected_route(&self, _: &Profile) -> Result<Route, EngineError> {
-        Ok(ROUTE)
+        Ok(self.direct.expected_route())
     }
 
     fn container_name(&self, sandbox: &SandboxId) -> String {
@@ -241,13 +267,15 @@ impl Engine for Kubernetes {
             sandbox,
             spec,
             claims: volumes.claims.clone(),
-            task: Task::Serve,
+            task: Task::Serve {
+                gateway_key: self.direct.public_key(&sandbox.id)?,
+            },
             services,
             forbidden,
         };
         let starting = async {
             let (pod, user) = parts.launcher.launch(&params).await?;
-            parts.network.check_new(&pod).await?;
+            self.see_started(&pod).await?;
             if volumes.home_is_new && !skeleton.is_empty() {
                 copy_skeleton(&parts.cluster, &params.name, &user, &skeleton).await?;
             }
@@ -275,10 +303,16 @@ impl Engine for Kubernetes {
         let (pod, started) = self.running_pod(sandbox).await?;
         parts.network.check_running(&pod).await?;
         let uptime = Timestamp::now().duration_since(started);
-        let exec = exec::start_guest(&parts.cluster, status::name(&pod), &["connect"]).await?;
+        let (carrier, route) = match self.direct.connect(sandbox, &pod).await {
+            Ok(carrier) => (carrier, Route::TLS),
+            Err(route) => {
+                let exec = exec::start_guest(&parts.cluster, status::name(&pod), &["connect"]);
+                (Carrier::Exec(exec.await?), route)
+            }
+        };
         Ok(GuestStream {
-            carrier: Carrier::Exec(exec),
-            route: ROUTE,
+            carrier,
+            route,
             uptime: uptime.try_into().unwrap_or_default(),
         })
     }

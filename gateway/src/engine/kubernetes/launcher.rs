@@ -30,7 +30,7 @@ impl Launcher {
         }
     }
 
-    /// Returns a sandbox's Pod once it runs, or a helper once it has finished, and its user.
+    /// Returns a sandbox's Pod once it is initialized, or a helper once it has finished, and its user.
     pub async fn launch(&self, params: &PodParams<'_>) -> Result<(Pod, Identity), EngineError> {
         let mut facts = match self.images.expected(params.spec) {
             Some(facts) => facts,
@@ -164,7 +164,7 @@ impl Launcher {
         facts: &ImageFacts,
     ) -> Result<Outcome, EngineError> {
         let until = match params.task {
-            Task::Serve => Until::Running,
+            Task::Serve { .. } => Until::Initialized,
             Task::Copy { .. } | Task::ProbeImage | Task::ProbeUser => Until::Succeeded,
         };
         let manifest = self.manifests.pod(params, facts);

@@ -2,6 +2,7 @@
 //!
 //! `engine` meets the gateway's trait with four parts: `inventory` finds sandboxes, `storage` keeps
 //! their claims, `launcher` starts their Pods, and `isolation` checks that those have no network.
+//! `direct` links to a Pod, and `exec` does where that cannot.
 //! `old_pods` saves the files that a Pod of release 0.1.0 has outside its claims.
 //! `manifests` and `status` write and read objects, and `cluster` carries them to the API server.
 //!
@@ -10,6 +11,7 @@
 
 mod client;
 mod cluster;
+mod direct;
 mod engine;
 mod exec;
 mod files;

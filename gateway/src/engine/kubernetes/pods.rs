@@ -20,6 +20,8 @@ const COPY_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The phase that a Pod is waited for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
+    /// Its init containers have ended, and the others are about to start.
+    Initialized,
     Running,
     Succeeded,
 }
@@ -80,7 +82,7 @@ impl PodRunner {
         Ok(outcome)
     }
 
-    async fn wait(&self, name: &str, until: Until) -> Result<Outcome, EngineError> {
+    pub async fn wait(&self, name: &str, until: Until) -> Result<Outcome, EngineError> {
         let began = Instant::now();
         let mut answered = began;
         loop {
@@ -99,10 +101,16 @@ impl PodRunner {
                 self.start_timeout.0
             };
             let why = match (status::phase(&pod), until) {
-                (PodPhase::Running, Until::Running) | (PodPhase::Succeeded, Until::Succeeded) => {
+                (PodPhase::Running, Until::Initialized | Until::Running)
+                | (PodPhase::Succeeded, Until::Succeeded) => {
                     return Ok(Ok(pod));
                 }
-                (PodPhase::Succeeded, Until::Running) => "it ended at once".into(),
+                (PodPhase::Pending(_), Until::Initialized) if status::is_initialized(&pod) => {
+                    return Ok(Ok(pod));
+                }
+                (PodPhase::Succeeded, Until::Initialized | Until::Running) => {
+                    "it ended at once".into()
+                }
                 (PodPhase::Failed(why), _) => why,
                 _ if began.elapsed() < timeout => continue,
                 (PodPhase::Running, Until::Succeeded) => "the copy took more than an hour".into(),

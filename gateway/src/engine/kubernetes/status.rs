@@ -203,6 +203,19 @@ pub fn phase(pod: &Pod) -> PodPhase {
     }
 }
 
+/// Whether every init container has done its work.
+pub fn is_initialized(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();
+    conditions.any(|it| it.type_ == "Initialized" && it.status == "True")
+}
+
+/// What the container of this name left as its termination message.
+pub fn message_of<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
+    let container = containers(pod.status.as_ref()?).find(|container| container.name == name)?;
+    let ended = container.state.as_ref()?.terminated.as_ref()?;
+    ended.message.as_deref()
+}
+
 /// How the container of this name failed, if it has.
 pub fn failure_of(pod: &Pod, name: &str) -> Option<Termination> {
     let container = containers(pod.status.as_ref()?).find(|container| container.name == name)?;

@@ -80,11 +80,7 @@ impl MainTerminal {
         let (folders, after_ms) = {
             let run = self.run.borrow();
             let run = run.as_ref().ok_or(Refusal::NotRunning)?;
-            let has_new = run.status.state() == Some(AgentState::Done);
-            (
-                run.transcripts.clone(),
-                has_new.then_some(run.status.rested_ms),
-            )
+            (run.transcripts.clone(), run.status.answered_after_ms())
         };
         if is_seen {
             self.note_seen();

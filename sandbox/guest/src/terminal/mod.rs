@@ -189,7 +189,7 @@ impl MainTerminal {
             last_output: None,
             starting: Some(Instant::now()),
             scanner: Scanner::default(),
-            status: Status::default(),
+            status: Status::new(),
             ended_ms: 0,
             transcripts: transcripts::folders(&process.env),
             words: match &process.program {

@@ -1,5 +1,7 @@
-//! A scripted guest. The real one's file is replaced by a relay to a socket that the test holds,
-//! where it speaks HTTP/2 frames by hand, so that it can break any rule.
+//! A scripted guest, which speaks HTTP/2 frames by hand, so that it can break any rule.
+//!
+//! On an exec, the real guest's file is replaced by a relay to a socket that the test holds. On a
+//! socket, the real guest is frozen, and the test calls the gateway with its token.
 
 use std::fs::{Permissions, set_permissions};
 use std::io::{self, Read, Write};
@@ -7,7 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-use arq_tests::{Container, Gateway, Scratch, Setup, eventually};
+use arq_tests::{Container, Gateway, Scratch, Setup, docker, eventually, test_image};
 use serde_json::Value;
 
 pub const DATA: u8 = 0;
@@ -22,35 +24,82 @@ pub const STATUS_OK: &[u8] = &[0x88];
 /// The profile `dev` leads to the puppet, and `honest` to a real guest elsewhere.
 pub struct Stage {
     pub gateway: Gateway,
-    container: Container,
-    listener: UnixListener,
-    _folder: Scratch,
+    link: Link,
+}
+
+enum Link {
+    Exec {
+        container: Container,
+        listener: UnixListener,
+        _folder: Scratch,
+    },
+    Socket {
+        container: String,
+        folder: String,
+    },
+}
+
+fn start(setup: Setup) -> Gateway {
+    setup
+        .set("profiles.dev", "agent_forwarding = true")
+        .profile("honest", &Container::shared().name)
+        .set("profiles.honest", "transport = 'guest'")
+        .set("limits", "guest_timeout = '5s'")
+        .start()
 }
 
 impl Stage {
-    pub fn new() -> Self {
+    /// One on each kind of link, each made when it is needed.
+    pub fn each() -> impl Iterator<Item = Self> {
+        [Self::on_exec, Self::on_socket]
+            .into_iter()
+            .map(|make| make())
+    }
+
+    pub fn on_exec() -> Self {
         let folder = Scratch::default();
         let listener = UnixListener::bind(folder.path("puppet")).unwrap();
         listener.set_nonblocking(true).unwrap();
         set_permissions(folder.path("puppet"), Permissions::from_mode(0o777)).unwrap();
         let mount = format!("{}:/puppet", folder.path("puppet"));
         let container = Container::start_with(&["--network", "none", "--volume", &mount]);
-        let gateway = Setup::on(&container)
-            .set("profiles.dev", "transport = 'guest'")
-            .set("profiles.dev", "agent_forwarding = true")
-            .profile("honest", &Container::shared().name)
-            .set("profiles.honest", "transport = 'guest'")
-            .set("limits", "guest_timeout = '5s'")
-            .start();
+        let gateway = start(Setup::on(&container).set("profiles.dev", "transport = 'guest'"));
         gateway.setup.command("check").run().ok();
         let swap = r#"cd /tmp/.arq-* && for guest in guest-*; do
             mv $guest real; printf '#!/bin/sh\nexec socat - UNIX:/puppet\n' >$guest; chmod 755 $guest; done"#;
         container.exec(swap).run().ok();
-        Self {
-            gateway,
+        let link = Link::Exec {
             container,
             listener,
             _folder: folder,
+        };
+        Self { gateway, link }
+    }
+
+    pub fn on_socket() -> Self {
+        let setup = Setup::on_docker(test_image()).set("engine", "link = 'auto'");
+        let gateway = setup.start();
+        gateway.client.run("true").ok();
+        let id = gateway.client.control("inspect dev --json").json()["id"].take();
+        let folder = format!("state/links/{}", id.as_str().unwrap());
+        let folder = gateway.setup.dir.path(&folder);
+        let container = gateway.instance().container("dev");
+        let setup = gateway.kill();
+        docker(["kill", "--signal", "STOP", &container]).run().ok();
+        Self {
+            gateway: start(setup),
+            link: Link::Socket { container, folder },
+        }
+    }
+
+    fn try_to_meet(&self) -> io::Result<UnixStream> {
+        match &self.link {
+            Link::Exec { listener, .. } => Ok(listener.accept()?.0),
+            Link::Socket { folder, .. } => {
+                let mut socket = UnixStream::connect(format!("{folder}/shared/socket"))?;
+                socket.write_all(&std::fs::read(format!("{folder}/token-v1"))?)?;
+                Ok(socket)
+            }
         }
     }
 
@@ -58,10 +107,10 @@ impl Stage {
     pub fn greet(&self, greeting: &[u8]) -> Puppet {
         let mut socket = None;
         eventually("the gateway links", || {
-            socket = self.listener.accept().ok();
+            socket = self.try_to_meet().ok();
             socket.is_some()
         });
-        let mut socket = socket.unwrap().0;
+        let mut socket = socket.unwrap();
         socket
             .set_read_timeout(Some(Duration::from_secs(30)))
             .unwrap();
@@ -85,10 +134,11 @@ impl Stage {
             self.gateway.client.login("honest").run("echo other").ok(),
             "other"
         );
-        self.container
-            .exec("cd /tmp/.arq-* && mv real guest-*")
-            .run()
-            .ok();
+        let cure = match &self.link {
+            Link::Exec { container, .. } => container.exec("cd /tmp/.arq-* && mv real guest-*"),
+            Link::Socket { container, .. } => docker(["kill", "--signal", "CONT", container]),
+        };
+        cure.run().ok();
         assert_eq!(self.gateway.client.run("echo again").ok(), "again");
         let peak = self.gateway.peak_data_mib();
         assert!(peak < 24, "{peak} MiB");
@@ -135,19 +185,28 @@ impl Puppet {
         }
     }
 
-    /// Grants requests to listen, until one starts a process. Returns that one's stream.
-    pub fn start(&mut self) -> u32 {
+    /// Grants requests to listen and refuses others, until one is wanted. Returns that one's stream.
+    pub fn await_request(&mut self, is_wanted: impl Fn(&Value) -> bool) -> u32 {
         loop {
             let (stream, request) = self.request().unwrap();
             let reply = match &request["listen"] {
-                Value::Null => r#"{"started":{"process":1}}"#,
-                Value::String(_) => r#"{"listening":{"unix":{"path":"/agent"}}}"#,
+                _ if is_wanted(&request) => return stream,
+                Value::Null => r#"{"refused":"unsupported"}"#,
+                kind if kind == "agent" => r#"{"listening":{"unix":{"path":"/agent"}}}"#,
+                kind if kind == "proxy" => {
+                    r#"{"listening":{"tcp":{"host":"localhost","port":3128}}}"#
+                }
                 _ => r#"{"listening":{"tcp":{"host":"localhost","port":4000}}}"#,
             };
             self.message(stream, reply).unwrap();
-            if request["listen"].is_null() {
-                return stream;
-            }
         }
+    }
+
+    /// Pretends to start the next process, and returns its stream.
+    pub fn start(&mut self) -> u32 {
+        let stream = self.await_request(|it| it["start"].is_object());
+        self.message(stream, r#"{"started":{"process":1}}"#)
+            .unwrap();
+        stream
     }
 }

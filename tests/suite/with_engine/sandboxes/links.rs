@@ -140,3 +140,58 @@ fn a_process_inside_can_change_nothing_there_and_cannot_pose_as_the_guest() {
     gateway.client.run("true").ok();
     assert!(!has("/tmp/heard"));
 }
+
+/// Calls twice, and sends on each a socket whose last close would take an hour. The gateway reads
+/// the first, and closes the second unread.
+const LINGERER: &str = r#"
+import socket, struct, time
+listener, peers = socket.create_server(("127.0.0.1", 0)), []
+def lingering():
+    near = socket.create_connection(listener.getsockname())
+    peers.append(listener.accept()[0])
+    near.setblocking(False)
+    try:
+        while True:
+            near.send(bytes(65536))
+    except BlockingIOError:
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 3600))
+    return near
+def call():
+    for _ in range(60000):
+        caller = socket.socket(socket.AF_UNIX)
+        if caller.connect_ex("/.arq/link/socket") == 0:
+            return caller
+        caller.close()
+        time.sleep(0.001)
+traps = [lingering(), lingering()]
+# A silent caller keeps the gateway waiting until the sockets are its alone to close.
+callers = [call(), call(), call()]
+for caller, trap, padding in zip(callers[1:], traps, (0, 32)):
+    caller.sendall(bytes(padding))
+    socket.send_fds(caller, [b"x"], [trap.fileno()])
+    trap.close()
+try:
+    callers[2].recv(1)
+except ConnectionResetError:
+    print("reset", flush=True)
+time.sleep(600)
+"#;
+
+#[test(docker)]
+fn a_descriptor_that_is_slow_to_close_holds_up_nothing() {
+    let gateway = setup().start();
+    let start = "cat >/tmp/it.py; setsid python3 /tmp/it.py </dev/null >/tmp/said 2>&1 &";
+    gateway.client.exec(start).feed(LINGERER).ok();
+    let container = gateway.instance().container("dev");
+    let signal = |name| docker(["kill", "--signal", name, &container]).run().ok();
+    let setup = gateway.kill();
+    signal("STOP");
+    let gateway = setup.start();
+    // Its last caller is reset, once the gateway has closed that socket with the trap unread.
+    eventually("the gateway has hung up", || {
+        let said = gateway.instance().exec(&container, &["cat", "/tmp/said"]);
+        said.run().ok().contains("reset")
+    });
+    signal("CONT");
+    assert_eq!(gateway.client.run("echo served").ok(), "served");
+}

@@ -6,6 +6,7 @@ use arq_wire::GUEST_PATH;
 use arq_wire::pod::{
     EXPECTED_IMAGE_VOLUMES, FILES, ImageFacts, RUNTIME_DIR, SERVICE_VARIABLES, SOURCES, VOLUMES,
 };
+use arq_wire::tls::{GATEWAY_KEY, KEYS_VOLUME, PublicKey};
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, EmptyDirVolumeSource, EnvVar, Pod, ResourceRequirements,
     SecurityContext, Volume, VolumeMount,
@@ -147,6 +148,14 @@ pub fn init_volumes(spec: &ContainerSpec, facts: &ImageFacts, sources: &[&str]) 
         env: Some(vec![expected]),
         ..container(INIT_VOLUMES, &spec.image, &command, mounts)
     }
+}
+
+/// Has the container of [`init_volumes`] make a key for the guest, which is to admit `gateway`.
+pub fn ask_for_key(init: &mut Container, gateway: &PublicKey) {
+    let keys = mount(KEYS_VOLUME, &format!("{VOLUMES}/{KEYS_VOLUME}"));
+    init.volume_mounts.get_or_insert_default().push(keys);
+    let gateway = variable(GATEWAY_KEY, &gateway.to_string());
+    init.env.get_or_insert_default().push(gateway);
 }
 
 /// Says which user `image` runs as, in a Pod that names none.

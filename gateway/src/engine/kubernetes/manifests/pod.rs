@@ -1,6 +1,7 @@
 //! The Pod of a sandbox, and the helper Pods that are made like it.
 
 use arq_wire::pod::{IMAGE_REPORT, Identity, ImageFacts, VOLUMES};
+use arq_wire::tls::PublicKey;
 use k8s_openapi::api::core::v1::{
     Affinity, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource,
     LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -42,7 +43,10 @@ impl Claims {
 /// What a Pod is for.
 pub enum Task {
     /// Runs the sandbox until the Pod is deleted.
-    Serve,
+    Serve {
+        /// With one, the guest takes links on its port.
+        gateway_key: Option<PublicKey>,
+    },
     /// Copies `source` into the Pod's own claims, and ends.
     Copy {
         source: Claims,
@@ -299,8 +303,11 @@ impl PodManifests {
         };
         let mut etc_files = Vec::new();
         let (role, containers) = match &params.task {
-            Task::Serve => {
-                let init = container::init_volumes(spec, facts, &[]);
+            Task::Serve { gateway_key } => {
+                let mut init = container::init_volumes(spec, facts, &[]);
+                if let Some(key) = gateway_key {
+                    container::ask_for_key(&mut init, key);
+                }
                 let in_memory = EmptyDirVolumeSource {
                     medium: Some("Memory".into()),
                     size_limit: Some(Quantity(spec.tmpfs_bytes().to_string())),

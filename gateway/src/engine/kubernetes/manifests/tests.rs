@@ -80,9 +80,15 @@ fn pod(task: Task, facts: &ImageFacts) -> Pod {
     manifests().pod(&params, facts)
 }
 
+fn serve() -> Task {
+    Task::Serve {
+        gateway_key: "a2V5".parse().ok(),
+    }
+}
+
 /// A Pod of each kind that runs.
 fn every_pod() -> Vec<Pod> {
-    let mut pods = Vec::from([Task::Serve, copy(), Task::ProbeImage].map(|it| pod(it, &facts())));
+    let mut pods = Vec::from([serve(), copy(), Task::ProbeImage].map(|it| pod(it, &facts())));
     for size in [CanarySize::RequestsNothing, CanarySize::AsTheSandbox] {
         pods.push(canary(&manifests(), "canary", &pods[0], size));
     }
@@ -150,7 +156,7 @@ fn every_pod_is_restricted_and_under_the_policy_and_the_runtime() {
 
 #[test]
 fn claims_get_the_users_group_and_only_when_their_root_has_another() {
-    for task in [Task::Serve, copy()] {
+    for task in [serve(), copy()] {
         let security = pod(task, &facts()).spec.unwrap().security_context.unwrap();
         let ids = [
             security.run_as_user,
@@ -179,7 +185,7 @@ fn a_sandbox_cannot_change_its_guest_and_has_each_image_volume_in_its_claims() {
         "home/files/.m2 /home/me/.m2 rw",
         "workspace/files/a/b /workspace/a/b rw",
     ];
-    assert_eq!(mounts(&pod(Task::Serve, &facts)), expected);
+    assert_eq!(mounts(&pod(serve(), &facts)), expected);
 }
 
 #[test]
@@ -203,7 +209,7 @@ fn a_probe_of_the_image_mounts_no_claim_even_if_given_some() {
 
 #[test]
 fn a_canary_has_the_sandboxs_node_labels_and_guest_and_none_of_its_files() {
-    let mut sandbox = pod(Task::Serve, &facts());
+    let mut sandbox = pod(serve(), &facts());
     sandbox.spec.as_mut().unwrap().node_name = Some("node".into());
     let upgraded = PodManifests {
         gateway_image: "gateway:3".into(),
@@ -224,7 +230,7 @@ fn a_canary_has_the_sandboxs_node_labels_and_guest_and_none_of_its_files() {
 fn the_kubelet_expands_nothing_in_an_images_home() {
     let mut facts = facts();
     facts.identity.home = "/home/$(X)".into();
-    let pod = pod(Task::Serve, &facts);
+    let pod = pod(serve(), &facts);
     let init = containers(&pod).nth(1).unwrap();
     assert_eq!(init.command.as_ref().unwrap()[3], "33:34:/home/$$(X)");
     let home = spec(&pod).containers[0].env.iter().flatten().last();

@@ -25,6 +25,8 @@ const SPOOL_SHARES: u64 = 4;
 /// Pieces that wait are joined up to this size, so that a trickle costs no more than its bytes, and
 /// a flood few writes.
 const MAX_PIECE: usize = 128 << 10;
+/// The most data that OpenSSH puts in one packet.
+const FULL_PACKET: usize = 32 << 10;
 /// How often a full queue looks whether other channels have made room.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -117,7 +119,14 @@ impl Queue {
                 last.extend_from_slice(data);
                 charged.absorb(charge);
             }
-            _ => self.in_memory.push_back((data.into(), charge)),
+            _ => {
+                // More follows a full packet, and growing the piece would copy it.
+                let is_bulk = data.len() >= FULL_PACKET;
+                let mut piece =
+                    BytesMut::with_capacity(if is_bulk { MAX_PIECE } else { data.len() });
+                piece.extend_from_slice(data);
+                self.in_memory.push_back((piece, charge));
+            }
         }
         self.backlog += length;
         true

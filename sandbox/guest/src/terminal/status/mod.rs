@@ -45,11 +45,26 @@ pub struct Status {
     hold: Option<Hold>,
     /// Until then, being idle may be only a step towards a prompt in the program's arguments.
     has_had_turn: bool,
-    /// When the latest turn's predecessor ended. This turn's answer is newer.
-    pub rested_ms: i64,
+    /// When the latest turn's predecessor ended, or else the program began.
+    rested_ms: i64,
+    /// Whether the latest turn has finished, whatever the program has said since.
+    has_answered: bool,
 }
 
 impl Status {
+    /// For a program that begins now.
+    pub fn new() -> Self {
+        Self {
+            rested_ms: now_ms(),
+            ..Self::default()
+        }
+    }
+
+    /// If the latest turn has an answer: a time after all earlier ones, other programs' too.
+    pub fn answered_after_ms(&self) -> Option<i64> {
+        self.has_answered.then_some(self.rested_ms)
+    }
+
     pub fn state(&self) -> Option<AgentState> {
         self.root.as_ref().map(|report| report.state)
     }
@@ -129,6 +144,7 @@ impl Status {
             (Done | Error, _) => None,
         };
         self.has_had_turn |= matches!(state, Blocked | Done | Error);
+        self.has_answered = state == Done || (state == Idle && self.has_answered);
         if let Some(rest) = earlier.filter(|it| state == Working && it.state != Blocked) {
             self.rested_ms = rest.since_ms;
         }
@@ -225,6 +241,25 @@ mod tests {
             ("+31", "ignored"),
         ])
         .await;
+    }
+
+    #[test]
+    fn an_answer_is_newer_than_its_program_whatever_that_reported_around_the_turn() {
+        for reports in [
+            "working done",
+            "idle clear working done",
+            "working done idle",
+        ] {
+            let began = now_ms();
+            let mut status = Status::new();
+            assert_eq!(status.answered_after_ms(), None);
+            for state in reports.split(' ') {
+                status.read(&format!("state={state}"));
+            }
+            assert!(status.answered_after_ms() >= Some(began), "{reports}");
+            status.read("state=working");
+            assert_eq!(status.answered_after_ms(), None);
+        }
     }
 
     #[tokio::test(start_paused = true)]
