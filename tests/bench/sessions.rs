@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
-use arq_tests::{Client, Cmd, Scratch, remote_port};
+use arq_tests::{Client, Cmd, Scratch, remote_port, unique};
 
-use crate::field::{ECHO, EXEC, Field, HOP, SOCKET};
+use crate::field::{ECHO, EXEC, Field, HOP, INSIDE, SOCKET};
 use crate::report::Goal::{AtLeast, AtMost};
 use crate::report::{compare, quantile, time};
 
@@ -60,6 +60,19 @@ fn keystrokes_in(session: Cmd) -> Vec<f64> {
 pub fn echo(field: &Field) {
     let plain = |server: usize| quantile(&keystrokes(&field.clients[server]), 0.5);
     compare("Keystroke echo (ms)", Some(AtMost(1.2)), 5, plain);
+    let relayed = |server: usize| {
+        if server != INSIDE {
+            return plain(server);
+        }
+        let relay = "printf READY; exec socat - EXEC:cat,pty,raw,echo=0";
+        quantile(&keystrokes_in(field.clients[server].exec(relay)), 0.5)
+    };
+    compare(
+        "The same, with `socat` between inside and its terminal (ms)",
+        None,
+        5,
+        relayed,
+    );
     let recorded = |server: usize| {
         if ![SOCKET, EXEC].contains(&server) {
             return plain(server);
@@ -157,7 +170,8 @@ pub fn bulk(field: &Field) {
     }
     compare("`rsync` of 20,000 small files (s)", None, 3, |server| {
         let client = &clients[server];
-        let target = format!("{}:/workspace", Client::HOST);
+        // Nothing is removed meanwhile, since ext4 is slow to make files among freshly freed inodes.
+        let target = format!("{}:/workspace/{}", Client::HOST, unique());
         let words = [
             "-a",
             "-e",
@@ -166,7 +180,7 @@ pub fn bulk(field: &Field) {
             &target,
         ];
         let taken = time(|| Cmd::new("rsync").args(words).run().ok());
-        client.run("rm -r /workspace/small; sync").ok();
+        client.run("sync").ok();
         taken / 1000.0
     });
 }
