@@ -30,6 +30,7 @@ mod session;
 mod snapshot;
 mod ssh;
 mod store;
+mod team;
 mod telemetry;
 mod usage;
 

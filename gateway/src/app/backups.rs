@@ -12,12 +12,13 @@ use crate::config::{Config, LiveConfig};
 use crate::runtime::Tasks;
 use crate::sandbox::Sandboxes;
 use crate::store::state_dir::StateDir;
+use crate::team::with_stored_roster;
 
 /// How long helpers have to go, and a paused service to be resumed.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn back_up(config_file: &Path, folder: &Path) -> anyhow::Result<()> {
-    let mut config = Config::load(config_file)?;
+    let mut config = with_stored_roster(Config::load(config_file)?)?;
     let config_files = config
         .paths()
         .map(|it| it.clone())

@@ -3,7 +3,6 @@
 mod backend;
 mod backups;
 mod parts;
-mod reload;
 mod serve;
 
 pub use backups::{back_up, restore};

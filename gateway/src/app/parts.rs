@@ -11,11 +11,12 @@ use crate::engine::Engine;
 use crate::guest::{Installer, LinkTimeouts};
 use crate::inbox::{Inbox, Tracker};
 use crate::notify::Notifier;
-use crate::runtime::Tasks;
+use crate::runtime::{Share, Tasks};
 use crate::sandbox::{LifecycleHook, Sandboxes};
 use crate::session::{self, Recorder, Sessions};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
+use crate::team::{Departures, Team};
 use crate::usage::Ledger;
 
 pub struct Parts {
@@ -29,6 +30,7 @@ pub struct Parts {
     pub ledger: Arc<Ledger>,
     pub notifier: Arc<Notifier>,
     pub checkpoints: Arc<Checkpoints>,
+    pub departures: Arc<Departures>,
 }
 
 impl Parts {
@@ -81,8 +83,15 @@ impl Parts {
         let checkpoints = Checkpoints::open(state, services)?;
         // First, so that no other hook meets files that are half rewound.
         let rewinds = Arc::new(checkpoint::Hook(checkpoints.clone()));
-        let hooks: Vec<Arc<dyn LifecycleHook>> =
-            vec![rewinds, egress.clone(), recorder, audit.clone(), tracker];
+        let team = Team::new(live.clone(), state);
+        let hooks: Vec<Arc<dyn LifecycleHook>> = vec![
+            rewinds,
+            egress.clone(),
+            recorder,
+            audit.clone(),
+            tracker,
+            team.clone(),
+        ];
         let sandboxes = Sandboxes::new(&backend, hooks, live.clone(), state, tasks.clone())?;
 
         let installer = backend.containers.map(|host| Installer {
@@ -100,7 +109,18 @@ impl Parts {
             checkpoints: checkpoints.clone(),
         };
         let sessions = Sessions::new(services, &config.limits, tasks.clone());
+        let departures = Departures {
+            team,
+            sandboxes: sandboxes.clone(),
+            egress: egress.clone(),
+            secrets: secrets.clone(),
+            notifier: notifier.clone(),
+            ledger: ledger.clone(),
+            tasks: tasks.clone(),
+            turns: Share::new(1),
+        };
         Ok(Self {
+            departures: departures.into(),
             engine: backend.engine,
             sandboxes,
             sessions: Arc::new(sessions),

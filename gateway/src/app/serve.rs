@@ -11,7 +11,6 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::parts::Parts;
-use super::reload::Reloader;
 use crate::audit::Audit;
 use crate::auth::{KeyStore, fingerprint};
 use crate::backup;
@@ -22,7 +21,8 @@ use crate::model::error::Error;
 use crate::runtime::{Lanes, Tasks};
 use crate::ssh;
 use crate::store::state_dir::StateDir;
-use crate::telemetry::metrics::Metrics;
+use crate::team::{Reloader, reload_socket, with_stored_roster};
+use crate::telemetry::metrics::{Metrics, Sources};
 
 pub async fn serve(path: &Path) -> anyhow::Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
@@ -30,16 +30,16 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     // This is the main thread, which runs no other task, so start-up may block on the disk.
-    let live = LiveConfig::new(Config::load(path)?);
+    let live = LiveConfig::new(with_stored_roster(Config::load(path)?)?);
     let shutdown_timeout = live.get().limits.shutdown_timeout.0;
     let lanes = std::thread::available_parallelism().and_then(Lanes::start);
     let tasks = Tasks::with_lanes(lanes.context("cannot start threads")?);
-    let (_sole_use, audit) = start(&live, &tasks)?;
+    let reloader = Arc::new(Reloader::new(path, live.clone()));
+    let (_sole_use, audit) = start(&live, &reloader, &tasks)?;
 
-    let reloader = Reloader::new(path, live);
     tasks.spawn_until_stopping(async move {
         while hangup.recv().await.is_some() {
-            reloader.reload().await;
+            let _ = reloader.reload().await;
         }
     });
     tokio::select! {
@@ -56,7 +56,11 @@ pub async fn serve(path: &Path) -> anyhow::Result<()> {
 }
 
 /// Starts every listener and background task. Returns the lock on the state folder, and the record.
-fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)> {
+fn start(
+    live: &LiveConfig,
+    reloader: &Arc<Reloader>,
+    tasks: &Tasks,
+) -> anyhow::Result<(File, Arc<Audit>)> {
     let config = live.get();
     raise_descriptor_limit();
     forbid_core_dumps();
@@ -76,6 +80,12 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
     tasks.spawn(parts.inbox.clone().keep_saving(tasks.stopping().clone()));
     tasks.spawn(parts.ledger.clone().keep_writing(tasks.stopping().clone()));
     tasks.spawn_until_stopping(parts.notifier.clone().run());
+
+    tasks.spawn_until_stopping(parts.departures.clone().resume());
+    match reload_socket::bind(state.path()) {
+        Ok(socket) => tasks.spawn_until_stopping(reload_socket::serve(socket, reloader.clone())),
+        Err(error) => tracing::warn!(%error, "`arq-gateway reload` is off; use SIGHUP"),
+    }
 
     tasks.spawn_until_stopping(parts.egress.clone().follow_config());
     if let Some(Address(address)) = config.preview_listen {
@@ -100,6 +110,10 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
         ledger: parts.ledger.clone(),
         notifier: parts.notifier.clone(),
         checkpoints: parts.checkpoints.clone(),
+        team: parts.departures.team.clone(),
+        departures: parts.departures.clone(),
+        reloader: reloader.clone(),
+        host_key: host_key.public_key().clone(),
     });
 
     let keys = Arc::new(KeyStore::new(live.clone()));
@@ -115,12 +129,15 @@ fn start(live: &LiveConfig, tasks: &Tasks) -> anyhow::Result<(File, Arc<Audit>)>
     if let Some(Address(address)) = config.metrics_listen {
         let listener = bind(address, "metrics_listen")?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
-        let metrics = Metrics::new(
-            server.clone(),
-            parts.sandboxes,
-            parts.audit.clone(),
-            parts.engine.clone(),
-        );
+        let metrics = Metrics::new(Sources {
+            server: server.clone(),
+            sandboxes: parts.sandboxes,
+            audit: parts.audit.clone(),
+            engine: parts.engine.clone(),
+            inbox: parts.inbox,
+            ledger: parts.ledger,
+            checkpoints: parts.checkpoints,
+        });
         tasks.spawn_until_stopping(metrics.serve(listener));
     }
     let version = env!("CARGO_PKG_VERSION");

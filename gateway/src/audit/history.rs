@@ -3,12 +3,13 @@
 //! All reading is done in short steps on a few threads, at which users take turns. Nothing runs
 //! between two steps, so a reader who stalls holds no thread, and one who leaves leaves no work.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Take};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::log::{Follower, Header, LogFiles, Scan};
@@ -16,7 +17,7 @@ use super::recording::{Folder, Recording};
 use super::sandbox_ref::SandboxRef;
 use super::subject::Subject;
 use crate::model::error::Error;
-use crate::model::names::UserName;
+use crate::model::names::{SandboxId, UserName};
 use crate::runtime::{FairQueue, Share, ShareGuard};
 
 /// The threads that read, for all users together.
@@ -56,11 +57,30 @@ impl Archive {
 pub struct History {
     archive: Arc<Archive>,
     reader: UserName,
+    /// What was recorded up to then is left out.
+    horizon: Horizon,
+}
+
+#[derive(Clone, Copy)]
+struct Horizon(Option<Timestamp>);
+
+impl Horizon {
+    fn shows(self, time: Timestamp) -> bool {
+        self.0.is_none_or(|it| time > it)
+    }
+
+    fn shows_line(self, time: &str) -> bool {
+        self.0.is_none() || time.parse().is_ok_and(|it| self.shows(it))
+    }
 }
 
 impl History {
-    pub(super) fn new(archive: Arc<Archive>, reader: UserName) -> Self {
-        Self { archive, reader }
+    pub(super) fn new(archive: Arc<Archive>, reader: UserName, after: Option<Timestamp>) -> Self {
+        Self {
+            archive,
+            reader,
+            horizon: Horizon(after),
+        }
     }
 
     /// The latest sandbox on record whose name or id is `word`.
@@ -74,6 +94,7 @@ impl History {
             owner: owner.clone(),
             word: word.into(),
             scope,
+            horizon: self.horizon,
         });
         let _scan = self.archive.scans.acquire(&self.reader).await;
         let snapshot = self.read(|archive| archive.log.snapshot()).await?;
@@ -124,8 +145,10 @@ impl History {
     /// Oldest first.
     pub async fn recordings(&self, sandbox: &SandboxRef) -> Result<Vec<Recording>, Error> {
         let sandbox = sandbox.clone();
-        self.read(move |archive| archive.recordings.recordings(&sandbox))
-            .await
+        let reading = self.read(move |archive| archive.recordings.recordings(&sandbox));
+        let mut recordings = reading.await?;
+        recordings.retain(|it| self.horizon.shows(it.time));
+        Ok(recordings)
     }
 
     pub async fn open_recording(&self, recording: &Recording) -> Result<RecordingReader, Error> {
@@ -170,6 +193,7 @@ struct Query {
     owner: UserName,
     word: String,
     scope: IdScope,
+    horizon: Horizon,
 }
 
 impl Query {
@@ -183,7 +207,7 @@ impl Query {
     }
 
     fn in_line(&self, line: &[u8]) -> Option<SandboxRef> {
-        let header = Header::parse(line)?;
+        let header = Header::parse(line).filter(|it| self.horizon.shows_line(it.time))?;
         // These can be about a sandbox that is long gone, and must not make it the latest.
         if matches!(
             header.event,
@@ -200,6 +224,7 @@ impl Query {
         for sandbox in folder.sandboxes(&self.owner)? {
             if self.matches(&sandbox)
                 && let Some(newest) = folder.recordings(&sandbox)?.pop()
+                && self.horizon.shows(newest.time)
             {
                 found.push((newest.time, sandbox));
             }
@@ -215,6 +240,8 @@ pub struct Timeline {
     unread: VecDeque<Entry>,
     past: Option<(Scan, ShareGuard)>,
     future: Option<Follower>,
+    /// An earlier user's sandboxes. An admin's look at one adds a line to it, however late.
+    hidden: HashSet<SandboxId>,
 }
 
 impl Timeline {
@@ -225,6 +252,7 @@ impl Timeline {
             unread: VecDeque::new(),
             past: Some((scan, permit)),
             future: None,
+            hidden: HashSet::new(),
         }
     }
 
@@ -232,7 +260,13 @@ impl Timeline {
     pub async fn next(&mut self) -> Result<Option<Entry>, Error> {
         loop {
             if let Some(entry) = self.unread.pop_front() {
-                return Ok(Some(entry));
+                if !self.history.horizon.shows_line(&entry.time) {
+                    let is_owners = matches!(self.subject, Subject::Owner(_));
+                    self.hidden.extend(is_owners.then_some(entry.sandbox_id));
+                } else if !self.hidden.contains(&entry.sandbox_id) {
+                    return Ok(Some(entry));
+                }
+                continue;
             }
             if let Some((scan, permit)) = self.past.take() {
                 let subject = self.subject.clone();
@@ -262,6 +296,7 @@ pub struct Entry {
     pub time: String,
     pub event: String,
     pub sandbox: String,
+    pub sandbox_id: SandboxId,
     /// The event's own fields. A value is JSON, unless it is a plain word.
     pub details: Vec<(String, String)>,
 }
@@ -287,6 +322,7 @@ impl Entry {
             time: header.time.into(),
             event: header.event.into(),
             sandbox: sandbox.name.to_string(),
+            sandbox_id: sandbox.id,
             details: details.collect(),
         })
     }

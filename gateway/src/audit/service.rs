@@ -153,9 +153,13 @@ impl Audit {
             .with_source(error))
     }
 
-    /// The record, for reading within the share of the user `by`.
+    /// The record, for reading within the share of the user `by`. Unless they are an admin, it begins
+    /// after any earlier user of their name.
     pub fn history(&self, by: &UserName) -> History {
-        History::new(self.archive.clone(), by.clone())
+        let config = self.config.get();
+        let is_admin = config.users.get(by).is_some_and(|it| it.admin);
+        let after = config.roster.last_departure(by).filter(|_| !is_admin);
+        History::new(self.archive.clone(), by.clone(), after)
     }
 
     pub fn counts(&self) -> Counts {

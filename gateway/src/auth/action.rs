@@ -33,6 +33,14 @@ pub enum Action {
     ListProfiles,
     /// Setting, removing and listing the secrets of a user, or their files for homes.
     ManageSecrets,
+    /// Adding and removing a user's keys.
+    ManageKeys,
+    /// On a user.
+    ListKeys,
+    /// Adding, listing and removing users, reloading the config and removing images, on the gateway.
+    Administer,
+    /// Letting a teammate see its main terminal, or no longer.
+    Share,
     Inspect,
     ReadLog,
     ReadRecordings,

@@ -52,3 +52,21 @@ pub fn restrictions(
     }
     Ok(restrictions)
 }
+
+/// Its limits as options of `authorized_keys`. One with a forced command never gets to ask for this.
+pub fn as_options(certificate: &Certificate, allowed: &Restrictions) -> String {
+    let flags = [
+        ("no-pty", allowed.pty),
+        ("no-port-forwarding", allowed.port_forwarding),
+        ("no-agent-forwarding", allowed.agent_forwarding),
+    ];
+    let lacking = flags.into_iter().filter(|(_, is_allowed)| !is_allowed);
+    let mut options = Vec::from_iter(lacking.map(|(flag, _)| flag.to_owned()));
+    let sources = certificate.critical_options().get("source-address");
+    options.extend(sources.map(|it| format!("from=\"{it}\"")));
+    // One that is valid for ever has an end that no clock can show.
+    let end = i64::try_from(certificate.valid_before()).ok();
+    let end = end.and_then(|it| Timestamp::from_second(it).ok());
+    options.extend(end.map(|it| format!("expiry-time=\"{}\"", it.strftime("%Y%m%d%H%M%SZ"))));
+    options.join(",")
+}

@@ -38,6 +38,8 @@ impl KeyFile {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Contents {
     pub users: Vec<(UserName, Option<KeyFile>)>,
+    /// The lines of `key add`, of those who manage their keys.
+    pub added: Vec<(UserName, Vec<String>)>,
     pub authorities: Option<KeyFile>,
     pub revoked: Option<KeyFile>,
 }
@@ -47,7 +49,10 @@ impl Contents {
     pub fn read(config: &Config) -> Self {
         let read = |path: &Option<PathBuf>| path.as_deref().map(KeyFile::read);
         let users = config.users.iter();
+        let mut added = Vec::from_iter(config.roster.keys.clone());
+        added.retain(|(name, _)| config.users.get(name).is_some_and(|it| it.manage_keys));
         Self {
+            added,
             users: users
                 .map(|(name, user)| (name.clone(), read(&user.authorized_keys)))
                 .collect(),

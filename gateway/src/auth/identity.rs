@@ -57,6 +57,13 @@ impl Identity {
         config.users.get(self.user()).is_some_and(|user| user.admin)
     }
 
+    /// The options that give another key no more than this login has.
+    pub fn limits(&self, keyring: &Keyring) -> Result<String, Error> {
+        let principal = self.0.principal.borrow();
+        let limits = principal.as_ref().and_then(|it| keyring.limits_of(it));
+        limits.ok_or_else(withdrawn)
+    }
+
     /// The config in force.
     pub fn config(&self) -> Arc<Config> {
         self.0.config.get()

@@ -14,6 +14,7 @@ use super::options::Options;
 use super::principal::{Principal, Proof};
 use super::revoked::Revoked;
 use super::source::Sources;
+use crate::config::Config;
 use crate::model::names::UserName;
 use crate::model::text;
 
@@ -36,6 +37,7 @@ struct AuthorizedKey {
     place: String,
     /// `None` when the line cannot be enforced, which bars the key on every other line too.
     options: Option<Options>,
+    is_added: bool,
 }
 
 /// The parsed key files.
@@ -55,7 +57,20 @@ pub struct Keyring {
     unread_authorities: bool,
 }
 
+/// One of a user's keys, as `key ls` tells of it.
+pub struct ListedKey {
+    pub key: KeyData,
+    pub options: String,
+    pub is_added: bool,
+    pub is_usable: bool,
+}
+
 impl Keyring {
+    /// Blocks on the disk, and logs no warning.
+    pub fn read(config: &Config) -> Self {
+        Self::new(&Contents::read(config), 0)
+    }
+
     pub(super) fn new(contents: &Contents, version: u64) -> Self {
         let mut ring = Self {
             version,
@@ -78,6 +93,19 @@ impl Keyring {
                     ring.unread_users.insert(user.clone());
                 }
                 ring.each_line(file, |ring, place, line| ring.list(user, place, line));
+            }
+        }
+        for (user, lines) in &contents.added {
+            for line in lines.iter().filter_map(|it| key_line::parse(it).ok()) {
+                // A key file wins, whoever's it is.
+                ring.entries.entry(line.key).or_insert_with(|| {
+                    vec![AuthorizedKey {
+                        user: user.clone(),
+                        place: format!("the added keys of {user}"),
+                        options: Options::parse(line.options).ok(),
+                        is_added: true,
+                    }]
+                });
             }
         }
         if let Some(file) = &contents.authorities {
@@ -150,6 +178,7 @@ impl Keyring {
                 user: user.clone(),
                 place,
                 options,
+                is_added: false,
             });
     }
 
@@ -172,16 +201,42 @@ impl Keyring {
 
     /// How many lines let `user` in, from some address.
     pub fn usable_keys(&self, user: &UserName, now: Timestamp) -> usize {
-        let usable = self
-            .entries
-            .keys()
-            .filter_map(|key| self.entries_of(key).ok());
-        usable
-            .flatten()
-            .filter(|entry| entry.user == *user)
-            .filter_map(|entry| entry.options.as_ref())
-            .filter(|options| !options.has_expired(now))
-            .count()
+        self.keys_of(user, now).filter(|it| it.is_usable).count()
+    }
+
+    /// One for each line, in no order.
+    pub fn keys_of(&self, user: &UserName, now: Timestamp) -> impl Iterator<Item = ListedKey> {
+        let all =
+            (self.entries.iter()).flat_map(|(key, lines)| lines.iter().map(move |it| (key, it)));
+        all.filter(move |(_, line)| line.user == *user)
+            .map(move |(key, line)| {
+                let options = line.options.as_ref();
+                ListedKey {
+                    key: key.clone(),
+                    options: options.map(|it| it.text.clone()).unwrap_or_default(),
+                    is_added: line.is_added,
+                    is_usable: self.entries_of(key).is_ok()
+                        && options.is_some_and(|it| !it.has_expired(now)),
+                }
+            })
+    }
+
+    /// The user that `key` is listed for, usable or not.
+    pub fn holder_of(&self, key: &KeyData) -> Option<&UserName> {
+        Some(&self.entries.get(key)?.first()?.user)
+    }
+
+    pub fn is_revoked(&self, key: &KeyData) -> bool {
+        self.revoked.holds_key(key)
+    }
+
+    /// The options under which a key can do no more than `principal` can, and for no longer.
+    /// `None` if its key is no longer listed.
+    pub(super) fn limits_of(&self, principal: &Principal) -> Option<String> {
+        match &principal.proof {
+            Proof::Key(key) => Some(self.options_for(key, principal)?.text.clone()),
+            Proof::Certificate(it) => Some(certificate::as_options(it, &principal.restrictions)),
+        }
     }
 
     pub fn trusts_certificates(&self) -> bool {
@@ -278,6 +333,7 @@ impl Keyring {
             user,
             place,
             options,
+            ..
         } in self.entries_of(key)?
         {
             let Some(options) = options else { continue };

@@ -12,6 +12,8 @@ use super::source::Sources;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Options {
+    /// As they were written.
+    pub text: String,
     pub restrictions: Restrictions,
     pub from: Option<Sources>,
     pub expiry: Option<Timestamp>,
@@ -20,7 +22,10 @@ pub struct Options {
 impl Options {
     /// Fails on any option that the gateway would not enforce. Errors quote names, never commands.
     pub fn parse(mut text: &str) -> Result<Self, String> {
-        let mut options = Self::default();
+        let mut options = Self {
+            text: text.into(),
+            ..Self::default()
+        };
         while !text.is_empty() {
             let (option, rest) =
                 split_unquoted(text, |c| c == ',').ok_or("a quote is not closed")?;

@@ -67,6 +67,10 @@ pub fn authorize(
         | Action::List
         | Action::ListProfiles
         | Action::ManageSecrets
+        | Action::ManageKeys
+        | Action::ListKeys
+        | Action::Administer
+        | Action::Share
         | Action::Inspect
         | Action::ReadLog
         | Action::ReadRecordings
@@ -167,6 +171,12 @@ impl Requester<'_> {
             (Action::ReachPreviews(address), Resource::Gateway) => {
                 require(self.key.may_open(address), KEY_BARS_FORWARD)?;
             }
+            (Action::Administer, Resource::Gateway) => {
+                require(self.is_admin, "only an admin may do that")?
+            }
+            (Action::ListKeys | Action::ManageKeys, Resource::User(user)) => {
+                self.act_on_keys(action, user)?
+            }
             (Action::List, Resource::Everyone) => {
                 require(self.is_admin, "only an admin may use --all")?
             }
@@ -211,7 +221,7 @@ impl Requester<'_> {
         name: &SandboxName,
     ) -> Result<(), Error> {
         if !self.acts_for(owner) {
-            return Err(self.hidden(owner, name));
+            return self.act_on_shared(action, owner, name);
         }
         let profile = self.config.profiles.get(&name.profile);
         match action {
@@ -225,6 +235,7 @@ impl Requester<'_> {
             | Action::Stop
             | Action::Remove
             | Action::Revoke
+            | Action::Share
             | Action::ClosePreview => Ok(()),
             Action::Watch | Action::Peek | Action::Send => {
                 self.needs_pty()?;
@@ -268,9 +279,48 @@ impl Requester<'_> {
             | Action::List
             | Action::ListProfiles
             | Action::ManageSecrets
+            | Action::ManageKeys
+            | Action::ListKeys
+            | Action::Administer
             | Action::Create
             | Action::StartTerminal => Err(mismatch()),
         }
+    }
+
+    /// A share gives nothing that its owner has lost.
+    fn act_on_shared(
+        &self,
+        action: &Action,
+        owner: &UserName,
+        name: &SandboxName,
+    ) -> Result<(), Error> {
+        let share = self.config.roster.share(owner, name, self.name);
+        let share = share.filter(|_| profile_of(self.config, owner, &name.profile).is_ok());
+        let may_type = share.ok_or_else(|| self.hidden(owner, name))?.may_type;
+        let (is_shared, commands) = match action {
+            Action::Watch | Action::Peek => (true, ""),
+            _ if may_type => (*action == Action::Send, "`watch`, `peek` and `send`"),
+            _ => (false, "`watch` and `peek`"),
+        };
+        require(
+            is_shared,
+            &format!("{owner} has shared {name} only for {commands}"),
+        )?;
+        self.needs_pty()
+    }
+
+    fn act_on_keys(&self, action: &Action, name: &UserName) -> Result<(), Error> {
+        require(self.acts_for(name), "only an admin may use --user")?;
+        let user = (self.config.users.get(name))
+            .ok_or_else(|| Error::not_found(format!("there is no user {name}")))?;
+        if user.manage_keys || *action == Action::ListKeys {
+            return Ok(());
+        }
+        Err(
+            Error::denied(format!("the keys of {name} are the operator's to change")).with_hint(
+                format!("ask them to, or to set `manage_keys = true` under [users.{name}]"),
+            ),
+        )
     }
 
     fn persistent_target(&self, owner: &UserName, name: &SandboxName) -> Result<Target, Error> {

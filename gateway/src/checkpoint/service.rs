@@ -134,6 +134,23 @@ impl Checkpoints {
         self.catalog(sandbox).checkpoints
     }
 
+    /// What a sandbox's checkpoints take, counting what they share with its owner's others.
+    pub fn size(&self, sandbox: &SandboxRef) -> u64 {
+        self.catalog(sandbox).size
+    }
+
+    /// The sum of that for all sandboxes.
+    pub fn total_size(&self) -> u64 {
+        let of_shelf = |shelf: &super::shelf::Shelf| -> u64 {
+            let catalogs = shelf
+                .sandboxes()
+                .into_iter()
+                .filter_map(|it| shelf.catalog(&it));
+            catalogs.map(|it| it.size).sum()
+        };
+        self.shelves.all().iter().map(|it| of_shelf(&it.1)).sum()
+    }
+
     /// The checkpoint that its files came from last.
     pub fn head(&self, sandbox: &SandboxRef) -> Option<u32> {
         self.catalog(sandbox).head

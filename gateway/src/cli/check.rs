@@ -15,6 +15,7 @@ use crate::model::names::ProfileName;
 use crate::runtime::Tasks;
 use crate::sandbox::ImageSource;
 use crate::store::state_dir::StateDir;
+use crate::team::with_stored_roster;
 
 #[derive(Default)]
 struct Report {
@@ -43,7 +44,10 @@ impl Report {
 
 pub async fn run(path: &Path) -> anyhow::Result<()> {
     let mut report = Report::default();
-    let loaded = Config::load(path);
+    let loaded = Config::load(path)
+        .map_err(Into::into)
+        .and_then(with_stored_roster);
+    let loaded = loaded.map_err(|why| format!("{why:#}"));
     report.add("config", loaded.as_ref().map(|_| path.display()));
     if let Ok(config) = loaded {
         let live = LiveConfig::new(config);
@@ -103,6 +107,9 @@ fn check_users(config: &Config, report: &mut Report) {
             (1, _) => Ok("1 key".to_owned()),
             (keys @ 2.., _) => Ok(format!("{keys} keys")),
             _ if keyring.trusts_certificates() => Ok("certificates only".to_owned()),
+            _ if user.is_added => Err(format!(
+                "no usable, unexpired key; add one with `key add --user {name}`"
+            )),
             (_, Some(file)) => Err(format!(
                 "no usable, unexpired key; add a public key to {}, and mend any warning above",
                 file.display()

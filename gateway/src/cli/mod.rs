@@ -18,7 +18,9 @@ use tracing::level_filters::LevelFilter;
 use config_file::ConfigFile;
 
 use crate::app;
+use crate::config::Config;
 use crate::guest;
+use crate::team::reload_socket;
 use crate::telemetry::logging;
 
 /// An SSH server that bridges each channel into a container
@@ -51,6 +53,8 @@ enum Command {
     },
     /// Check the config, the keys, the engine and each profile
     Check(ConfigFile),
+    /// Have the running gateway read its config again, and say what came of it
+    Reload(ConfigFile),
     /// Back up the state and every sandbox's files, while the gateway runs
     Backup {
         /// A new folder, or that of an earlier backup, which then gets only the changes
@@ -101,6 +105,12 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
             block_on(app::serve(&file.config))
         }
         Command::Check(file) => block_on(check::run(&file.config)),
+        Command::Reload(file) => {
+            let config = Config::load(&file.config)
+                .map_err(|why| anyhow::anyhow!("{why}; nothing was changed"))?;
+            print!("{}", reload_socket::call(&config.state_dir)?);
+            Ok(())
+        }
         Command::Backup { dir, file } => block_on(app::back_up(&file.config, &dir)),
         Command::Restore { dir, file } => block_on(app::restore(&file.config, &dir)),
         Command::SshConfig(options) => ssh_config::run(&options),

@@ -3,21 +3,21 @@
 use std::fmt::Write;
 
 use anyhow::ensure;
-use russh::keys::PublicKey;
 
 use super::config_file::ConfigFile;
 use crate::config::Config;
 use crate::store::state_dir::StateDir;
+use crate::team::ClientConfig;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     #[command(flatten)]
     file: ConfigFile,
     /// The name to type after `ssh` [default: `host_alias`, which is arq-runner]
-    #[arg(long, value_name = "NAME", value_parser = word)]
+    #[arg(long, value_name = "NAME", value_parser = ClientConfig::word)]
     host: Option<String>,
     /// The address at which clients reach the gateway [default: from `listen`]
-    #[arg(long, value_name = "HOST", value_parser = word)]
+    #[arg(long, value_name = "HOST", value_parser = ClientConfig::word)]
     hostname: Option<String>,
     /// The port at which clients reach the gateway [default: from `listen`]
     #[arg(long)]
@@ -39,15 +39,6 @@ enum Part {
     KnownHosts,
 }
 
-fn word(text: &str) -> anyhow::Result<String> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-._:".contains(c);
-    ensure!(
-        !text.is_empty() && text.chars().all(plain),
-        "use letters, digits and `-._:`"
-    );
-    Ok(text.to_owned())
-}
-
 fn quoted_path(text: &str) -> anyhow::Result<String> {
     ensure!(
         !text.contains(|c: char| c == '"' || c.is_control()),
@@ -64,10 +55,14 @@ fn quoted_path(text: &str) -> anyhow::Result<String> {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let config = Config::load(&options.file.config)?;
     let host_key = StateDir::open(&config.state_dir)?.host_key()?;
-    let public = PublicKey::new(host_key.public_key().key_data().clone(), "").to_openssh()?;
-    let host = options.host.as_deref().unwrap_or(&config.host_alias);
-    let block = host_block(host, options, &config)?;
-    let line = format!("{host} {public}");
+    let client = ClientConfig {
+        alias: options.host.as_deref(),
+        hostname: options.hostname.as_deref(),
+        port: options.port,
+        profiles: None,
+    };
+    let block = with_files(client.host_block(&config), options)?;
+    let line = client.known_hosts_line(&config, host_key.public_key())?;
     match options.only {
         Some(Part::Config) => print!("{block}"),
         Some(Part::KnownHosts) => println!("{line}"),
@@ -82,31 +77,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn host_block(host: &str, options: &Options, config: &Config) -> Result<String, std::fmt::Error> {
-    let listen = config.listen.0;
-    let hostname = options.hostname.clone().unwrap_or_else(|| {
-        if listen.ip().is_unspecified() {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned()
-        } else {
-            listen.ip().to_string()
-        }
-    });
-    let mut block = format!(
-        "Host {}\n    HostName {hostname}\n    Port {}\n",
-        host,
-        options.port.unwrap_or(listen.port())
-    );
-    if let Some((profile, _)) = config
-        .profiles
-        .get_key_value("dev")
-        .or(config.profiles.first_key_value())
-    {
-        writeln!(block, "    User {profile}")?;
-    }
-    writeln!(block, "    HostKeyAlias {}\n    ForwardAgent no", host)?;
+fn with_files(mut block: String, options: &Options) -> Result<String, std::fmt::Error> {
     if let Some(identity) = &options.identity {
         writeln!(block, "    IdentityFile {identity}\n    IdentitiesOnly yes")?;
     }

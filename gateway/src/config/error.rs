@@ -30,6 +30,10 @@ pub(super) struct ValidationError {
 }
 
 impl ValidationError {
+    pub fn into_message(self) -> String {
+        self.message
+    }
+
     pub fn at(key: &[&str], message: impl Into<String>) -> Self {
         Self {
             key: Vec::new(),

@@ -13,6 +13,7 @@ mod limits;
 mod mounts;
 mod network;
 mod profile;
+mod roster;
 mod service;
 mod template;
 mod units;
@@ -40,6 +41,7 @@ pub use git::PushRules;
 pub use limits::Limits;
 pub use mounts::Mode;
 pub use profile::{Home, Profile, Transport};
+pub use roster::{AddedUser, Roster, Share};
 pub use service::Service;
 pub use units::{Address, Cpus, MIN_MEMORY, Period, Size};
 
@@ -50,7 +52,7 @@ use crate::model::text;
 
 use tokio::sync::watch;
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Config {
     pub listen: Address,
@@ -70,8 +72,11 @@ pub struct Config {
     pub prices: Prices,
     pub limits: Limits,
     pub audit: AuditSettings,
+    /// The file's, and those of the roster.
     pub users: BTreeMap<UserName, User>,
     pub profiles: BTreeMap<ProfileName, Profile>,
+    #[serde(skip)]
+    pub roster: Arc<Roster>,
 }
 
 impl Default for Config {
@@ -95,11 +100,12 @@ impl Default for Config {
             audit: AuditSettings::default(),
             users: BTreeMap::new(),
             profiles: BTreeMap::new(),
+            roster: Arc::default(),
         }
     }
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct User {
     pub authorized_keys: Option<PathBuf>,
@@ -107,6 +113,11 @@ pub struct User {
     pub admin: bool,
     pub max_sandboxes: usize,
     pub budget: Option<Budget>,
+    /// Whether the keys of `key add` count.
+    pub manage_keys: bool,
+    /// Whether they are from the roster.
+    #[serde(skip)]
+    pub is_added: bool,
 }
 
 impl Default for User {
@@ -117,6 +128,8 @@ impl Default for User {
             admin: false,
             max_sandboxes: 20,
             budget: None,
+            manage_keys: false,
+            is_added: false,
         }
     }
 }
@@ -227,6 +240,30 @@ impl Config {
                 .map_err(|invalid| invalid.under(&["profiles", name]))?;
         }
         self.validate_forges()?;
+        self.validate_mounts()
+    }
+
+    /// With `roster` in the place of its own. A user of the file wins over an added one.
+    pub fn with_roster(mut self, roster: Arc<Roster>) -> Self {
+        self.users.retain(|_, user| !user.is_added);
+        for (name, added) in &roster.users {
+            self.users.entry(name.clone()).or_insert_with(|| User {
+                profiles: added.profiles.clone(),
+                admin: added.admin,
+                manage_keys: true,
+                is_added: true,
+                ..User::default()
+            });
+        }
+        Self { roster, ..self }
+    }
+
+    /// Fails if `{user}` in a mount would give some user more than was meant.
+    pub fn check_user_names(&self) -> Result<(), String> {
+        self.validate_mounts().map_err(|it| it.into_message())
+    }
+
+    fn validate_mounts(&self) -> Result<(), ValidationError> {
         let profiles = self.profiles.iter();
         let mounts: Vec<_> = profiles.map(|(name, it)| (name, it.all_mounts())).collect();
         mounts::validate(&mounts, &self.users.keys().collect::<Vec<_>>())
@@ -330,8 +367,13 @@ impl LiveConfig {
         self.0.subscribe()
     }
 
+    /// Takes a new config from the file. The roster stays.
     pub fn replace(&self, config: Config) {
-        self.0.send_replace(Arc::new(config));
+        (self.0).send_modify(|it| *it = config.with_roster(it.roster.clone()).into());
+    }
+
+    pub fn set_roster(&self, roster: Arc<Roster>) {
+        (self.0).send_modify(|it| *it = Config::clone(it).with_roster(roster).into());
     }
 }
 

@@ -82,6 +82,8 @@ pub struct Profile {
     pub services: BTreeMap<ServiceName, Service>,
     pub idle_stop: Option<Period>,
     pub max_runtime: Option<Period>,
+    /// For the workspace and the home together.
+    pub disk: Option<Size>,
     pub mounts: Vec<Mount>,
     pub egress: EgressSettings,
     pub credentials: BTreeMap<CredentialName, Credential>,
@@ -133,6 +135,7 @@ impl Default for Profile {
             services: BTreeMap::new(),
             idle_stop: None,
             max_runtime: None,
+            disk: None,
             mounts: Vec::new(),
             egress: EgressSettings::default(),
             credentials: BTreeMap::new(),

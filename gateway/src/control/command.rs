@@ -19,6 +19,7 @@ use crate::notify::Notifier;
 use crate::sandbox::{Progress, Sandbox, SandboxStatus, Sandboxes};
 use crate::session::{ChannelIo, ConnectionContext, Exit, SessionRequest, Sessions, with_progress};
 use crate::store::secrets::Secrets;
+use crate::team::{Departures, Reloader, Team};
 use crate::usage::Ledger;
 
 /// A parsed control command. The pipeline calls its methods in the order in which they stand here.
@@ -77,6 +78,10 @@ pub struct ControlServices {
     pub ledger: Arc<Ledger>,
     pub notifier: Arc<Notifier>,
     pub checkpoints: Arc<Checkpoints>,
+    pub team: Arc<Team>,
+    pub departures: Arc<Departures>,
+    pub reloader: Arc<Reloader>,
+    pub host_key: russh::keys::PublicKey,
 }
 
 /// Runs a command line as if its user had given it, with its own checks and its own record.

@@ -125,6 +125,41 @@ impl<'a> Gate<'a> {
         Ok(authorized.map(|_| sandbox))
     }
 
+    /// For several, each once. A name that is wrong fails them all. The command's line goes into no
+    /// timeline unless there is only one, as it would tell each owner of the others' sandboxes.
+    pub async fn sandboxes(
+        &mut self,
+        action: Action,
+        args: &[NameArg],
+    ) -> Result<Authorized<Vec<Sandbox>>, Error> {
+        if let [only] = args {
+            return Ok(self.sandbox(action, only).await?.map(|it| vec![it]));
+        }
+        let mut all = self
+            .resource(Action::Control, Resource::Gateway)?
+            .map(|()| Vec::<Sandbox>::new());
+        for arg in args {
+            let sandbox = self.find(arg).await?.ok_or_else(|| self.missing(arg))?;
+            let permit = self.resource(
+                action.clone(),
+                Resource::sandbox(&sandbox.owner, &sandbox.meta.name),
+            )?;
+            if all.subject.iter().all(|it| it.meta.id != sandbox.meta.id) {
+                all = all.and(permit).map(|(all, ())| all);
+                all.subject.push(sandbox);
+            }
+        }
+        Ok(all)
+    }
+
+    /// For listing one's own sandboxes, or with `all` everyone's.
+    pub fn listing(&self, all: bool) -> Result<Authorized<()>, Error> {
+        match all {
+            true => self.resource(Action::List, Resource::Everyone),
+            false => self.own(Action::List),
+        }
+    }
+
     /// For reading the record of a sandbox that exists, of a shared container, or else of the
     /// latest sandbox that had the name. The record can be read while the engine is down.
     pub async fn past_or_present_sandbox(
@@ -202,7 +237,7 @@ impl<'a> Gate<'a> {
     /// Looks for one sandbox, by name and then by id. Fails only if the engine does.
     async fn find(&self, arg: &NameArg) -> Result<Option<Sandbox>, Error> {
         let Some(owner) = self.visible_owner(arg) else {
-            return Ok(None);
+            return self.find_shared(arg).await;
         };
         let caller = self.identity.user();
         if let Ok(name) = arg.name().parse() {
@@ -219,6 +254,21 @@ impl<'a> Gate<'a> {
         };
         let found = self.sandboxes.list(caller, Filter::Id(&id)).await?.pop();
         Ok(found.filter(|it| it.owner == owner || self.id_may_be_anyones(arg)))
+    }
+
+    /// By its id, so that a share never passes to a later sandbox of the same name.
+    async fn find_shared(&self, arg: &NameArg) -> Result<Option<Sandbox>, Error> {
+        let (Ok(owner), Ok(name)) = (self.owner(arg), arg.name().parse()) else {
+            return Ok(None);
+        };
+        let Some(share) = self.config.roster.share(&owner, &name, self.user()) else {
+            return Ok(None);
+        };
+        Ok(self
+            .sandboxes
+            .list(self.user(), Filter::Id(&share.id))
+            .await?
+            .pop())
     }
 
     async fn find_in_history(&self, arg: &NameArg) -> Result<Option<SandboxRef>, Error> {

@@ -91,6 +91,12 @@ impl Words {
             && arg.owner().is_none_or(|it| config.users.contains_key(it))
     }
 
+    /// Claims the name of a user.
+    pub fn user(&mut self, name: &str) -> &mut Self {
+        let is_known = self.config.users.contains_key(name);
+        self.checked(name, is_known)
+    }
+
     /// Claims the name of a profile.
     pub fn profile(&mut self, name: &str) -> &mut Self {
         let is_known = self.config.profiles.contains_key(name);

@@ -281,6 +281,17 @@ impl Egress {
         self.editor.revoke(by, scope, pattern.clone()).await
     }
 
+    pub async fn revoke_all(&self, by: &UserName, scope: &GrantScope) -> Result<(), Error> {
+        if self.grants.get(scope).count() == 0 {
+            return Ok(());
+        }
+        let clear = |record: &mut Record| {
+            *record = Record::default();
+            Ok(())
+        };
+        self.editor.change(by, scope, clear).await
+    }
+
     /// Never returns.
     pub async fn serve_previews(self: Arc<Self>, listener: TcpListener) {
         self.previews.accept_loop(listener).await;

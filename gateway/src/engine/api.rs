@@ -1,5 +1,6 @@
 //! What the gateway asks of an engine, in the gateway's own terms.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,6 +115,11 @@ pub trait Engine: Send + Sync {
         runtimes: &Runtimes,
     ) -> Result<Option<DiskUse>, EngineError>;
 
+    /// The folder of this machine under which the engine keeps volumes, if it has one here.
+    async fn storage_folder(&self) -> Result<Option<PathBuf>, EngineError> {
+        Ok(None)
+    }
+
     async fn has_shared_home(
         &self,
         owner: &UserName,
@@ -181,6 +187,12 @@ pub trait ImageStore: Send + Sync {
         context: &[FileEntry],
         progress: Progress<'_>,
     ) -> Result<(), EngineError>;
+
+    /// The tags of the images that this gateway has built and no container has, each with its size.
+    async fn unused_builds(&self) -> Result<Vec<(ImageName, u64)>, EngineError>;
+
+    /// Fails if a container has it.
+    async fn remove(&self, tag: &ImageName) -> Result<(), EngineError>;
 }
 
 /// Runs processes in containers that someone else made, for profiles with `container`.

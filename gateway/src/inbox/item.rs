@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::SandboxRef;
 use crate::model::names::HostAlias;
 
-/// All text here is inert. All but that of `Budget` is the sandbox's choice.
+/// All text here is inert. All but that of `Budget` and `Full` is the sandbox's choice.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Matter {
@@ -37,6 +37,10 @@ pub enum Matter {
         message: String,
         /// It may name a file.
         cause: String,
+    },
+    /// The sandbox's files take more than its `disk`.
+    Full {
+        message: String,
     },
     Push {
         message: String,
@@ -73,7 +77,7 @@ impl Matter {
             Self::Host { .. } | Self::SetupHost { .. } => "host",
             Self::Push { .. } => "push",
             Self::Budget { .. } => "budget",
-            Self::Disk { .. } => "disk",
+            Self::Disk { .. } | Self::Full { .. } => "disk",
         }
     }
 
@@ -98,7 +102,7 @@ impl Matter {
     pub(super) fn rank(&self) -> u8 {
         match self {
             Self::Blocked { .. } => 0,
-            Self::Budget { .. } | Self::Disk { .. } => 1,
+            Self::Budget { .. } | Self::Disk { .. } | Self::Full { .. } => 1,
             Self::Error { .. } => 2,
             Self::Done { .. } => 3,
             Self::Push { .. } => 4,
@@ -119,7 +123,9 @@ impl Matter {
                 is_accepted: true, ..
             } => "a branch was pushed",
             Self::Push { .. } => "a push has failed",
-            Self::Budget { message } | Self::Disk { message, .. } => message,
+            Self::Budget { message } | Self::Disk { message, .. } | Self::Full { message } => {
+                message
+            }
         }
     }
 
@@ -135,7 +141,7 @@ impl Matter {
             )),
             Self::Push { message, .. } => Some(message.clone()),
             Self::Disk { message, cause } => Some(format!("{message}: {cause}")),
-            Self::Budget { .. } => None,
+            Self::Budget { .. } | Self::Full { .. } => None,
         }
     }
 }
@@ -173,6 +179,7 @@ impl Item {
             }
             Matter::Host { .. } | Matter::SetupHost { .. } => format!("ssh arq@{alias} inbox"),
             Matter::Disk { .. } => format!("ssh arq@{alias} checkpoints {name}"),
+            Matter::Full { .. } => format!("ssh -t {name}@{alias} sh"),
             // Only the operator can raise it, which this says.
             Matter::Budget { .. } => format!("ssh arq@{alias} usage {name}"),
         };

@@ -85,6 +85,22 @@ impl Inbox {
         self.memory.lock().records.get(sandbox)?.report.clone()
     }
 
+    /// The state of each agent that runs.
+    pub fn states(&self) -> Vec<AgentState> {
+        let memory = self.memory.lock();
+        let reports = memory.records.values().filter_map(|it| it.report.as_ref());
+        reports.map(|it| it.state).collect()
+    }
+
+    /// How many sandboxes are over their `disk`.
+    pub fn full_sandboxes(&self) -> usize {
+        let memory = self.memory.lock();
+        let items = memory.records.values().flat_map(|it| &it.items);
+        items
+            .filter(|it| matches!(it.matter, Matter::Full { .. }))
+            .count()
+    }
+
     /// How the agent's last turn ended.
     pub fn outcome(&self, sandbox: &SandboxId) -> Option<Matter> {
         self.memory.lock().records.get(sandbox)?.outcome.clone()

@@ -8,9 +8,10 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::item::Matter;
 use super::service::Inbox;
 use crate::audit::{Audit, Event, SandboxRef};
-use crate::config::LiveConfig;
+use crate::config::{LiveConfig, Size};
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
@@ -119,6 +120,19 @@ impl LifecycleHook for Tracker {
             self.inbox.note_stopped(&SandboxRef::new(sandbox, owner));
         }
         self.inbox.note_roster_change(owner);
+    }
+
+    fn on_measured(&self, sandbox: &SandboxMeta, owner: &UserName, exceeded: Option<Size>) {
+        let sandbox = SandboxRef::new(sandbox, owner);
+        let matter = exceeded.map(|limit| Matter::Full {
+            message: format!("its files take more than its disk of {limit}; remove some, or it is stopped as they grow"),
+        });
+        self.inbox.settle(&sandbox, |it| {
+            matches!(it.matter, Matter::Full { .. }) && Some(&it.matter) != matter.as_ref()
+        });
+        if let Some(matter) = matter {
+            self.inbox.add(&sandbox, matter);
+        }
     }
 
     async fn on_remove(&self, sandbox: &SandboxId) {

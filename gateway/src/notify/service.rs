@@ -64,6 +64,11 @@ impl Notifier {
         Ok(webhook.host().to_string())
     }
 
+    /// A damaged one counts too.
+    pub async fn has_webhook(&self, user: &UserName) -> bool {
+        !matches!(self.store.get(user).await, Ok(None))
+    }
+
     /// False if there was none.
     pub async fn remove(&self, user: &UserName) -> Result<bool, Error> {
         self.store.remove(user).await

@@ -7,6 +7,7 @@ mod pace;
 mod share;
 mod single_flight;
 mod tasks;
+mod timings;
 mod token_bucket;
 
 pub use disk::DiskQueue;
@@ -16,4 +17,5 @@ pub use pace::Pace;
 pub use share::{Share, ShareGuard};
 pub use single_flight::SingleFlight;
 pub use tasks::Tasks;
+pub use timings::Step;
 pub use token_bucket::TokenBucket;

@@ -17,8 +17,8 @@ use super::machine::{Action, Event, Limit, Machine, Operation, Ticket};
 use super::mailbox::{Envelope, Mailbox, Message, Snapshot};
 use super::operations::Operations;
 use super::quota::Reservation;
-use super::watchdog;
 use super::work::{Identity, Outcome, Work};
+use super::{disk_limit, watchdog};
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
@@ -218,7 +218,19 @@ impl Actor {
                 self.activity.clone(),
                 self.snapshot.subscribe(),
             );
-            self.watchdog = Some(watching.boxed());
+            let measuring = disk_limit::until_full(
+                self.operations.clone(),
+                self.identity.name().profile.clone(),
+                self.activity.clone(),
+                self.snapshot.subscribe(),
+            );
+            let first = async {
+                tokio::select! {
+                    limit = watching => limit,
+                    size = measuring => Limit::Disk(size),
+                }
+            };
+            self.watchdog = Some(first.boxed());
         }
     }
 

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::activity::{Activity, ActivityGuard};
 use super::setup::{SetupReport, SetupWindow};
+use crate::config::Size;
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
@@ -22,6 +23,9 @@ pub trait LifecycleHook: Send + Sync {
 
     /// Something happened that belongs in the sandbox's timeline. Not called for a spare.
     async fn on_transition(&self, _: &SandboxMeta, _owner: &UserName, _: &Transition) {}
+
+    /// Its files have been measured. `exceeded` is its `disk`, if they take more.
+    fn on_measured(&self, _: &SandboxMeta, _owner: &UserName, _exceeded: Option<Size>) {}
 
     /// The sandbox is gone, so whatever is kept for its id can go too. May be called again.
     async fn on_remove(&self, _: &SandboxId) {}

@@ -81,6 +81,10 @@ impl Images {
         }
     }
 
+    pub fn store(&self) -> Option<&dyn ImageStore> {
+        self.store.as_deref()
+    }
+
     /// The image's name, or the tag that it is built under.
     pub async fn tag(&self, source: &ImageSource) -> Result<ImageName, Error> {
         let dockerfile = match source {

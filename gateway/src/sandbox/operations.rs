@@ -22,6 +22,7 @@ use super::progress::ProgressBoard;
 use super::quota::{Quotas, Reservation};
 use super::setup::{SetupRuns, SetupWindow};
 use super::shares::{Call, EngineShares};
+use super::space::FreeSpace;
 use super::spec::{self, ImageIds};
 use super::tail::Tail;
 use super::variables;
@@ -133,7 +134,7 @@ impl Operations {
         }
     }
 
-    /// Reserves `size` of the user's `max_sandboxes` for the sandbox `id`.
+    /// Reserves `size` of the user's `max_sandboxes` for the sandbox `id`, if the disks have room.
     pub async fn reserve(
         &self,
         user: &UserName,
@@ -141,6 +142,7 @@ impl Operations {
         size: usize,
     ) -> Result<Reservation, Error> {
         let config = self.config.get();
+        FreeSpace::of(&*self.engine, &config).await.check(&config)?;
         let size_of = |sandbox: &SandboxMeta| {
             let profile = spec::profile(&config, &sandbox.name.profile);
             profile.map_or(1, |profile| spec::size(&sandbox.recipe, profile))

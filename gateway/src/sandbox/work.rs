@@ -13,6 +13,7 @@ use super::startup::Startup;
 use crate::engine::{Filter, ObservedSandbox, SandboxMeta};
 use crate::guest::Link;
 use crate::model::names::{SandboxId, SandboxName, UserName};
+use crate::runtime::Step;
 
 /// Which sandbox an actor owns.
 #[derive(Clone)]
@@ -122,11 +123,15 @@ impl Work {
     }
 
     pub async fn create(self, sandbox: SandboxMeta, source: CreateSource) -> Event {
-        Event::Started(self.startup().create(sandbox, &source).await)
+        let began = std::time::Instant::now();
+        let made = self.startup().create(sandbox, &source).await;
+        Event::Started(made.inspect(|_| Step::SandboxStart.took_since(began)))
     }
 
     pub async fn start(self, observed: ObservedSandbox, setup: Option<String>) -> Event {
+        let began = std::time::Instant::now();
         let started = self.startup().start(&observed, setup.as_deref()).await;
+        let started = started.inspect(|()| Step::SandboxStart.took_since(began));
         Event::Started(started.map(|()| observed.sandbox))
     }
 

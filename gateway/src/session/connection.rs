@@ -16,7 +16,7 @@ pub struct ConnectionContext {
     pub login: String,
     pub route: Route,
     /// The gateway's end of the socket.
-    pub(super) local: SocketAddr,
+    pub local: SocketAddr,
     /// Its sandbox of an ephemeral profile, which is removed when this is dropped.
     pub ephemeral: EphemeralLease,
 }

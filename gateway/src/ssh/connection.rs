@@ -17,6 +17,7 @@ use super::server::Server;
 use super::socket::Socket;
 use crate::auth::Identity;
 use crate::model::error::Error;
+use crate::runtime::Step;
 
 /// How long a client has to read why it is being disconnected.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,8 +30,10 @@ pub async fn serve(
     peer: SocketAddr,
     permit: PreAuthPermit,
 ) {
+    let began = std::time::Instant::now();
     match log_in(&server, stream, peer, permit).await {
         Ok(Outcome::LoggedIn(connection, identity)) => {
+            Step::Login.took_since(began);
             let (tasks, user) = (server.tasks.clone(), identity.user().clone());
             tasks.spawn_for(Some(&user), async move {
                 connection.socket.move_here();

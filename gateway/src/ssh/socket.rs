@@ -101,9 +101,12 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // Otherwise a flood of small packets would hold the thread for many buffers' worth.
+        let turn = ready!(tokio::task::coop::poll_proceed(cx));
         if self.unread.is_empty() {
             ready!(self.poll_fill(cx))?;
         }
+        turn.made_progress();
         let count = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..count]);
         self.unread.advance(count);

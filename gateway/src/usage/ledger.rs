@@ -1,6 +1,6 @@
 //! The figures in memory, so that neither a request nor `ls` waits for the disk.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +38,8 @@ pub struct Ledger {
 #[derive(Default)]
 struct Memory {
     users: HashMap<UserName, Account>,
+    /// What removed users have used. It counts against no later user of the same name.
+    departed: Account,
     sandboxes: HashMap<SandboxId, ByModel>,
     /// Sums, so that a slow disk costs no memory for each request.
     unwritten: Sums,
@@ -100,6 +102,28 @@ impl Ledger {
         self.added.notify_one();
     }
 
+    /// Takes these sandboxes out of `user`'s figures, and leaves them in everyone's.
+    pub fn disown(&self, user: &UserName, sandboxes: &BTreeSet<SandboxId>) {
+        let Memory {
+            users, departed, ..
+        } = &mut *self.memory.lock();
+        if let Some(account) = users.get_mut(user) {
+            let is_gone = |key: &Key, _: &mut Tokens| sandboxes.contains(&key.sandbox.id);
+            departed.days.extend(account.days.extract_if(.., is_gone));
+            departed
+                .minutes
+                .extend(account.minutes.extract_if(.., is_gone));
+        }
+    }
+
+    /// The sum of all that is on record.
+    pub fn total(&self) -> Tokens {
+        let memory = self.memory.lock();
+        let mut sum = Tokens::default();
+        (memory.sandboxes.values().flat_map(ByModel::values)).for_each(|it| sum.add(it));
+        sum
+    }
+
     pub fn of_sandbox(&self, sandbox: &SandboxId) -> ByModel {
         let memory = self.memory.lock();
         memory.sandboxes.get(sandbox).cloned().unwrap_or_default()
@@ -136,7 +160,8 @@ impl Ledger {
             .users
             .iter()
             .filter(|(user, _)| owner.is_none_or(|it| it == *user));
-        for (_, account) in accounts {
+        let departed = owner.is_none().then_some(&memory.departed);
+        for account in accounts.map(|it| it.1).chain(departed) {
             let sums = match is_recent {
                 true => from(&account.minutes, since, MINUTE),
                 false => from(&account.days, since, DAY),

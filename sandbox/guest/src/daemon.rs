@@ -13,13 +13,12 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::bell::{Bell, Call};
 use crate::children::Children;
 use crate::machine::Machine;
 use crate::port::{Caller, Port};
 use crate::proxy::Proxy;
 use crate::state::Guest;
-use crate::{capabilities, handover, link, resolver, sys};
+use crate::{calling, capabilities, handover, link, resolver, sys};
 
 /// How long a stopping sandbox's programs have to save their work.
 const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -113,7 +112,9 @@ async fn accept_loop(
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut links = JoinSet::new();
-    let mut bell = (role == Role::Init).then(Bell::open).and_then(Result::ok);
+    if role == Role::Init {
+        links.spawn_local(calling::keep_calling(guest.clone()));
+    }
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
@@ -122,9 +123,6 @@ async fn accept_loop(
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
-            Some(call) = rung(&mut bell) => {
-                links.spawn_local(link::serve_call(guest.clone(), call));
-            }
             Some(caller) = called(&mut port) => {
                 links.spawn_local(link::serve(guest.clone(), caller));
             }
@@ -148,10 +146,6 @@ async fn accept_loop(
         let _ = tokio::time::timeout(STOP_GRACE, ending).await;
     }
     Ok(())
-}
-
-async fn rung(bell: &mut Option<Bell>) -> Option<Call> {
-    Some(bell.as_mut()?.rung().await)
 }
 
 async fn called(port: &mut Option<Port>) -> Option<Caller> {

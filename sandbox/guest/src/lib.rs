@@ -11,14 +11,15 @@
 )]
 
 mod accounts;
-mod bell;
 mod callers;
+mod calling;
 mod capabilities;
 mod children;
 mod connect;
 mod copy;
 mod daemon;
 mod dial;
+mod disk;
 mod files;
 mod handover;
 mod hold;
@@ -70,7 +71,8 @@ pub fn run() -> ExitCode {
         ["connect", uid, gid] => {
             capabilities::drop_to(uid, gid).and_then(|()| connect::run_to_init())
         }
-        ["usage", ref folders @ ..] => usage::print_disk_use(folders),
+        ["usage", ref folders @ ..] => disk::print_disk_use(folders),
+        ["own-usage", ref skipping @ ..] => disk::print_own_use(skipping),
         ["furnish", run_as, expected] => match pod::init_volumes(run_as, expected) {
             Ok(code) => return code,
             Err(error) => Err(error),

@@ -8,12 +8,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::Sender;
 
-use crate::bell::Call;
 use crate::listen::{self, Waiting};
 use crate::outcome::StreamOutcome;
 use crate::session::{self, Processes};
 use crate::state::Guest;
-use crate::{dial, files, handover, hold, pipe, setup, usage};
+use crate::{dial, disk, files, handover, hold, pipe, setup, usage};
 
 /// What the streams of one link share.
 struct Link {
@@ -36,10 +35,6 @@ pub async fn serve_exec(guest: Rc<Guest>, mut exec: UnixStream) -> io::Result<()
         ended = serve(guest, io) => ended,
         _ = exec.read_u8() => Ok(()),
     }
-}
-
-pub async fn serve_call(guest: Rc<Guest>, call: Call) -> io::Result<()> {
-    serve(guest, call.connect().await?).await
 }
 
 /// When this ends, every stream of the link is reset, as if its client had disconnected.
@@ -119,6 +114,9 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         }
         Ok(Request::Files) => Box::pin(files::relay(children, &mut stream)).await,
         Ok(Request::Hold) => Box::pin(hold::run(terminal, &link.processes, &mut stream)).await,
+        Ok(Request::Disk { skipping }) => Box::pin(disk::report(children, skipping))
+            .await
+            .map(StreamOutcome::With),
         Ok(Request::Load) => Ok(StreamOutcome::With(Reply::Load {
             cpu_ms: usage::cpu_ms(),
             memory: usage::memory(),

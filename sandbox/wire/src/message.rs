@@ -87,6 +87,11 @@ pub enum Request {
     Hold,
     /// Answered by [`Reply::Prompt`], once the agent's record of its conversation has caught up.
     LastPrompt,
+    /// Answered by [`Reply::Disk`]. With `skipping`, the workspace and the home are measured, but for
+    /// those folders.
+    Disk {
+        skipping: Option<Vec<String>>,
+    },
 }
 
 /// Input for the main terminal.
@@ -193,6 +198,11 @@ pub enum Reply {
     },
     /// The start of the agent's last prompt. Empty if it keeps no record.
     Prompt(String),
+    /// In bytes. `filled` is of the whole file systems that hold the workspace and the home.
+    Disk {
+        filled: u64,
+        measured: Option<u64>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

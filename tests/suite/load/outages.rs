@@ -205,7 +205,8 @@ fn full_state_disk_refuses_only_what_must_be_written_and_is_outlived() {
             &format!("upstream = 'http://{}'", upstream.address),
         )
         .set(credential, "header = 'x-api-key'")
-        .set(credential, "paths = ['/v1']");
+        .set(credential, "paths = ['/v1']")
+        .set("limits", "min_free_disk = '0'");
     // The harness reads the host key from the host, so a first start leaves one there.
     let setup = setup.start().kill();
     let state = setup.dir.path("state");

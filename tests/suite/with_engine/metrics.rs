@@ -34,6 +34,12 @@ fn metrics_follow_the_load_and_name_nobody() {
         "sandboxes_running 1",
         "events_total{event=\"session\"} 1",
         "audit_failures_total 0",
+        "login_seconds_count 1",
+        "sandbox_start_seconds_count 1",
+        "egress_connect_seconds_count 0",
+        "agents{state=\"blocked\"} 0",
+        "tokens_total{kind=\"output\"} 0",
+        "sandboxes_over_disk 0",
     ] {
         assert_holds(&report, &format!("\narq_{line}\n"));
     }
@@ -43,7 +49,9 @@ fn metrics_follow_the_load_and_name_nobody() {
     );
     // A busy engine can miss the few seconds that it has to answer.
     eventually("the engine counts as up", || {
-        get(&gateway, "/metrics").contains("\narq_engine_up 1\n")
+        let report = get(&gateway, "/metrics");
+        report.contains("\narq_engine_up 1\n")
+            && report.contains("\narq_disk_free_bytes{disk=\"state\"} ")
             && get(&gateway, "/healthz") == "ok\n200"
     });
     drop(session);

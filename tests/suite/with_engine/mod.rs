@@ -22,6 +22,7 @@ mod restrictions;
 mod rights;
 mod sandboxes;
 mod saving;
+mod team;
 
 use arq_tests::{Container, Setup};
 

@@ -197,7 +197,8 @@ impl View for Details {
             ("disk", Some(disk)),
         ];
         let mut table = Table::without_heading();
-        let notes = self.notes.iter().map(|it| ("note", Some(it.clone())));
+        let notes = self.notes.iter().cloned().chain(it.company());
+        let notes = notes.map(|it| ("note", Some(it)));
         for (key, value) in rows.into_iter().chain(notes) {
             if let Some(value) = value {
                 table.row([key, &value]);

@@ -157,6 +157,7 @@ mod tests {
             names_sandbox: false,
         }
         .row(Entry {
+            sandbox_id: "0123456789ab".parse().unwrap(),
             sandbox: "dev".into(),
             line: String::new(),
             time: time.to_string(),

@@ -4,7 +4,6 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use super::summary::Summary;
-use crate::auth::{Action, Resource};
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
 use crate::control::output::{Caller, Table, View, age, rounded, shortened};
@@ -62,11 +61,7 @@ impl Command for List {
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<()>, Error> {
-        if self.all {
-            gate.resource(Action::List, Resource::Everyone)
-        } else {
-            gate.own(Action::List)
-        }
+        gate.listing(self.all)
     }
 
     async fn run(self, (): (), context: Context<'_>) -> Result<Reply<Listing>, Error> {

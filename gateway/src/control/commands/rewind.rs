@@ -105,7 +105,7 @@ impl Command for Rewind {
                 .outcome
                 .as_ref()
                 .is_ok_and(|it| it.0.is_before_any_conversation());
-            match restart(permit, &words, is_before_all && !self.files_only, &context).await {
+            match start_again(permit, &words, is_before_all && !self.files_only, &context).await {
                 Ok(()) => restarted = true,
                 Err(error) => {
                     context
@@ -136,7 +136,7 @@ impl Command for Rewind {
 }
 
 /// `words` are those of the program that was ended. One that asked for permissions does so again.
-async fn restart(
+pub(super) async fn start_again(
     permit: Permit,
     words: &[String],
     fresh: bool,

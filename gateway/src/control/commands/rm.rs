@@ -1,9 +1,10 @@
-//! `rm`: removes a sandbox or a shared home, with all its files.
+//! `rm`: removes sandboxes or a shared home, with all their files.
 
 use async_trait::async_trait;
 use serde::Serialize;
 
 use super::pr::merged_commit;
+use super::several::{MAX_NAMES, Outcomes, Several};
 use super::summary::Identified;
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
@@ -18,10 +19,10 @@ use crate::sandbox::{Force, Sandbox};
 
 #[derive(clap::Args)]
 pub struct Remove {
-    #[arg(required_unless_present = "home")]
-    sandbox: Option<NameArg>,
+    #[arg(value_name = "SANDBOX", required_unless_present = "home", num_args = 1..=MAX_NAMES)]
+    sandboxes: Vec<NameArg>,
     /// Remove your shared home of this profile instead
-    #[arg(long, value_name = "PROFILE", conflicts_with = "sandbox")]
+    #[arg(long, value_name = "PROFILE", conflicts_with = "sandboxes")]
     home: Option<NameArg>,
     /// Even if it is in use or has unpushed work, and without asking
     #[arg(long, short)]
@@ -29,7 +30,7 @@ pub struct Remove {
 }
 
 pub enum Removable {
-    Sandbox(Box<Sandbox>),
+    Sandboxes(Vec<Sandbox>),
     Home(UserName, ProfileName),
 }
 
@@ -50,14 +51,12 @@ enum What {
 #[async_trait]
 impl Command for Remove {
     type Subject = Removable;
-    type View = Removed;
+    type View = Several<Removed>;
     const PROGRESS: &'static str = "removing";
 
     fn audit_words(&self, words: &mut Words) {
-        if let Some(name) = self.home.as_ref().or(self.sandbox.as_ref()) {
-            words.name(name);
-        }
-        words.rest();
+        let names = self.home.iter().chain(&self.sandboxes);
+        names.fold(words, Words::name).rest();
     }
 
     fn span(&self, console: &Console) -> Span {
@@ -69,72 +68,89 @@ impl Command for Remove {
     }
 
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Removable>, Error> {
-        match (&self.sandbox, &self.home) {
-            (Some(name), None) => Ok(gate
-                .sandbox(Action::Remove, name)
-                .await?
-                .map(|it| Removable::Sandbox(it.into()))),
-            (None, Some(name)) => {
-                let home = gate.shared_home(Action::Remove, name)?;
-                Ok(home.map(|(owner, profile)| Removable::Home(owner, profile)))
-            }
-            _ => Err(Error::invalid("write either SANDBOX or --home PROFILE")),
-        }
+        let Some(name) = &self.home else {
+            let found = gate.sandboxes(Action::Remove, &self.sandboxes).await?;
+            return Ok(found.map(Removable::Sandboxes));
+        };
+        let home = gate.shared_home(Action::Remove, name)?;
+        Ok(home.map(|(owner, profile)| Removable::Home(owner, profile)))
     }
 
-    async fn run(self, subject: Removable, context: Context<'_>) -> Result<Reply<Removed>, Error> {
-        if let Removable::Sandbox(sandbox) = &subject
-            && sandbox.meta.recipe.checkout.is_some()
-            && !self.force
-        {
-            let caller = context.caller;
-            let name = caller.name(&sandbox.owner, &sandbox.meta.name);
-            let merged = merged_commit(sandbox, &context).await;
-            let checking =
-                (context.services.sandboxes).check_saved(sandbox, &name, merged.as_deref());
-            let checked = checking.await;
-            checked.map_err(|error| {
+    async fn run(
+        self,
+        subject: Removable,
+        mut context: Context<'_>,
+    ) -> Result<Reply<Self::View>, Error> {
+        match subject {
+            Removable::Sandboxes(found) => {
+                let mut outcomes = Outcomes::for_names(self.sandboxes.len());
+                for sandbox in found {
+                    let removed = self.remove(&sandbox, &mut context).await;
+                    outcomes.add(&sandbox, removed, context.caller);
+                }
+                outcomes.reply(&context).await
+            }
+            Removable::Home(owner, home) => {
+                self.confirm(&format!("{owner}'s shared home of {home}"), &mut context)
+                    .await?;
+                let sandboxes = &context.services.sandboxes;
+                sandboxes
+                    .remove_shared_home(&context.caller.user, &owner, &home)
+                    .await?;
+                Ok(Reply::Show(Several::One(Removed {
+                    what: What::Home { home },
+                    removed: true,
+                })))
+            }
+        }
+    }
+}
+
+/// Fails if `sandbox` has a clone with work that is nowhere else.
+pub(super) async fn check_saved(sandbox: &Sandbox, context: &Context<'_>) -> Result<(), Error> {
+    if sandbox.meta.recipe.checkout.is_none() {
+        return Ok(());
+    }
+    let name = context.caller.name(&sandbox.owner, &sandbox.meta.name);
+    let merged = merged_commit(sandbox, context).await;
+    (context.services.sandboxes)
+        .check_saved(sandbox, &name, merged.as_deref())
+        .await
+}
+
+impl Remove {
+    async fn remove(&self, sandbox: &Sandbox, context: &mut Context<'_>) -> Result<Removed, Error> {
+        let caller = context.caller;
+        let name = caller.name(&sandbox.owner, &sandbox.meta.name);
+        if !self.force {
+            check_saved(sandbox, context).await.map_err(|error| {
                 let pr = caller.command(format!("pr {name}"));
                 error.with_hint(format!(
                     "`{pr}` pushes its commits, and --force removes it all the same"
                 ))
             })?;
         }
-        if self.asks(context.console) {
-            let named = match &subject {
-                Removable::Sandbox(it) => context.caller.name(&it.owner, &it.meta.name),
-                Removable::Home(owner, profile) => format!("{owner}'s shared home of {profile}"),
-            };
-            let question = format!("Remove {named} and all its files?");
-            if !context.console.confirm(&question).await? {
-                return Err(Error::invalid("nothing was removed"));
-            }
-            context.permit.check()?;
-        }
+        self.confirm(&name, context).await?;
+        let force = if self.force { Force::Yes } else { Force::No };
         let sandboxes = &context.services.sandboxes;
-        let what = match subject {
-            Removable::Sandbox(sandbox) => {
-                let force = if self.force { Force::Yes } else { Force::No };
-                sandboxes
-                    .remove(&context.caller.user, &sandbox, force)
-                    .await?;
-                What::Sandbox((*sandbox).into())
-            }
-            Removable::Home(owner, home) => {
-                sandboxes
-                    .remove_shared_home(&context.caller.user, &owner, &home)
-                    .await?;
-                What::Home { home }
-            }
-        };
-        Ok(Reply::Show(Removed {
-            what,
+        sandboxes.remove(&caller.user, sandbox, force).await?;
+        Ok(Removed {
+            what: What::Sandbox(sandbox.clone().into()),
             removed: true,
-        }))
+        })
     }
-}
 
-impl Remove {
+    async fn confirm(&self, named: &str, context: &mut Context<'_>) -> Result<(), Error> {
+        if !self.asks(context.console) {
+            return Ok(());
+        }
+        let question = format!("Remove {named} and all its files?");
+        if !context.console.confirm(&question).await? {
+            return Err(Error::invalid("nothing was removed"));
+        }
+        context.permit.check()
+    }
+
     fn asks(&self, console: &Console) -> bool {
         console.has_terminal() && !self.force
     }

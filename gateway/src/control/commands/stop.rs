@@ -1,8 +1,9 @@
-//! `stop`: stops a sandbox and keeps its files.
+//! `stop`: stops sandboxes and keeps their files.
 
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::several::{MAX_NAMES, Outcomes, Several};
 use super::summary::{Identified, state_name};
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
@@ -16,7 +17,8 @@ use crate::sandbox::{Force, Sandbox};
 
 #[derive(clap::Args)]
 pub struct Stop {
-    sandbox: NameArg,
+    #[arg(value_name = "SANDBOX", required = true, num_args = 1..=MAX_NAMES)]
+    sandboxes: Vec<NameArg>,
     /// Even if it is in use
     #[arg(long, short)]
     force: bool,
@@ -31,28 +33,35 @@ pub struct Stopped {
 
 #[async_trait]
 impl Command for Stop {
-    type Subject = Sandbox;
-    type View = Stopped;
+    type Subject = Vec<Sandbox>;
+    type View = Several<Stopped>;
     const PROGRESS: &'static str = "stopping the sandbox";
 
     fn audit_words(&self, words: &mut Words) {
-        words.name(&self.sandbox).rest();
+        self.sandboxes.iter().fold(words, Words::name).rest();
     }
 
-    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Sandbox>, Error> {
-        gate.sandbox(Action::Stop, &self.sandbox).await
+    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Vec<Sandbox>>, Error> {
+        gate.sandboxes(Action::Stop, &self.sandboxes).await
     }
 
-    async fn run(self, sandbox: Sandbox, context: Context<'_>) -> Result<Reply<Stopped>, Error> {
+    async fn run(
+        self,
+        found: Vec<Sandbox>,
+        context: Context<'_>,
+    ) -> Result<Reply<Self::View>, Error> {
         let force = if self.force { Force::Yes } else { Force::No };
-        let sandboxes = &context.services.sandboxes;
-        sandboxes
-            .stop(&context.caller.user, &sandbox, force)
-            .await?;
-        Ok(Reply::Show(Stopped {
-            sandbox: sandbox.into(),
-            state: state_name(&State::Stopped),
-        }))
+        let (sandboxes, caller) = (&context.services.sandboxes, context.caller);
+        let mut outcomes = Outcomes::for_names(self.sandboxes.len());
+        for sandbox in found {
+            let stopped = sandboxes.stop(&caller.user, &sandbox, force).await;
+            let view = Stopped {
+                sandbox: sandbox.clone().into(),
+                state: state_name(&State::Stopped),
+            };
+            outcomes.add(&sandbox, stopped.map(|()| view), caller);
+        }
+        outcomes.reply(&context).await
     }
 }
 

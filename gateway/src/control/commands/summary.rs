@@ -37,6 +37,11 @@ pub struct Summary {
     pub tokens: Option<u64>,
     #[serde(flatten)]
     pub checkout: Option<CheckoutView>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared_with: Vec<UserName>,
+    /// Those who have a `watch` open, but for its owner.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub watchers: Vec<UserName>,
 }
 
 /// Only for a sandbox that was made with `--repo`.
@@ -76,7 +81,20 @@ impl Summary {
                 .and_then(|it| it.number)
                 .map(|it| format!("PR #{it}")),
         );
+        notes.extend(self.company());
         notes.join(", ")
+    }
+
+    /// Who else is there, and who else may be.
+    pub fn company(&self) -> Vec<String> {
+        let absent = self
+            .shared_with
+            .iter()
+            .filter(|it| !self.watchers.contains(it));
+        let present = self.watchers.iter().map(|it| format!("{it} is watching"));
+        present
+            .chain(absent.map(|it| format!("shared with {it}")))
+            .collect()
     }
 }
 
@@ -130,7 +148,11 @@ impl AgentView {
 impl Summary {
     pub fn new(status: &SandboxStatus, services: &ControlServices) -> Self {
         let sandbox = &status.sandbox;
+        let mut watchers = services.team.watchers(&sandbox.meta.id);
+        watchers.retain(|it| *it != sandbox.owner);
         Self {
+            watchers,
+            shared_with: services.team.shared_with(&sandbox.meta.id),
             id: sandbox.meta.id.clone(),
             name: sandbox.meta.name.clone(),
             profile: sandbox.meta.name.profile.clone(),
@@ -208,6 +230,8 @@ impl Summary {
             agent: None,
             tokens: None,
             checkout: None,
+            shared_with: Vec::new(),
+            watchers: Vec::new(),
         }
     }
 }

@@ -50,6 +50,7 @@ impl Command for Watch {
         }
         // Only looking is not refused for want of a record.
         let _ = context.entry.write_early().await;
+        let _watching = (context.services.team).watch(&sandbox.meta.id, &context.caller.user);
         let terminals = context.services.sessions.terminals();
         let channel = context.console.hand_over().await;
         terminals

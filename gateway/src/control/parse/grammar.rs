@@ -3,10 +3,12 @@
 use clap::{Arg, ArgAction, ColorChoice, Subcommand};
 use futures_util::future::Either;
 
+use crate::control::commands::key::KeyVerb;
+use crate::control::commands::user::UserVerb;
 use crate::control::commands::{
-    checkpoints, diff, egress, events, export, fork, grants, home, import, inbox, inspect, log, ls,
-    new, notify, peek, pr, preview, profiles, recordings, result, rewind, rm, run, secret, send,
-    services, setup, start, stop, top, usage, wait, watch,
+    checkpoints, df, diff, egress, events, export, fork, grants, home, import, inbox, inspect, log,
+    ls, new, notify, peek, pr, preview, profiles, prune, recordings, reload, restart, result,
+    rewind, rm, run, secret, send, services, setup, share, start, stop, top, usage, wait, watch,
 };
 use crate::control::output::Caller;
 use crate::control::pipeline::AnyCommand;
@@ -42,10 +44,16 @@ pub enum Verb {
     Setup(setup::Setup),
     /// Show a sandbox's services, with their last output
     Services(services::Services),
-    /// Stop a sandbox and keep its files
+    /// Stop sandboxes and keep their files
     Stop(stop::Stop),
-    /// Remove a sandbox and its files
+    /// Restart sandboxes, with their profile's changes, and resume their agents
+    Restart(restart::Restart),
+    /// Remove sandboxes and their files
     Rm(rm::Remove),
+    /// Show the disk that each sandbox takes, and what is free
+    Df(df::DiskFree),
+    /// List the sandboxes that have long been idle, or remove them
+    Prune(prune::Prune),
     /// Make a new sandbox with another's workspace and home, of now or of a checkpoint
     Fork(fork::Fork),
     /// Take a checkpoint of a sandbox's workspace and home
@@ -90,6 +98,18 @@ pub enum Verb {
     Secret(SecretVerb),
     /// Print a URL for a web server in a sandbox
     Preview(preview::Preview),
+    /// Let a teammate watch a main terminal, or list such shares
+    Share(share::Share),
+    /// End such a share at once
+    Unshare(share::Unshare),
+    /// Manage the keys that you log in with
+    #[command(subcommand)]
+    Key(KeyVerb),
+    /// Manage users, for admins
+    #[command(subcommand)]
+    User(UserVerb),
+    /// Read the config file again, for admins
+    Reload(reload::Reload),
 }
 
 #[derive(Subcommand)]
@@ -148,6 +168,18 @@ impl Verb {
             Self::Secret(SecretVerb::Rm(it)) => Box::new(it),
             Self::Secret(SecretVerb::Ls(it)) => Box::new(it),
             Self::Preview(it) => Box::new(it),
+            Self::Restart(it) => Box::new(it),
+            Self::Df(it) => Box::new(it),
+            Self::Prune(it) => Box::new(it),
+            Self::Share(it) => Box::new(it),
+            Self::Unshare(it) => Box::new(it),
+            Self::Reload(it) => Box::new(it),
+            Self::Key(KeyVerb::Add(it)) => Box::new(it),
+            Self::Key(KeyVerb::Ls(it)) => Box::new(it),
+            Self::Key(KeyVerb::Rm(it)) => Box::new(it),
+            Self::User(UserVerb::Add(it)) => Box::new(it),
+            Self::User(UserVerb::Ls(it)) => Box::new(it),
+            Self::User(UserVerb::Rm(it)) => Box::new(it),
         })
     }
 }
@@ -193,6 +225,14 @@ pub fn discreet_usage(verb: &str, caller: &Caller) -> Option<String> {
         "notify" => Some(format!(
             "write `{}`; there are also `notify test` and `notify rm`",
             caller.command("notify set URL [--format json|ntfy|slack] [--messages]")
+        )),
+        "key" => Some(format!(
+            "write `{}`; there are also `key ls` and `key rm FINGERPRINT`",
+            caller.command("key add < KEY.pub")
+        )),
+        "user" => Some(format!(
+            "write `{}`, with a NAME of a-z, 0-9 and `-._@`; there are also `user ls` and `user rm NAME [--force]`",
+            caller.command("user add NAME [--admin] [--profiles A,B] < KEY.pub")
         )),
         _ => None,
     }

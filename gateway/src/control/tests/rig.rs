@@ -9,8 +9,10 @@ use crate::auth::Identity;
 use crate::control::{Control, ControlServices};
 use crate::engine::fake::FakeEngine;
 use crate::model::names::SandboxId;
+use crate::runtime::Share;
 use crate::session::fake::{self, Finished, Parts, Running};
 use crate::session::{ConnectionContext, Exit, RequestKind, SessionRequest, Terminal};
+use crate::team::{Departures, Reloader};
 
 const CONFIG: &str = "
 host_alias = 'gw'
@@ -28,7 +30,10 @@ home = 'shared'
 ";
 
 /// Every command that names a sandbox which exists, with `X` for that.
-pub const ON_A_SANDBOX: [&str; 29] = [
+pub const ON_A_SANDBOX: [&str; 32] = [
+    "share X root",
+    "unshare X root",
+    "restart X",
     "checkpoint X",
     "checkpoints X",
     "checkpoints X --rm 1",
@@ -77,7 +82,22 @@ pub struct Client {
 impl Gateway {
     pub fn start() -> Self {
         let parts = Parts::start(CONFIG);
+        let departures = Departures {
+            team: parts.team.clone(),
+            sandboxes: parts.sandboxes.clone(),
+            egress: parts.egress.clone(),
+            secrets: parts.secrets.clone(),
+            notifier: parts.notifier.clone(),
+            ledger: parts.ledger.clone(),
+            tasks: parts.tasks.clone(),
+            turns: Share::new(1),
+        };
+        let no_file = parts.state.path().join("gateway.toml");
         let control = Control::new(ControlServices {
+            team: parts.team.clone(),
+            departures: departures.into(),
+            reloader: Reloader::new(&no_file, parts.config.clone()).into(),
+            host_key: parts.state.host_key().unwrap().public_key().clone(),
             sandboxes: parts.sandboxes.clone(),
             egress: parts.egress.clone(),
             secrets: parts.secrets.clone(),

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+
+use crate::runtime::Step;
 
 /// For each of the look-up, the connection and the TLS handshake.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -38,5 +40,7 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<(TcpStream, 
         }
         Err(last_error)
     };
-    timeout(CONNECT_TIMEOUT, racing).await?
+    let began = Instant::now();
+    let connected = timeout(CONNECT_TIMEOUT, racing).await?;
+    connected.inspect(|_| Step::EgressConnect.took_since(began))
 }

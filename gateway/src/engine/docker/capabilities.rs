@@ -15,6 +15,8 @@ pub struct Capabilities {
     pub kernel: String,
     /// The profile's limits that the engine accepts and drops, as rootless Docker does on cgroup v1.
     pub ignored_limits: Vec<&'static str>,
+    /// On the engine's host.
+    pub data_root: Option<String>,
     default_runtime: String,
 }
 
@@ -34,6 +36,7 @@ impl Capabilities {
                 .into_iter()
                 .filter_map(|(key, holds)| (holds == Some(false)).then_some(key))
                 .collect(),
+            data_root: info.docker_root_dir,
             default_runtime: info.default_runtime.unwrap_or_else(|| "runc".into()),
         }
     }

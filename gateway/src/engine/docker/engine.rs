@@ -173,7 +173,7 @@ impl Docker {
         let name = self.container_name(sandbox);
         let api = client.api()?;
         // The engine answers alike for one that someone has started meanwhile.
-        let was_running = self.sockets.is_heard(sandbox);
+        let was_running = self.sockets.has_guest(sandbox);
         client
             .call_for_profile(api.start_container(&name, None))
             .await?;
@@ -408,6 +408,14 @@ impl Engine for Docker {
         runtimes: &Runtimes,
     ) -> Result<Option<DiskUse>, EngineError> {
         usage::measure(&self.objects, sandbox, runtimes).await
+    }
+
+    async fn storage_folder(&self) -> Result<Option<std::path::PathBuf>, EngineError> {
+        let client = &self.objects.client;
+        let root = client.capabilities().await?.data_root.as_ref();
+        Ok(root
+            .filter(|_| client.host().starts_with("unix://"))
+            .map(Into::into))
     }
 
     async fn has_shared_home(

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{
-    BuildImageOptions, BuilderVersion, CreateImageOptions, RemoveImageOptions, TagImageOptions,
+    BuildImageOptions, BuilderVersion, CreateImageOptions, ListContainersOptions,
+    ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
@@ -98,6 +99,46 @@ impl ImageStore for Images {
             }
             built => built,
         }
+    }
+
+    async fn unused_builds(&self) -> Result<Vec<(ImageName, u64)>, EngineError> {
+        let api = self.client.api()?;
+        let own = self
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let options = ListImagesOptions {
+            filters: Some([("label".into(), own.collect())].into()),
+            ..Default::default()
+        };
+        let images = self.client.call(api.list_images(Some(options))).await?;
+        let all = ListContainersOptions {
+            all: true,
+            ..Default::default()
+        };
+        let containers = self.client.call(api.list_containers(Some(all))).await?;
+        let mut unused = Vec::new();
+        for image in images {
+            if containers
+                .iter()
+                .all(|it| it.image_id.as_ref() != Some(&image.id))
+            {
+                // An image that someone built on top of ours has its labels too.
+                let tags = image
+                    .repo_tags
+                    .iter()
+                    .filter(|it| it.starts_with("arq-built:") && !it.ends_with("-unchecked"));
+                let size = image.size.try_into().unwrap_or_default();
+                unused.extend(tags.filter_map(|it| Some((it.parse().ok()?, size))));
+            }
+        }
+        Ok(unused)
+    }
+
+    async fn remove(&self, tag: &ImageName) -> Result<(), EngineError> {
+        let api = self.client.api()?;
+        let removing = api.remove_image(tag, None::<RemoveImageOptions>, None);
+        self.client.call_optional(removing).await.map(drop)
     }
 }
 

@@ -7,17 +7,16 @@
 //!
 //! Nothing here outlives a run of the guest, so none of it is synced or backed up.
 
-use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use arq_wire::UnixSocket;
-use arq_wire::socket::{BELL, SOCKET, Token};
+use arq_wire::socket::{PRESENCE, SOCKET, Token};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
-use rustix::fs::{CWD, Mode, OFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixListener;
 use tokio::time::timeout;
@@ -42,8 +41,7 @@ impl LinkFolder {
         make_private_dir(&shared)?;
         // The sandbox may run as any user. The folder above keeps the host's other users out.
         fs::set_permissions(&shared, Permissions::from_mode(0o755))?;
-        rustix::fs::mkfifoat(CWD, shared.join(BELL), Mode::empty())?;
-        fs::set_permissions(shared.join(BELL), Permissions::from_mode(0o666))
+        File::create(shared.join(PRESENCE))?.set_permissions(Permissions::from_mode(0o444))
     }
 
     pub fn remove(&self) -> io::Result<()> {
@@ -51,7 +49,7 @@ impl LinkFolder {
     }
 
     pub fn exists(&self) -> bool {
-        self.0.join(SHARED).join(BELL).exists()
+        self.0.join(SHARED).join(PRESENCE).exists()
     }
 
     pub fn forget_token(&self) -> io::Result<()> {
@@ -66,17 +64,14 @@ impl LinkFolder {
         Some((token, started.elapsed().unwrap_or_default()))
     }
 
-    /// Fails if no process has the bell open.
-    pub fn ring(&self) -> io::Result<()> {
-        let mut bell = OpenOptions::new()
-            .write(true)
-            .custom_flags((OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed())
-            .open(self.0.join(SHARED).join(BELL))?;
-        match bell.write_all(&[1]) {
-            // A full one is ringing already.
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
-            written => written,
-        }
+    /// Whether a guest runs that has this folder.
+    pub fn has_guest(&self) -> bool {
+        let presence = File::open(self.0.join(SHARED).join(PRESENCE));
+        // Unlocked by hand, since a child that is being started may have a copy of the descriptor.
+        presence.is_ok_and(|file| match file.try_lock() {
+            Ok(()) => file.unlock().is_err(),
+            Err(error) => matches!(error, TryLockError::WouldBlock),
+        })
     }
 
     pub fn listen(&self) -> io::Result<Listening> {
@@ -202,19 +197,15 @@ mod tests {
         assert_eq!(folder.known_guest(), None);
     }
 
-    #[tokio::test]
-    async fn the_bell_says_whether_anyone_hears_it_and_never_blocks() {
+    #[test]
+    fn a_guest_is_there_for_as_long_as_it_holds_its_lock() {
         let parent = tempfile::tempdir().unwrap();
         let folder = folder(&parent);
-        assert!(folder.ring().is_err());
-        let bell = folder.0.join(SHARED).join(BELL);
-        let _unread = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .open(bell)
-            .unwrap();
-        for _ in 0..70_000 {
-            folder.ring().unwrap();
-        }
+        assert!(!folder.has_guest());
+        let presence = File::open(folder.0.join(SHARED).join(PRESENCE)).unwrap();
+        presence.try_lock_shared().unwrap();
+        assert!(folder.has_guest());
+        presence.unlock().unwrap();
+        assert!(!folder.has_guest());
     }
 }

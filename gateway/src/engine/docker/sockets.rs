@@ -136,9 +136,9 @@ impl Sockets {
         *self.failed_at.lock() = Some(Instant::now());
     }
 
-    /// Whether a guest runs that has this sandbox's bell open.
-    pub fn is_heard(&self, sandbox: &SandboxId) -> bool {
-        self.folder(sandbox).is_some_and(|it| it.ring().is_ok())
+    /// Whether a guest runs that has this sandbox's folder.
+    pub fn has_guest(&self, sandbox: &SandboxId) -> bool {
+        self.folder(sandbox).is_some_and(|it| it.has_guest())
     }
 
     /// Call it once the engine has started a container that was not running.
@@ -160,8 +160,8 @@ impl Sockets {
         let failed =
             |error| Missed::Other(Route::exec_because(format!("its socket failed ({error})")));
         let listening = folder.listen().map_err(failed)?;
-        // A guest that is still starting calls by itself.
-        if folder.ring().is_err() && !is_untouched {
+        // One that is still starting has not taken its lock yet.
+        if !is_untouched && !folder.has_guest() {
             return Err(Missed::Other(NO_CALL));
         }
         let calling = async {
@@ -172,7 +172,7 @@ impl Sockets {
         };
         let Ok(called) = timeout(CALL_TIMEOUT, calling).await else {
             drop(listening);
-            return Err(match is_untouched && folder.ring().is_err() {
+            return Err(match is_untouched && !folder.has_guest() {
                 true => Missed::Unheard,
                 false => Missed::Other(NO_CALL),
             });
@@ -220,7 +220,7 @@ impl Sockets {
 /// How [`Sockets::connect`] failed. The container may simply not be running.
 pub enum Missed {
     NoFolder,
-    /// A new guest never opened the bell.
+    /// A new guest never took its lock.
     Unheard,
     Other(Route),
 }

@@ -2,10 +2,10 @@
 //!
 //! Wherever such a link cannot be had, the answer is the [`Route`] that says why an exec is used.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arq_wire::tls::{Key, PORT, PublicKey, READ_BUFFER, Seed};
 use aws_lc_rs::hmac;
@@ -32,6 +32,8 @@ const KNOCK_TIMEOUT: Duration = Duration::from_millis(250);
 const KNOCK_INTERVAL: Duration = Duration::from_millis(25);
 /// How long a new Pod that runs may keep its port shut before the network is blamed.
 const NEW_POD_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a node that could not be reached is not tried for Pods that run there.
+const RETRY_AFTER: Duration = Duration::from_secs(600);
 
 const OUTSIDE: Route = Route::exec("the gateway is outside the cluster");
 const NO_KEY: Route = Route::exec("its Pod was made without a key; stop it to have one");
@@ -41,8 +43,8 @@ const BLOCKED: Route =
 pub struct Direct {
     /// Makes the gateway's key for each sandbox, if it is to link directly at all.
     keys: Result<hmac::Key, Route>,
-    /// The nodes on which the latest new Pod could not be reached.
-    blocked: Mutex<HashSet<Option<String>>>,
+    /// The nodes on which the latest new Pod could not be reached, and when that was.
+    blocked: Mutex<HashMap<Option<String>, Instant>>,
 }
 
 /// A guest's port, and the key that it must show there.
@@ -108,20 +110,24 @@ impl Direct {
         ) {
             sleep(KNOCK_INTERVAL).await;
         }
+        self.blocked.lock().remove(&node(pod));
     }
 
-    /// Learns from a running Pod whether its node can be reached, so that no login waits to find
-    /// out. Nothing of a user's may have run in it, or she could slow her neighbours' links.
+    /// Learns from a new Pod that runs whether its node can be reached, so that no login waits to find
+    /// out. One with services is not believed: they could jam its port, to slow its neighbours' links.
     pub async fn survey(&self, pod: &Pod) {
-        if Door::of(pod).is_none() {
-            return;
-        }
-        if timeout(NEW_POD_TIMEOUT, self.wait_for_guest(pod))
-            .await
-            .is_ok()
+        let is_alone = pod.spec.as_ref().is_some_and(|it| it.containers.len() == 1);
+        if is_alone
+            && Door::of(pod).is_some()
+            && timeout(NEW_POD_TIMEOUT, self.wait_for_guest(pod))
+                .await
+                .is_err()
+            && self
+                .blocked
+                .lock()
+                .insert(node(pod), Instant::now())
+                .is_none()
         {
-            self.blocked.lock().remove(&node(pod));
-        } else if self.blocked.lock().insert(node(pod)) {
             tracing::warn!(node = node(pod), "links are slower: {BLOCKED}");
         }
     }
@@ -129,7 +135,7 @@ impl Direct {
     pub async fn connect(&self, sandbox: &SandboxId, pod: &Pod) -> Result<Carrier, Route> {
         let keys = self.keys.as_ref().map_err(Clone::clone)?;
         let door = Door::of(pod).ok_or(NO_KEY)?;
-        if self.blocked.lock().contains(&node(pod)) {
+        if (self.blocked.lock().get(&node(pod))).is_some_and(|it| it.elapsed() < RETRY_AFTER) {
             return Err(BLOCKED);
         }
         let connecting = async {

@@ -2,12 +2,12 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arq_files::Scope;
 use arq_wire::pod::{DONE, Identity, service_key};
 use async_trait::async_trait;
-use futures_util::future::maybe_done;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use tokio::sync::OnceCell;
@@ -145,22 +145,25 @@ impl Kubernetes {
     /// its containers once a second, so the check begins as soon as the guest itself answers.
     async fn see_started(&self, pod: &Pod) -> Result<(), EngineError> {
         let parts = self.parts().await?;
-        let mut running = pin!(maybe_done(
-            parts.runner.wait(status::name(pod), Until::Running)
-        ));
+        let has_answered = AtomicBool::new(false);
+        let mut early = pin!(async {
+            self.direct.wait_for_guest(pod).await;
+            has_answered.store(true, Ordering::Relaxed);
+            parts.network.check_new(pod).await
+        });
+        let mut running = pin!(parts.runner.wait(status::name(pod), Until::Running));
         tokio::select! {
-            () = &mut running => {}
-            () = self.direct.wait_for_guest(pod) => {}
+            // Its outcome is left to the next check, which is free for a Pod that has passed. A proxy
+            // may have answered in the guest's place, before there was a container to check in.
+            _ = &mut early => drop(running.await??),
+            ran = &mut running => {
+                ran??;
+                if has_answered.load(Ordering::Relaxed) {
+                    return early.await;
+                }
+            }
         }
-        let running = async {
-            running.as_mut().await;
-            running.as_mut().take_output().transpose()?.transpose()?;
-            self.direct.survey(pod).await;
-            Ok(())
-        };
-        // Biased, since a Pod that has failed says more than the check that it made fail.
-        tokio::try_join!(biased; running, parts.network.check_new(pod))?;
-        Ok(())
+        tokio::join!(self.direct.survey(pod), parts.network.check_new(pod)).1
     }
 
     /// The sandbox's Pod, and when it started. Fails unless it runs.

@@ -118,6 +118,7 @@ pub enum Force {
 pub enum Limit {
     IdleStop(Period),
     MaxRuntime(Period),
+    Disk(Size),
 }
 
 #[derive(Debug, Clone)]

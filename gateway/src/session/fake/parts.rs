@@ -19,6 +19,7 @@ use crate::sandbox::{LifecycleHook, Sandboxes};
 use crate::session::sessions::{SessionServices, Sessions};
 use crate::store::secrets::Secrets;
 use crate::store::state_dir::StateDir;
+use crate::team::Team;
 use crate::usage::Ledger;
 
 pub struct Parts {
@@ -34,6 +35,9 @@ pub struct Parts {
     pub ledger: Arc<Ledger>,
     pub notifier: Arc<Notifier>,
     pub checkpoints: Arc<Checkpoints>,
+    pub state: StateDir,
+    pub team: Arc<Team>,
+    pub tasks: Tasks,
     config_text: &'static str,
     state_dir: TempDir,
 }
@@ -57,7 +61,8 @@ impl Parts {
             ledger.clone(),
             tasks.clone(),
         );
-        let hooks: Vec<Arc<dyn LifecycleHook>> = vec![audit.clone()];
+        let team = Team::new(config.clone(), &state);
+        let hooks: Vec<Arc<dyn LifecycleHook>> = vec![audit.clone(), team.clone()];
         let sandboxes = Sandboxes::new(
             &engine.backend(),
             hooks,
@@ -100,8 +105,11 @@ impl Parts {
             audit: audit.clone(),
             checkpoints: checkpoints.clone(),
         };
-        let sessions = Sessions::new(services, &config.get().limits, tasks);
+        let sessions = Sessions::new(services, &config.get().limits, tasks.clone());
         Self {
+            state,
+            team,
+            tasks,
             engine,
             container,
             config,

@@ -112,8 +112,10 @@ for _ in range(60000):
 fn a_process_inside_can_change_nothing_there_and_cannot_pose_as_the_guest() {
     let gateway = setup().start();
     let ssh = &gateway.client;
-    assert_eq!(ssh.run("ls -A /.arq/link").ok(), "bell");
-    for attempt in ["ln -s /etc socket", "rm bell", "chmod 0 bell"] {
+    assert_eq!(ssh.run("ls -A /.arq/link").ok(), "presence");
+    // A FIFO there would have a lock that a process inside could hold against the gateway.
+    ssh.run("test -f /.arq/link/presence").ok();
+    for attempt in ["ln -s /etc socket", "rm -f presence", "chmod 0 presence"] {
         let refusal = ssh
             .run(&format!("cd /.arq/link; {attempt}"))
             .exits(1)

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use crate::config::{Config, LiveConfig};
@@ -26,6 +28,30 @@ pub struct Reloader {
     disk: DiskQueue,
     /// The config that the gateway started with. Some of its keys hold until a restart.
     started: Arc<Config>,
+    /// Held through a reload, so that an earlier one cannot overtake a later one.
+    turn: Mutex<()>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    users: usize,
+    profiles: usize,
+    /// The keys that have changed, and hold as they were until the gateway restarts.
+    needs_restart: Vec<String>,
+}
+
+impl std::fmt::Display for Reloaded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(
+            f,
+            "Reloaded. Users: {}. Profiles: {}.",
+            self.users, self.profiles
+        )?;
+        match self.needs_restart.join(", ").as_str() {
+            "" => Ok(()),
+            keys => writeln!(f, "These change only when the gateway restarts: {keys}."),
+        }
+    }
 }
 
 impl Reloader {
@@ -35,22 +61,28 @@ impl Reloader {
             started: live.get(),
             live,
             disk: DiskQueue::new(1),
+            turn: Mutex::default(),
         }
     }
 
-    /// Logs what came of it. A config that is refused changes nothing.
-    pub async fn reload(&self) {
-        let new = match self.read_settled().await.and_then(|new| self.check(new)) {
-            Ok(new) => new,
-            Err(error) => return tracing::error!(%error, "config not reloaded"),
-        };
-        for key in keys_that_need_a_restart(&self.started, &new) {
+    /// Also logs what came of it. A config that is refused changes nothing.
+    pub async fn reload(&self) -> anyhow::Result<Reloaded> {
+        let _turn = self.turn.lock().await;
+        let new = self.read_settled().await.and_then(|new| self.check(new));
+        let new = new.inspect_err(|error| tracing::error!(%error, "config not reloaded"))?;
+        let needs_restart = keys_that_need_a_restart(&self.started, &new);
+        for key in &needs_restart {
             tracing::warn!(key, "this change takes effect at the next restart");
         }
         let users = new.users.len();
         let profiles = new.profiles.len();
         self.live.replace(new);
         tracing::info!(users, profiles, "config reloaded");
+        Ok(Reloaded {
+            users,
+            profiles,
+            needs_restart: needs_restart.into_iter().map(String::from).collect(),
+        })
     }
 
     async fn read_settled(&self) -> anyhow::Result<Config> {
@@ -79,20 +111,24 @@ impl Reloader {
     }
 
     fn check(&self, new: Config) -> anyhow::Result<Config> {
+        let old = self.live.get();
         ensure!(
-            !new.users.is_empty() || self.live.get().users.is_empty(),
+            !new.users.is_empty() || old.users.values().all(|it| it.is_added),
             "it has no users, as if it were being saved; to shut everyone out, stop the gateway"
         );
         ensure!(
             new.engine.admits_like(&self.started.engine),
             "its profiles are for another `[engine]`; restart the gateway"
         );
+        let new = new.with_roster(old.roster.clone());
+        new.check_user_names().map_err(anyhow::Error::msg)?;
         Ok(new)
     }
 }
 
 /// Compares the configs whole, so that no key can be overlooked.
-fn settle_time(old: &Config, mut new: Config) -> Duration {
+fn settle_time(old: &Config, new: Config) -> Duration {
+    let mut new = new.with_roster(old.roster.clone());
     new.users.retain(|name, _| old.users.contains_key(name));
     new.profiles
         .retain(|name, _| old.profiles.contains_key(name));
@@ -147,7 +183,7 @@ mod tests {
             std::fs::write(&path, after).unwrap();
             live.get() != whole
         };
-        let ((), meanwhile) = tokio::join!(reloader.reload(), saving);
+        let (_, meanwhile) = tokio::join!(reloader.reload(), saving);
         (meanwhile, live.get() != whole)
     }
 

@@ -1,0 +1,181 @@
+//! Holds a running sandbox to its profile's `disk`, by measuring.
+//!
+//! Walking a large tree is costly. So it is walked only when its file system has grown by enough
+//! to put it over, and now and then, since others may have freed space meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arq_wire::{Refusal, Reply, Request};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::activity::Activity;
+use super::mailbox::Snapshot;
+use super::operations::Operations;
+use super::spec;
+use crate::config::{Profile, Size};
+use crate::engine::SandboxMeta;
+use crate::guest::{CallError, Link};
+use crate::model::names::{ProfileName, UserName};
+
+const TICK: Duration = Duration::from_secs(1);
+const WALK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
+/// What a sandbox that is over its limit may add, so that its owner can log in and clear up.
+const ROOM_TO_CLEAR_UP: u64 = 16 << 20;
+
+/// The arithmetic, free of I/O.
+#[derive(Default)]
+struct Gauge {
+    /// The least that any walk has found.
+    least: Option<u64>,
+    /// What the last walk found, and all that the file system has grown by since.
+    at_most: u64,
+    filled: u64,
+}
+
+impl Gauge {
+    fn ceiling(&self, limit: u64) -> u64 {
+        match self.least {
+            Some(least) if least > limit => least.saturating_add(ROOM_TO_CLEAR_UP),
+            _ => limit,
+        }
+    }
+
+    /// Returns whether the sandbox may be over its ceiling.
+    fn take(&mut self, filled: u64, measured: Option<u64>, limit: u64) -> bool {
+        let grown = filled.saturating_sub(std::mem::replace(&mut self.filled, filled));
+        self.at_most = measured.unwrap_or(self.at_most.saturating_add(grown));
+        self.least = self.least.into_iter().chain(measured).min();
+        self.at_most > self.ceiling(limit)
+    }
+}
+
+/// Returns the limit, once the sandbox has passed it.
+pub async fn until_full(
+    operations: Arc<Operations>,
+    profile: ProfileName,
+    activity: Arc<Activity>,
+    snapshot: watch::Receiver<Snapshot>,
+) -> Size {
+    let mut configs = operations.config.subscribe();
+    let (mut gauge, mut walk_at) = (Gauge::default(), Instant::now());
+    loop {
+        let config = configs.borrow_and_update().clone();
+        let limited = spec::profile(&config, &profile)
+            .ok()
+            .and_then(|it| Some((it, it.disk?)));
+        let Some((profile, limit)) = limited else {
+            let _ = configs.changed().await;
+            continue;
+        };
+        let Snapshot {
+            link, supervised, ..
+        } = snapshot.borrow().clone();
+        let (Some(link), Some(sandbox), Some(owner)) = (link, supervised, activity.owner()) else {
+            // A spare may wait for long, whereas a link is about to come.
+            sleep(if activity.owner().is_some() {
+                TICK / 10
+            } else {
+                TICK
+            })
+            .await;
+            continue;
+        };
+        let began = Instant::now();
+        let skipping = (began >= walk_at).then(|| mounts_of(profile, &sandbox, owner));
+        match ask(&link, skipping).await {
+            Ok((filled, measured)) => {
+                let is_over = gauge.take(filled, measured, limit.0);
+                if let Some(measured) = measured {
+                    // While it is over, so that its owner soon sees that they have cleared enough.
+                    walk_at = began
+                        + if measured > limit.0 {
+                            TICK * 3
+                        } else {
+                            WALK_AT_LEAST_EVERY
+                        };
+                    for hook in &operations.hooks {
+                        hook.on_measured(&sandbox, owner, (measured > limit.0).then_some(limit));
+                    }
+                    if is_over {
+                        return limit;
+                    }
+                } else if is_over && walk_at > began {
+                    walk_at = began;
+                    continue;
+                }
+            }
+            Err(CallError::Refused(Refusal::Unsupported)) => {
+                tracing::warn!(
+                    "`disk` is not enforced until this sandbox is restarted: its guest is too old"
+                );
+                return std::future::pending().await;
+            }
+            Err(_) => {}
+        }
+        // A walk gets at most half of the time.
+        sleep_until(began + TICK.max(2 * began.elapsed())).await;
+    }
+}
+
+fn mounts_of(profile: &Profile, sandbox: &SandboxMeta, owner: &UserName) -> Vec<String> {
+    let name = sandbox.name.to_string();
+    (profile
+        .mounts
+        .iter()
+        .map(|it| it.target.expand(owner, &name)))
+    .collect()
+}
+
+async fn ask(link: &Link, skipping: Option<Vec<String>>) -> Result<(u64, Option<u64>), CallError> {
+    let expected = |reply| match reply {
+        Reply::Disk { filled, measured } => Some((filled, measured)),
+        _ => None,
+    };
+    Ok(link.call(&Request::Disk { skipping }, expected).await?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Each step is what the file system holds, what a walk found, and whether that may be over 100.
+    fn play(steps: &[(u64, Option<u64>, bool)]) {
+        let mut gauge = Gauge::default();
+        for &(filled, measured, is_over) in steps {
+            let verdict = gauge.take(filled * MIB, measured.map(|it| it * MIB), 100 * MIB);
+            assert_eq!(verdict, is_over, "at {filled}, {measured:?}");
+        }
+    }
+
+    #[test]
+    fn growth_of_the_file_system_calls_for_a_walk_whatever_others_have_freed() {
+        play(&[
+            (1000, Some(60), false),
+            (1030, None, false),
+            (500, None, false),
+            (520, None, true),
+            (520, Some(70), false),
+            (560, Some(101), true),
+        ]);
+    }
+
+    #[test]
+    fn one_that_starts_over_its_limit_may_shrink_and_not_grow() {
+        play(&[
+            (0, Some(300), false),
+            (0, Some(310), false),
+            (0, Some(200), false),
+            (0, Some(220), true),
+        ]);
+        play(&[
+            (0, Some(300), false),
+            (0, Some(10), false),
+            (0, Some(100), false),
+            (0, Some(101), true),
+        ]);
+    }
+}

@@ -1,0 +1,131 @@
+//! Adding and removing users.
+
+use arq_tests::{Cmd, Key, Login, assert_holds, eventually};
+
+use super::{add_user, give, rows, setup};
+
+#[test(docker)]
+fn a_newcomer_gets_in_with_what_was_printed_and_nothing_else() {
+    let gateway = setup().start();
+    let (admin, dir) = (&gateway.client, &gateway.setup.dir);
+    let file_before = std::fs::read(dir.path("gateway.toml")).unwrap();
+    let (first, second) = (Key::ed25519(), Key::ed25519());
+    let pasted = format!("\r\n{}\r\n\r\n{}\r\n", first.public(), second.public());
+    let added = give(admin, "user add bob --profiles dev --json", pasted).json();
+    let config = dir.write("bobs-config", added["ssh_config"].as_str().unwrap());
+    let hosts = dir.write("bobs-hosts", added["known_hosts"].as_str().unwrap());
+    let hosts = format!("-oUserKnownHostsFile={hosts}");
+    let options = [
+        "-F",
+        &config,
+        &hosts,
+        "-oBatchMode=yes",
+        "-i",
+        &second.path(),
+    ];
+    assert_eq!(
+        Cmd::new("ssh")
+            .args(options)
+            .args(["arq-runner", "echo in"])
+            .run()
+            .ok(),
+        "in"
+    );
+
+    let listed = rows(admin, "user ls");
+    assert_eq!([&listed[1]["sandboxes"], &listed[1]["keys"]], [1, 2]);
+    let bob = admin.key(&first);
+    for (ssh, command, cause) in [
+        (&bob, "user add carol", "only an admin"),
+        (&bob, "user rm alice", "only an admin"),
+        (admin, "user add bob", "already"),
+        (admin, "user add carol", "another user's"),
+        (admin, "user add carol --profiles deb", "no profile deb"),
+        (admin, "user rm alice", "last admin"),
+        (admin, "user rm carol", "no user carol"),
+    ] {
+        assert_holds(&give(ssh, command, first.public()).arq_failure(), cause);
+    }
+    assert!(gateway.hang_up());
+    assert_eq!(rows(admin, "user ls"), listed);
+    assert_eq!(
+        std::fs::read(dir.path("gateway.toml")).unwrap(),
+        file_before
+    );
+    assert_holds(
+        &gateway.setup.command("check").run().ok(),
+        "user bob: 2 keys",
+    );
+}
+
+#[test(docker)]
+fn a_removed_user_leaves_only_history_and_the_next_of_that_name_sees_none_of_it() {
+    let credential = "profiles.dev.credentials.api";
+    let gateway = setup()
+        .set("profiles.dev", "home = 'shared'")
+        .set("profiles.dev", "egress = { approvals = true }")
+        .set(credential, "upstream = 'https://api.example.com'")
+        .set(credential, "header = 'x-key'")
+        .set(credential, "paths = ['/v1']")
+        .start();
+    let (bob, bobs_key) = add_user(&gateway, "bob");
+    let (carol, carols_key) = add_user(&gateway, "carol");
+    for ssh in [&bob, &carol] {
+        give(ssh, "secret set api", "sesame").ok();
+        ssh.run("echo own >~/file; echo own >file").ok();
+        ssh.control("allow --mine example.com").ok();
+        ssh.control("checkpoint dev").ok();
+    }
+    carol.control("share dev bob").ok();
+
+    let gateway = gateway.restart();
+    let admin = &gateway.client;
+    let (bob, carol) = (admin.key(&bobs_key), admin.key(&carols_key));
+    let mut session = bob.exec("echo up; cat").spawn();
+    session.expect("up");
+    assert_holds(&admin.control("user rm bob").arq_failure(), "still has dev");
+    admin.control("user rm bob --force").ok();
+    assert_ne!(session.wait().code, Some(0));
+    assert_eq!(bob.try_login(), Login::Denied);
+    assert_holds(&admin.control("log bob/dev").ok(), "echo up; cat");
+
+    let (later, _key) = add_user(&gateway, "bob");
+    assert_eq!(bob.try_login(), Login::Denied);
+    assert_eq!(later.control("events").ok(), "");
+    assert_holds(&later.control("log dev").arq_failure(), "no sandbox");
+    assert_eq!(rows(&later, "secret ls")[0]["set"], false);
+    assert!(!later.control("egress --mine").ok().contains("example.com"));
+    assert!(rows(&later, "share").is_empty());
+    later.run("test ! -e file && test ! -e ~/file").ok();
+    assert!(rows(&later, "checkpoints dev").is_empty());
+
+    assert_eq!(carol.run("cat file ~/file").ok(), "own\nown");
+    assert_eq!(rows(&carol, "secret ls")[0]["set"], true);
+    assert_eq!(rows(&carol, "checkpoints dev").len(), 1);
+}
+
+#[test(docker)]
+fn what_a_user_of_the_file_left_is_cleared_before_the_name_is_given_again() {
+    let key = Key::ed25519();
+    let gateway = setup().user("bob", &key.public()).start();
+    gateway.client.key(&key).run("true").ok();
+    assert_holds(
+        &gateway.client.control("user rm bob --force").arq_failure(),
+        "config file",
+    );
+    let gateway = gateway.reconfigure(|it| it.without("users.bob"));
+    assert_holds(
+        &give(&gateway.client, "user add bob", key.public()).arq_failure(),
+        "earlier user",
+    );
+
+    // As a crash leaves it, just after the first step of `user rm`.
+    let setup = gateway.kill();
+    let begun = r#"{"format": 1, "departures": {"bob": {"cleared_ms": null, "metered": []}}}"#;
+    setup.dir.write("state/team.json", begun);
+    let gateway = setup.start();
+    eventually("the name is free", || {
+        give(&gateway.client, "user add bob", key.public()).code == Some(0)
+    });
+    assert!(rows(&gateway.client, "ls --all").is_empty());
+}
