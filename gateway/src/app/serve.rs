@@ -82,6 +82,7 @@ fn start(
     tasks.spawn_until_stopping(parts.notifier.clone().run());
 
     tasks.spawn_until_stopping(parts.departures.clone().resume());
+    tasks.spawn_until_stopping(parts.departures.team.clone().follow_config());
     match reload_socket::bind(state.path()) {
         Ok(socket) => tasks.spawn_until_stopping(reload_socket::serve(socket, reloader.clone())),
         Err(error) => tracing::warn!(%error, "`arq-gateway reload` is off; use SIGHUP"),

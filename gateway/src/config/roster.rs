@@ -58,6 +58,13 @@ impl Roster {
         Timestamp::from_millisecond(cleared_ms).ok()
     }
 
+    /// Notes that nothing is left of any earlier user of this name.
+    pub fn note_cleared(&mut self, user: UserName, metered: BTreeSet<SandboxId>) {
+        let departure = self.departures.entry(user).or_default();
+        departure.cleared_ms = Some(Timestamp::now().as_millisecond());
+        departure.metered.extend(metered);
+    }
+
     /// Whether a removal of this name has begun and not ended.
     pub fn is_leaving(&self, user: &UserName) -> bool {
         (self.departures.get(user)).is_some_and(|it| it.cleared_ms.is_none())

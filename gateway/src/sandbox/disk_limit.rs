@@ -17,6 +17,7 @@ use super::spec;
 use crate::config::{Profile, Size};
 use crate::engine::SandboxMeta;
 use crate::guest::{CallError, Link};
+use crate::model::error::Error;
 use crate::model::names::{ProfileName, UserName};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -60,6 +61,7 @@ pub async fn until_full(
 ) -> Size {
     let mut configs = operations.config.subscribe();
     let (mut gauge, mut walk_at) = (Gauge::default(), Instant::now());
+    let mut has_warned = false;
     loop {
         let config = configs.borrow_and_update().clone();
         let limited = spec::profile(&config, &profile)
@@ -111,6 +113,12 @@ pub async fn until_full(
                     "`disk` is not enforced until this sandbox is restarted: its guest is too old"
                 );
                 return std::future::pending().await;
+            }
+            Err(error) if link.is_open() && !std::mem::replace(&mut has_warned, true) => {
+                tracing::warn!(
+                    cause = Error::from(error).to_string(),
+                    "cannot measure the sandbox for its `disk`"
+                );
             }
             Err(_) => {}
         }

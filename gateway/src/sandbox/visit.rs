@@ -1,6 +1,10 @@
 //! Goes into a sandbox to run git on its clone, and leaves it running or stopped as it was.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use arq_wire::{Process, Program};
+use tokio::time::timeout;
 
 use super::directory::Sandbox;
 use super::machine::Force;
@@ -8,9 +12,22 @@ use super::manager::{Sandboxes, SessionGuard};
 use super::repository::{Git, Pushed, Worktree};
 use super::spec;
 use crate::config::Config;
-use crate::engine::{SandboxMeta, State};
+use crate::engine::{SandboxMeta, State, WORKSPACE};
 use crate::guest::Link;
 use crate::model::error::Error;
+use crate::model::text;
+
+/// Prints the first repository near the top of the workspace of which git does not say that all is pushed.
+const FIND_UNPUSHED: &str = r#"
+for found in ./.git ./*/.git ./*/*/.git; do
+    [ -e "$found" ] || continue
+    clone=${found%/.git}
+    work=$(git -C "$clone" status --porcelain && git -C "$clone" stash list &&
+        git -C "$clone" log -1 --oneline --branches --not --remotes) && [ -z "$work" ] && continue
+    printf %s "${clone#.}"/
+    break
+done"#;
+const FIND_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Visit {
     link: Arc<Link>,
@@ -76,6 +93,33 @@ impl Sandboxes {
         .await;
         self.end_visit(sandbox, visit).await;
         checked
+    }
+
+    /// The same for a sandbox that was not made with `--repo`, and whatever was cloned in it by hand.
+    pub async fn check_own_clones(&self, sandbox: &Sandbox) -> Result<(), Error> {
+        let visit = self.visit(sandbox).await?;
+        let process = Process {
+            program: Program::Argv(["sh", "-c", FIND_UNPUSHED].map(String::from).into()),
+            terminal: None,
+            env: Default::default(),
+            workdir: Some(WORKSPACE.into()),
+        };
+        let looked = timeout(
+            FIND_TIMEOUT,
+            visit.link.run(process, Default::default(), |_| {}),
+        )
+        .await;
+        self.end_visit(sandbox, visit).await;
+        match looked {
+            Ok(Ok(it)) if it.status == Some(0) && it.stdout.is_empty() => Ok(()),
+            Ok(Ok(it)) if it.status == Some(0) => {
+                let folder = text::sanitize(&format!("{:.100}", it.stdout));
+                Err(Error::conflict(format!(
+                    "{WORKSPACE}{folder} may have unpushed work"
+                )))
+            }
+            _ => Err(Error::conflict("cannot tell whether it has unpushed work")),
+        }
     }
 
     /// Starts the sandbox if need be.

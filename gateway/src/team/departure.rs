@@ -1,17 +1,18 @@
 //! Removes all that a user had. A removal that was cut short is finished at the next start.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::store::Team;
-use crate::config::{Config, Roster};
+use crate::auth::{Identity, PastedKey};
+use crate::config::{AddedUser, Config, Roster};
 use crate::egress::{Egress, GrantScope};
 use crate::engine::Filter;
 use crate::model::error::{Error, ErrorKind};
-use crate::model::names::{ProfileName, UserName};
+use crate::model::names::{ProfileName, SandboxId, UserName};
 use crate::notify::Notifier;
 use crate::runtime::{Share, Tasks};
 use crate::sandbox::{Force, Sandboxes};
@@ -66,6 +67,38 @@ impl Departures {
             }
         }
         Ok(homes)
+    }
+
+    fn metered(&self, name: &UserName) -> BTreeSet<SandboxId> {
+        let rows = self.ledger.rows(Some(name), None).into_iter();
+        rows.map(|it| it.sandbox.id).collect()
+    }
+
+    /// Adds a user who gets nothing of an earlier one of that name. Returns their keys' fingerprints.
+    pub async fn add_afresh(
+        &self,
+        by: &Identity,
+        name: &UserName,
+        user: AddedUser,
+        keys: Vec<PastedKey>,
+    ) -> Result<Vec<String>, Error> {
+        let left = self.belongings(by.user(), name).await?;
+        if left.has_settings || !left.files.is_empty() {
+            let remove = format!("ssh arq@{} user rm {name} --force", by.config().host_alias);
+            let error = Error::conflict(format!(
+                "an earlier user {name} has left sandboxes or secrets, which this one would get"
+            ));
+            return Err(error.with_hint(format!(
+                "choose another name, or remove them with `{remove}`"
+            )));
+        }
+        let metered = self.metered(name);
+        let added = self
+            .team
+            .add_user(by, name, user, keys, metered.clone())
+            .await?;
+        self.ledger.disown(name, &metered);
+        Ok(added)
     }
 
     /// Once begun it goes on to its end, also if `by` leaves or has removed themselves.
@@ -126,14 +159,10 @@ impl Departures {
                 .remove_shared_home(by, name, &profile)
                 .await?;
         }
-        let metered = self.ledger.rows(Some(name), None).into_iter();
-        let metered = metered.map(|it| it.sandbox.id).collect();
-        self.ledger.disown(name, &metered);
-        let name = name.clone();
+        let (metered, name) = (self.metered(name), name.clone());
+        self.ledger.disown(&name, &metered);
         let finish = move |_: &Config, roster: &mut Roster| {
-            let departure = roster.departures.entry(name).or_default();
-            departure.cleared_ms = Some(Timestamp::now().as_millisecond());
-            departure.metered.extend(metered);
+            roster.note_cleared(name, metered);
             Ok(())
         };
         self.team.change(None, finish).await

@@ -87,23 +87,30 @@ impl Team {
             let (this, others): (Vec<_>, Vec<_>) = listed
                 .into_iter()
                 .partition(|it| fingerprint(&it.key) == print);
-            if this.iter().any(|it| !it.is_added) {
-                let error = Error::denied(format!("the key {print} is in the operator's key file"));
-                return Err(error.with_hint("ask them to take it out"));
-            }
+            let is_in_file = this.iter().any(|it| !it.is_added);
+            // An added copy goes even then, or it would come back when the file's line is taken out.
             let lines = roster.keys.entry(user.clone()).or_default();
             let Some(index) = lines.iter().position(|it| has(it, &print)) else {
-                let error = Error::not_found(format!("{user} has no key with that fingerprint"));
-                return Err(error.with_hint("`key ls` lists them"));
+                return Err(match is_in_file {
+                    true => in_key_file(&print),
+                    false => Error::not_found(format!("{user} has no key with that fingerprint"))
+                        .with_hint("`key ls` lists them"),
+                });
             };
-            if is_own && this.iter().any(|it| it.is_usable) && !others.iter().any(|it| it.is_usable)
-            {
+            let is_last = this.iter().any(|it| it.is_added && it.is_usable)
+                && !others.iter().any(|it| it.is_usable);
+            if is_own && is_last {
                 return Err(Error::conflict("that is your last key")
                     .with_hint("add its successor first, with `key add`"));
             }
             lines.remove(index);
-            Ok(())
+            Ok(is_in_file.then(|| in_key_file(&print)))
         };
-        self.change(Some(by), edit).await
+        self.change(Some(by), edit).await?.map_or(Ok(()), Err)
     }
+}
+
+fn in_key_file(print: &str) -> Error {
+    Error::denied(format!("the key {print} is in the operator's key file"))
+        .with_hint("ask them to take it out")
 }

@@ -111,6 +111,8 @@ async fn accept_loop(
 ) -> io::Result<()> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
+    // A child may have ended before its signal was listened for.
+    guest.children.reap();
     let mut links = JoinSet::new();
     if role == Role::Init {
         links.spawn_local(calling::keep_calling(guest.clone()));

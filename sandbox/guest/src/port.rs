@@ -4,12 +4,15 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arq_wire::pod::VOLUMES;
 use arq_wire::tls::{GATEWAY_KEY, KEYS_VOLUME, Key, PORT, PublicKey, READ_BUFFER, Seed};
 use rustix::net::sockopt;
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::{CryptoProvider, KeyProvider};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::SigningKey;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -34,7 +37,24 @@ pub type Caller = TlsStream<BufReader<TcpStream>>;
 /// guest much larger, for a link that never leaves the cluster.
 #[allow(deprecated)]
 fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    CryptoProvider {
+        key_provider: &OnlyEd25519,
+        kx_groups: vec![rustls::crypto::ring::kx_group::X25519],
+        ..rustls::crypto::ring::default_provider()
+    }
+}
+
+/// Keeps the code and the tables for other kinds of key out of the guest.
+#[derive(Debug)]
+struct OnlyEd25519;
+
+impl KeyProvider for OnlyEd25519 {
+    fn load_private_key(
+        &self,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<Arc<dyn SigningKey>, rustls::Error> {
+        rustls::crypto::ring::sign::any_eddsa_type(&key.secret_der().into())
+    }
 }
 
 /// The part of `furnish`, if the gateway asks for it: makes the guest's key.

@@ -11,7 +11,7 @@ use crate::control::output::{Caller, Table, View};
 use crate::control::words::Words;
 use crate::engine::Filter;
 use crate::model::error::Error;
-use crate::model::names::{SandboxName, UserName};
+use crate::model::names::{ImageName, SandboxName, UserName};
 use crate::sandbox::{FreeSpace, Sandbox};
 
 #[derive(clap::Args)]
@@ -46,6 +46,18 @@ struct Row {
 pub struct Image {
     pub name: String,
     pub size: Size,
+}
+
+/// A failure is only noted, so that it costs the caller nothing of the rest.
+pub(super) async fn stale_images(context: &Context<'_>) -> Vec<(ImageName, Size)> {
+    let found = context.services.sandboxes.stale_images().await;
+    if let Err(error) = &found {
+        context
+            .console
+            .note(&format!("images are left out: {error}"))
+            .await;
+    }
+    found.unwrap_or_default()
 }
 
 impl Row {
@@ -105,7 +117,7 @@ impl Command for DiskFree {
         let mut rows = join_all(listed.into_iter().map(|it| Row::of(it, &context))).await;
         rows.sort_by_key(|it| std::cmp::Reverse(it.total()));
         let stale = match self.all {
-            true => sandboxes.stale_images().await?,
+            true => stale_images(&context).await,
             false => Vec::new(),
         };
         Ok(Reply::Show(Report {

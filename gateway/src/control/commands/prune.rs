@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::df::Image;
+use super::df::{Image, stale_images};
 use super::rm::check_saved;
 use crate::audit::Subject;
 use crate::auth::{Action, Resource};
@@ -131,9 +131,15 @@ impl Command for Prune {
             }
         }
         if self.all {
-            for (name, size) in sandboxes.stale_images().await? {
-                if self.force {
-                    sandboxes.remove_image(&name).await?;
+            for (name, size) in stale_images(&context).await {
+                if self.force
+                    && let Err(error) = sandboxes.remove_image(&name).await
+                {
+                    context
+                        .console
+                        .note(&format!("the image {name} stays: {error}"))
+                        .await;
+                    continue;
                 }
                 pruned.images.push(Image {
                     name: name.to_string(),
@@ -162,7 +168,10 @@ impl Prune {
         {
             return Err(Error::conflict("a program runs on its main terminal"));
         }
-        check_saved(sandbox, context).await?;
+        match sandbox.meta.recipe.checkout {
+            Some(_) => check_saved(sandbox, context).await?,
+            None => sandboxes.check_own_clones(sandbox).await?,
+        }
         if self.force {
             sandboxes
                 .remove(&context.caller.user, sandbox, Force::No)

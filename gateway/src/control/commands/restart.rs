@@ -170,7 +170,8 @@ impl Restart {
             None => None,
         };
         if sandbox.state != State::Stopped {
-            sandboxes.stop(user, &sandbox, Force::Yes).await?;
+            let force = if self.force { Force::Yes } else { Force::No };
+            sandboxes.stop(user, &sandbox, force).await?;
         }
         let _session = sandboxes.enter(&sandbox).await?;
         if let Some(words) = &program {

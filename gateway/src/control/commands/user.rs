@@ -75,8 +75,7 @@ impl Command for Add {
     }
 
     async fn run(self, (): (), context: Context<'_>) -> Result<Reply<Added>, Error> {
-        let (services, caller, config) =
-            (context.services, context.caller, context.permit.config());
+        let (services, config) = (context.services, context.permit.config());
         let name = self.name;
         Team::check_free(config, &name)?;
         if let Some(unknown) =
@@ -87,16 +86,6 @@ impl Command for Add {
                 .with_hint(format!("there are: {known}")));
         }
         let keys = read_keys(context.console).await?;
-        let left = services.departures.belongings(&caller.user, &name).await?;
-        if left.has_settings || !left.files.is_empty() {
-            let remove = caller.command(format!("user rm {name} --force"));
-            let error = Error::conflict(format!(
-                "an earlier user {name} has left sandboxes or secrets, which this one would get"
-            ));
-            return Err(error.with_hint(format!(
-                "choose another name, or remove them with `{remove}`"
-            )));
-        }
         context.permit.check()?;
         let client = ClientConfig {
             alias: None,
@@ -113,8 +102,8 @@ impl Command for Add {
             profiles: self.profiles,
         };
         let keys = services
-            .team
-            .add_user(&caller.user, &name, user, keys)
+            .departures
+            .add_afresh(&context.connection.identity, &name, user, keys)
             .await?;
         context.entry.add_words(keys.clone());
         Ok(Reply::Show(Added {
@@ -229,6 +218,8 @@ pub struct Remove {
 pub struct Removed {
     name: UserName,
     removed: bool,
+    #[serde(skip)]
+    may_have_certificates: bool,
 }
 
 #[async_trait]
@@ -268,6 +259,7 @@ impl Command for Remove {
         Ok(Reply::Show(Removed {
             name,
             removed: true,
+            may_have_certificates: config.trusted_user_cas.is_some(),
         }))
     }
 }
@@ -275,5 +267,10 @@ impl Command for Remove {
 impl View for Removed {
     fn text(&self, _: &Caller) -> String {
         format!("Removed {}. Their audit history stays.\n", self.name)
+    }
+
+    fn note(&self) -> Option<String> {
+        let note = "revoke any certificate of theirs, as it would let them in as a later user of that name";
+        self.may_have_certificates.then(|| note.into())
     }
 }

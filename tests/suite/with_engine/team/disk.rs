@@ -56,20 +56,25 @@ fn names(list: &Value) -> Vec<&str> {
 }
 
 #[test(docker)]
-fn prune_lists_before_it_removes_and_spares_what_is_live() {
+fn prune_lists_before_it_removes_and_spares_what_is_live_or_unpushed() {
     let gateway = setup().start();
     let ssh = &gateway.client;
     ssh.control("start dev.live").ok();
     ssh.control("new dev.idle").ok();
+    ssh.login("dev.work")
+        .run("git init -q app && touch app/new")
+        .ok();
     assert_holds(&ssh.control("prune --idle 1h --force").ok(), "Nothing");
     std::thread::sleep(Duration::from_secs(1));
-    for (flag, left) in [("", 2), ("--force", 1)] {
+    for (flag, left) in [("", 3), ("--force", 2)] {
         let pruned = ssh
             .control(&format!("prune --idle 1s {flag} --json"))
             .json();
+        assert_eq!(names(&pruned["sandboxes"]), ["dev.idle"]);
+        assert_eq!(names(&pruned["skipped"]), ["dev.live", "dev.work"]);
         assert_eq!(
-            [names(&pruned["sandboxes"]), names(&pruned["skipped"])],
-            [["dev.idle"], ["dev.live"]]
+            pruned["skipped"][1]["reason"],
+            "/workspace/app/ may have unpushed work"
         );
         assert_eq!(rows(ssh, "ls").len(), left);
     }

@@ -1,6 +1,6 @@
 //! Adding and removing users.
 
-use arq_tests::{Cmd, Key, Login, assert_holds, eventually};
+use arq_tests::{Cmd, Key, Login, assert_holds, eventually, test_image};
 
 use super::{add_user, give, rows, setup};
 
@@ -128,4 +128,22 @@ fn what_a_user_of_the_file_left_is_cleared_before_the_name_is_given_again() {
         give(&gateway.client, "user add bob", key.public()).code == Some(0)
     });
     assert!(rows(&gateway.client, "ls --all").is_empty());
+}
+
+#[test(docker)]
+fn a_user_who_was_moved_into_the_file_goes_with_it_and_leaves_no_history_behind() {
+    let gateway = setup().set("profiles.tmp", &format!("image = '{}'", test_image()));
+    let gateway = gateway
+        .set("profiles.tmp", "lifetime = 'ephemeral'")
+        .start();
+    let (bob, key) = add_user(&gateway, "bob");
+    bob.login("tmp").run(": private").ok();
+    let gateway =
+        gateway.reconfigure(|it| it.user("bob", "").set("users.bob", "manage_keys = true"));
+    assert_holds(&bob.control("events").ok(), "private");
+    let gateway = gateway.reconfigure(|it| it.without("users.bob"));
+    assert_eq!(bob.try_login(), Login::Denied);
+
+    give(&gateway.client, "user add bob", key.public()).ok();
+    assert_eq!(bob.control("events").ok(), "");
 }
