@@ -163,7 +163,7 @@ if $kubernetes; then
     harmless=(any_engine kubernetes)
     if [[ -z $kubeconfig ]]; then
         disturbing+=(deployment_own_node)
-        harmless+=(kubernetes_own_node)
+        harmless+=(any_engine_own_node kubernetes_own_node)
     fi
     tests=$(marked_tests "${runner_args[@]}")
     without_marks "${disturbing[@]}" "${harmless[@]}" <<<"$tests" | report_left_out
@@ -177,7 +177,7 @@ unset ARQ_TEST_KUBECONFIG
 
 marks=(no_engine)
 if $docker; then
-    marks+=(docker any_engine)
+    marks+=(docker any_engine any_engine_own_node)
     if tests/suite/upgrade/build.sh --check; then marks+=(docker_history); fi
     if $projects; then marks+=(docker_projects); fi
     # These mostly wait, so the compiler runs beside them.

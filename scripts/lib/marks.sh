@@ -30,6 +30,7 @@ report_left_out() {
     cut -d ' ' -f 1 | sort | uniq -c | while read -r count mark; do
         case $mark in
         no_engine | docker | any_engine) run='scripts/test.sh' ;;
+        any_engine_own_node) run='scripts/test.sh, with Docker or a cluster of its own' ;;
         docker_history) run='scripts/test.sh, in a clone that has the whole history' ;;
         docker_projects) run='scripts/test.sh --projects' ;;
         kubernetes | deployment) run='scripts/test.sh --kubernetes' ;;

@@ -12,9 +12,10 @@ trap 'rm -rf "$overlay"' EXIT
 cp -r "$here/../../config/kubernetes" "$overlay/shipped"
 cp "${ARQ_TEST_KEY:?}.pub" "$overlay/admin"
 
+link=${ARQ_TEST_LINK:+"link = '$ARQ_TEST_LINK'"}
 image=$("$here/../image/build.sh")
 {
-    sed -e "s/^request_percent = .*/request_percent = 1\n${2-}/" -e "s/^image = .*/image = '$image'/" \
+    sed -e "s/^request_percent = .*/request_percent = 1\n$link\n${2-}/" -e "s/^image = .*/image = '$image'/" \
         "$overlay/shipped/gateway.toml"
     cat <<PROFILES
 workdir = "~"

@@ -24,6 +24,7 @@ mod files;
 mod handover;
 mod hold;
 mod image_volumes;
+mod isolation;
 mod link;
 mod listen;
 mod machine;
@@ -95,8 +96,8 @@ pub fn run() -> ExitCode {
         ["files"] => files::serve(),
         ["copy", ref folders @ ..] => copy::pairs(folders),
         ["print-env"] => machine::print_variables(),
-        ["probe", address] => pod::probe(address),
-        ["await-cut-off", address] => pod::wait_until_cut_off(address),
+        ["probe", address] => isolation::probe(address),
+        ["await-cut-off", address] => isolation::wait_until_cut_off(address),
         ["serve"] => daemon::serve(),
         ["tunnel", host, port] => proxy::tunnel(host, port),
         ["sftp"] => return sftp::run(),

@@ -1,40 +1,29 @@
-//! The commands with which the guest prepares and checks a Pod from the inside, as the sandbox's user.
+//! The commands with which the guest prepares a Pod from the inside, as the sandbox's user.
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::thread;
 
 use arq_wire::account::ImageUsers;
 use arq_wire::pod::{
     CUT_OFF, DONE, EXIT_OTHER_IMAGE, EXPECTED_IMAGE_VOLUMES, FILES, IMAGE_REPORT, Identity,
-    ImageFacts, OTHER_IDENTITY, REACHED, RUNTIME_DIR, SOURCES, VOLUMES, WORKSPACE,
+    ImageFacts, OTHER_IDENTITY, RUNTIME_DIR, SOURCES, VOLUMES, WORKSPACE,
 };
 
 use rustix::process::{getgid, getuid};
 
-use crate::{copy, image_volumes, port, saved_volumes};
+use crate::{copy, image_volumes, isolation, port, saved_volumes};
 
-/// The errors that a NetworkPolicy can cause. Others, such as a lack of descriptors, prove nothing.
-const BLOCKED: [ErrorKind; 5] = [
-    ErrorKind::TimedOut,
-    ErrorKind::ConnectionRefused,
-    ErrorKind::HostUnreachable,
-    ErrorKind::NetworkUnreachable,
-    ErrorKind::PermissionDenied,
-];
-/// How often `probe` tries to connect, so that one lost packet does not pass for a policy.
-const ATTEMPTS: usize = 4;
-/// How long each attempt may take, and how far apart they start.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(250);
+const TERMINATION_MESSAGE: &str = "/dev/termination-log";
 
 /// `arq-guest furnish RUN_AS IDENTITY`: writes the user files, and fills each volume that is new.
 ///
 /// If the Pod was made for other [`ImageFacts`] than the image's, it reports those and touches no volume.
 pub fn init_volumes(run_as: &str, expected_identity: &str) -> io::Result<ExitCode> {
+    let probe = thread::spawn(isolation::is_cut_off_already);
     let users = image_users();
     let run_as = Some(run_as).filter(|run_as| !run_as.is_empty());
     let account = users.account(run_as).map_err(io::Error::other)?;
@@ -58,7 +47,11 @@ pub fn init_volumes(run_as: &str, expected_identity: &str) -> io::Result<ExitCod
     )?;
     fs::write(runtime.join("group"), account.group.unwrap_or(users.group))?;
     prepare_volumes(&facts)?;
-    port::leave_keys()?;
+    let mut lines = Vec::from_iter(port::leave_keys()?.map(|key| key.to_string()));
+    lines.extend(probe.join().unwrap_or(false).then(|| CUT_OFF.into()));
+    if !lines.is_empty() {
+        fs::write(TERMINATION_MESSAGE, lines.join("\n"))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -136,36 +129,4 @@ pub fn unpack(folder: &Path) -> io::Result<()> {
     tar::Archive::new(io::stdin().lock()).unpack(folder)?;
     println!("{DONE}");
     Ok(())
-}
-
-/// `arq-guest probe ADDRESS`: says whether the address answers.
-pub fn probe(address: &str) -> io::Result<()> {
-    println!("{}", if answers(address)? { REACHED } else { CUT_OFF });
-    Ok(())
-}
-
-/// `arq-guest await-cut-off ADDRESS`: ends once the address does not answer.
-pub fn wait_until_cut_off(address: &str) -> io::Result<()> {
-    while answers(address)? {
-        std::thread::sleep(ATTEMPT_TIMEOUT);
-    }
-    Ok(())
-}
-
-fn answers(address: &str) -> io::Result<bool> {
-    let address: SocketAddr = address.parse().map_err(io::Error::other)?;
-    let mut answers = false;
-    for attempt in 1..=ATTEMPTS {
-        let began = Instant::now();
-        match TcpStream::connect_timeout(&address, ATTEMPT_TIMEOUT) {
-            Ok(_) => answers = true,
-            Err(error) if BLOCKED.contains(&error.kind()) => {}
-            Err(error) => return Err(error),
-        }
-        if answers || attempt == ATTEMPTS {
-            break;
-        }
-        std::thread::sleep(ATTEMPT_TIMEOUT.saturating_sub(began.elapsed()));
-    }
-    Ok(answers)
 }

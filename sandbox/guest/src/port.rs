@@ -24,7 +24,6 @@ use tokio_rustls::server::TlsStream;
 const KEYS: &str = ".arq-keys-v1";
 /// Where the guest has [`KEYS_VOLUME`].
 const KEYS_FOLDER: &str = "/dev/shm";
-const TERMINATION_MESSAGE: &str = "/dev/termination-log";
 /// Callers that have not shown their key yet. Further ones wait in the kernel.
 const MAX_STRANGERS: usize = 16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,17 +56,17 @@ impl KeyProvider for OnlyEd25519 {
     }
 }
 
-/// The part of `furnish`, if the gateway asks for it: makes the guest's key.
-pub fn leave_keys() -> io::Result<()> {
+/// The part of `furnish`, if the gateway asks for it: makes the guest's key, and returns the public half.
+pub fn leave_keys() -> io::Result<Option<PublicKey>> {
     let Ok(gateway) = std::env::var(GATEWAY_KEY) else {
-        return Ok(());
+        return Ok(None);
     };
     let (provider, mut seed) = (provider(), Seed::default());
     (provider.secure_random.fill(&mut seed)).map_err(|_| io::Error::other("no randomness"))?;
     let key = Key::new(provider, &seed).map_err(io::Error::other)?;
     let file = Path::new(VOLUMES).join(KEYS_VOLUME).join(KEYS);
     fs::write(file, [&seed, gateway.as_bytes()].concat())?;
-    fs::write(TERMINATION_MESSAGE, key.public.to_string())
+    Ok(Some(key.public))
 }
 
 pub struct Port {

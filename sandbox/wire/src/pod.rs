@@ -32,6 +32,9 @@ pub const IMAGE_REPORT: &str = "/.arq/image.json";
 /// in no other way, and that of the gateway reads nothing else.
 pub const OTHER_IDENTITY: &str = "the user is ";
 
+/// The variable with an address that `furnish` is to probe. If that does not answer, the last line
+/// of its termination message is [`CUT_OFF`].
+pub const FORBIDDEN_ADDRESS: &str = "ARQ_FORBIDDEN_ADDRESS";
 /// What `arq-guest probe` prints if the address answers.
 pub const REACHED: &str = "reached";
 /// What `arq-guest probe` prints if it does not.

@@ -9,6 +9,7 @@ const MARKS: &[&str] = &[
     "docker, history",
     "docker, projects",
     "any_engine",
+    "any_engine, own_node",
     "kubernetes",
     "kubernetes, own_node",
     "deployment",
@@ -27,7 +28,7 @@ const MARKS: &[&str] = &[
 ///
 /// After `docker`, `history` says that the test builds an earlier commit, which a shallow clone lacks,
 /// and `projects` that it needs the large images in `tests/projects/images`.
-/// After the last two, `own_node` says that the test changes the node or makes objects outside the
+/// After the last three, `own_node` says that the test changes the node or makes objects outside the
 /// run's namespace, so that it is left out on a cluster that somebody else owns.
 ///
 /// The mark becomes the last part of the name that the test runner lists: `#[test(docker)] fn claim`

@@ -1,9 +1,11 @@
 //! The gateway as `config/kubernetes` deploys it, on a real cluster.
 
+mod faults;
 mod links;
 mod manifests;
 mod node;
 mod restart;
+pub mod rigged;
 
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread;

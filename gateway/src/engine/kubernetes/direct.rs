@@ -58,7 +58,11 @@ impl Door {
         let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
         Some(Self {
             address: SocketAddr::new(ip, PORT),
-            key: status::message_of(pod, INIT_VOLUMES)?.parse().ok()?,
+            key: status::message_of(pod, INIT_VOLUMES)?
+                .lines()
+                .next()?
+                .parse()
+                .ok()?,
         })
     }
 }
@@ -116,8 +120,7 @@ impl Direct {
     /// Learns from a new Pod that runs whether its node can be reached, so that no login waits to find
     /// out. One with services is not believed: they could jam its port, to slow its neighbours' links.
     pub async fn survey(&self, pod: &Pod) {
-        let is_alone = pod.spec.as_ref().is_some_and(|it| it.containers.len() == 1);
-        if is_alone
+        if status::has_one_container(pod)
             && Door::of(pod).is_some()
             && timeout(NEW_POD_TIMEOUT, self.wait_for_guest(pod))
                 .await

@@ -15,6 +15,7 @@ use tokio::sync::OnceCell;
 use super::cluster::Cluster;
 use super::direct::Direct;
 use super::files::{self, FileHelpers};
+use super::head_start::HeadStarts;
 use super::inventory::{Inventory, is_too_new};
 use super::isolation::NetworkCheck;
 use super::launcher::Launcher;
@@ -130,6 +131,7 @@ impl Kubernetes {
             inventory: Inventory {
                 cluster: cluster.clone(),
                 instance: instance.clone(),
+                head_starts: HeadStarts::new(),
             },
             storage: Storage::new(cluster.clone(), settings.clone(), instance.clone()),
             launcher: Launcher::new(runner.clone(), manifests.clone()),
@@ -142,8 +144,8 @@ impl Kubernetes {
     }
 
     /// Waits until an initialized Pod runs, and has passed the network's check. The kubelet looks at
-    /// its containers once a second, so the check begins as soon as the guest itself answers.
-    async fn see_started(&self, pod: &Pod) -> Result<(), EngineError> {
+    /// its containers once a second, so the guest's own answer is taken if it comes first.
+    async fn see_started(&self, sandbox: &SandboxId, pod: &Pod) -> Result<(), EngineError> {
         let parts = self.parts().await?;
         let has_answered = AtomicBool::new(false);
         let mut early = pin!(async {
@@ -153,9 +155,18 @@ impl Kubernetes {
         });
         let mut running = pin!(parts.runner.wait(status::name(pod), Until::Running));
         tokio::select! {
-            // Its outcome is left to the next check, which is free for a Pod that has passed. A proxy
-            // may have answered in the guest's place, before there was a container to check in.
-            _ = &mut early => drop(running.await??),
+            // A proxy may have answered in the guest's place, before there was a container to check in.
+            // So a failure is left to the next check, and a success needs the guest's key.
+            checked = &mut early => {
+                if checked.is_ok()
+                    && status::has_one_container(pod)
+                    && self.direct.connect(sandbox, pod).await.is_ok()
+                {
+                    parts.inventory.head_starts.note(pod);
+                    return Ok(());
+                }
+                running.await??;
+            }
             ran = &mut running => {
                 ran??;
                 if has_answered.load(Ordering::Relaxed) {
@@ -169,7 +180,7 @@ impl Kubernetes {
     /// The sandbox's Pod, and when it started. Fails unless it runs.
     async fn running_pod(&self, sandbox: &SandboxId) -> Result<(Pod, Timestamp), EngineError> {
         let name = Naming::container_name(self, sandbox);
-        let pod = self.parts().await?.cluster.get::<Pod>(&name).await?;
+        let pod = self.parts().await?.inventory.pod(&name).await?;
         let name = name.parse().map_err(Error::internal)?;
         let Some(pod) = pod else {
             return Err(EngineError::Missing(name));
@@ -260,10 +271,7 @@ impl Engine for Kubernetes {
         let parts = self.parts().await?;
         let skeleton = skeleton.await?;
         let services = parts.launcher.services(sandbox, spec).await?;
-        let forbidden = match services.is_empty() {
-            true => None,
-            false => parts.network.forbidden_address().await?,
-        };
+        let forbidden = parts.network.forbidden_address().await?;
         let volumes = parts.storage.ensure(sandbox, spec).await?;
         let params = PodParams {
             name: Naming::container_name(self, &sandbox.id),
@@ -278,7 +286,7 @@ impl Engine for Kubernetes {
         };
         let starting = async {
             let (pod, user) = parts.launcher.launch(&params).await?;
-            self.see_started(&pod).await?;
+            self.see_started(&sandbox.id, &pod).await?;
             if volumes.home_is_new && !skeleton.is_empty() {
                 copy_skeleton(&parts.cluster, &params.name, &user, &skeleton).await?;
             }
@@ -477,10 +485,12 @@ impl Engine for Kubernetes {
         sandbox: &SandboxId,
         _: &Runtimes,
     ) -> Result<Option<DiskUse>, EngineError> {
-        let cluster = &self.parts().await?.cluster;
+        let Parts {
+            cluster, inventory, ..
+        } = self.parts().await?;
         let name = Naming::container_name(self, sandbox);
         let is_usable = |pod: &Pod| status::running_since(pod).is_some() && !is_too_new(pod);
-        let Some(pod) = cluster.get(&name).await?.filter(is_usable) else {
+        let Some(pod) = inventory.pod(&name).await?.filter(is_usable) else {
             return Ok(None);
         };
         let mut arguments = vec!["usage", WORKSPACE];

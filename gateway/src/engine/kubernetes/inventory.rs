@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::Resource;
 
 use super::cluster::Cluster;
+use super::head_start::HeadStarts;
 use super::manifests::{CANARY, OWNER_HASH, owner_hash};
 use super::status;
 use crate::engine::labels::{self, ID, ROLE, SPEC_HASH, label, role};
@@ -23,6 +24,7 @@ pub struct Objects {
 pub struct Inventory {
     pub cluster: Cluster,
     pub instance: Instance,
+    pub head_starts: HeadStarts,
 }
 
 pub fn is_too_new(object: &impl Resource) -> bool {
@@ -90,6 +92,12 @@ impl Inventory {
         self.cluster.list(&selector).await
     }
 
+    pub async fn pod(&self, name: &str) -> Result<Option<Pod>, EngineError> {
+        let mut pod = self.cluster.get::<Pod>(name).await?;
+        pod.iter_mut().for_each(|pod| self.head_starts.amend(pod));
+        Ok(pod)
+    }
+
     /// Fails unless the gateway may list Pods. It asks for next to none.
     pub async fn check_access(&self) -> Result<(), EngineError> {
         self.pods_with(CANARY).await?;
@@ -106,10 +114,11 @@ impl Inventory {
     /// Pods, and the claims that are not being deleted.
     pub async fn objects(&self, filter: Filter<'_>) -> Result<Objects, EngineError> {
         let selector = self.selector(filter);
-        let (pods, mut claims) = tokio::try_join!(
+        let (mut pods, mut claims) = tokio::try_join!(
             self.cluster.list(&selector),
             self.cluster.list::<PersistentVolumeClaim>(&selector)
         )?;
+        pods.iter_mut().for_each(|pod| self.head_starts.amend(pod));
         claims.retain(|claim| !status::is_terminating(claim));
         Ok(Objects { pods, claims })
     }

@@ -3,9 +3,11 @@
 //! The guest tries to connect to the gateway's SSH port, which the cluster must leave open to others.
 //! A port of the check's own could be shut by some firewall, and so pass for a policy.
 //!
-//! A new Pod runs that probe itself, before any command of its user's. A Pod that an earlier gateway
-//! started may hold programs that kill the probe or forge its answer, so a canary on the same node
-//! runs it instead.
+//! A new Pod runs that probe itself, before any command of its user's. It takes a second. So where a
+//! node has passed it, a shorter one is enough, which an init container runs while the kubelet idles.
+//!
+//! A Pod that an earlier gateway started may hold programs that kill the probe or forge its answer, so
+//! a canary on the same node runs it instead.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -19,7 +21,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::Cluster;
-use super::manifests::{self, CanarySize, PodManifests};
+use super::manifests::{self, CanarySize, INIT_VOLUMES, PodManifests};
 use super::pods::{PodRunner, Until};
 use super::{exec, status};
 use crate::engine::EngineError;
@@ -112,7 +114,7 @@ impl NetworkCheck {
         if !self.is_needed(pod) {
             return Ok(());
         }
-        if self.probe(status::name(pod)).await? == Verdict::Reached {
+        if !self.has_passed_early(pod) && self.probe(status::name(pod)).await? == Verdict::Reached {
             // The policy may only be late for this Pod, which is too little to condemn its neighbours.
             self.verdicts.lock().pop(&Placement::of(pod));
             return Err(unenforced());
@@ -122,6 +124,13 @@ impl NetworkCheck {
             .put(Placement::of(pod), Verdict::CutOff);
         self.passed.lock().put(pod.metadata.uid.clone(), ());
         Ok(())
+    }
+
+    /// Whether a new Pod was cut off as it was furnished, where others have been cut off too.
+    fn has_passed_early(&self, pod: &Pod) -> bool {
+        let report = status::message_of(pod, INIT_VOLUMES).and_then(|it| it.lines().last());
+        report == Some(CUT_OFF)
+            && self.verdicts.lock().get(&Placement::of(pod)) == Some(&Verdict::CutOff)
     }
 
     /// Checks a Pod that may be in use, unless it has passed before. Deletes it if it fails.

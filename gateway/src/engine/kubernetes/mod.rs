@@ -15,6 +15,7 @@ mod direct;
 mod engine;
 mod exec;
 mod files;
+mod head_start;
 mod image_facts;
 mod inventory;
 mod isolation;

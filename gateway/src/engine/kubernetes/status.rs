@@ -69,6 +69,11 @@ pub fn claim_names(pod: &Pod) -> Vec<&str> {
     claims.map(|claim| claim.claim_name.as_str()).collect()
 }
 
+/// Whether it has no services.
+pub fn has_one_container(pod: &Pod) -> bool {
+    pod.spec.as_ref().is_some_and(|it| it.containers.len() == 1)
+}
+
 fn api_phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }

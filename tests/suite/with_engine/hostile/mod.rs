@@ -1,18 +1,21 @@
 //! A guest that breaks the rules harms only the channels of its own container.
 
+mod pod;
 mod puppet;
+mod stage;
 
 use std::io::Write;
 use std::time::Duration;
 
 use arq_tests::{assert_holds, noise};
-use puppet::{DATA, END_HEADERS, HEADERS, PING, PUSH_PROMISE, Puppet, STATUS_OK, Stage};
+use puppet::{DATA, END_HEADERS, HEADERS, PING, PUSH_PROMISE, Puppet, STATUS_OK};
+use stage::Stage;
 
 /// On each kind of link: starts a command, lets the guest misbehave on its stream, and expects
 /// `words` in the `arq:` line.
 fn assert_fails_with(words: &str, misbehave: impl Fn(&mut Puppet, u32)) {
     for stage in Stage::each() {
-        let mut session = stage.gateway.client.exec("true").spawn();
+        let mut session = stage.ssh.exec("true").spawn();
         let mut puppet = stage.link();
         let stream = puppet.start();
         misbehave(&mut puppet, stream);
@@ -30,7 +33,7 @@ fn flood(
     let _ = (0..count).try_for_each(|n| send(puppet, n));
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn an_oversized_message_ends_the_link() {
     assert_fails_with("oversized", |puppet, stream| {
         puppet
@@ -39,14 +42,14 @@ fn an_oversized_message_ends_the_link() {
     });
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn rubbish_ends_the_link() {
     assert_fails_with("rubbish", |puppet, _| {
         drop(puppet.0.write_all(&noise(1 << 20)))
     });
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn a_flood_of_streams_ends_the_link() {
     assert_fails_with("rubbish", |puppet, _| {
         flood(puppet, 100_000, |puppet, n| {
@@ -65,7 +68,7 @@ fn a_flood_of_streams_ends_the_link() {
     });
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn a_guest_that_pings_and_never_reads_is_dropped() {
     assert_fails_with("stopped answering", |puppet, _| {
         let pings = [&[0, 0, 8, PING, 0, 0, 0, 0, 0][..], &[0; 8]]
@@ -75,10 +78,10 @@ fn a_guest_that_pings_and_never_reads_is_dropped() {
     });
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn a_stream_that_ends_without_an_exit_is_not_a_success() {
     for stage in Stage::each() {
-        let mut session = stage.gateway.client.exec("true").spawn();
+        let mut session = stage.ssh.exec("true").spawn();
         let mut puppet = stage.link();
         let stream = puppet.start();
         puppet.frame(DATA, 1, stream, &[]).unwrap();
@@ -86,10 +89,10 @@ fn a_stream_that_ends_without_an_exit_is_not_a_success() {
     }
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn output_beyond_the_window_is_not_kept() {
     for stage in Stage::each() {
-        let (_session, _unread) = stage.gateway.client.exec("true").spawn_unread();
+        let (_session, _unread) = stage.ssh.exec("true").spawn_unread();
         let mut puppet = stage.link();
         let stream = puppet.start();
         let output = [&[1, 0, 0x3f, 0xfc][..], &[b'x'; 0x3ffc]].concat();
@@ -97,15 +100,14 @@ fn output_beyond_the_window_is_not_kept() {
             puppet.frame(DATA, 0, stream, &output)
         });
         drop(puppet);
-        let peak = stage.gateway.peak_data_mib();
-        assert!(peak < 24, "{peak} MiB after 256 MiB");
+        stage.assert_small();
     }
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn a_connection_that_no_listener_announced_opens_no_channel() {
     for stage in Stage::each() {
-        let mut session = stage.gateway.client.with(&["-v"]).exec("true").spawn();
+        let mut session = stage.ssh.with(&["-v"]).exec("true").spawn();
         let mut puppet = stage.link();
         let stream = puppet.start();
         puppet
@@ -121,12 +123,11 @@ fn a_connection_that_no_listener_announced_opens_no_channel() {
     }
 }
 
-#[test(docker)]
+#[test(any_engine, own_node)]
 fn a_flood_of_announced_connections_is_taken_only_up_to_the_cap() {
     for stage in Stage::each() {
         let _client = stage
-            .gateway
-            .client
+            .ssh
             .with(&["-N", "-R", "4000:/nonexistent"])
             .shell()
             .spawn();
@@ -164,7 +165,7 @@ fn a_newer_or_foreign_greeting_is_explained_as_plain_text() {
         (&b"arq-link\0\0\0\x63"[..], "version 99"),
         (b"\x1b[2Jnot a guest\n", "[2Jnot a guest"),
     ] {
-        let mut session = stage.gateway.client.exec("true").spawn();
+        let mut session = stage.ssh.exec("true").spawn();
         drop(stage.greet(greeting));
         let line = session.wait().arq_failure();
         assert_holds(&line, expected);

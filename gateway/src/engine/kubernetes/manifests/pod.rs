@@ -1,6 +1,6 @@
 //! The Pod of a sandbox, and the helper Pods that are made like it.
 
-use arq_wire::pod::{IMAGE_REPORT, Identity, ImageFacts, VOLUMES};
+use arq_wire::pod::{FORBIDDEN_ADDRESS, IMAGE_REPORT, Identity, ImageFacts, VOLUMES};
 use arq_wire::tls::PublicKey;
 use k8s_openapi::api::core::v1::{
     Affinity, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource,
@@ -67,7 +67,7 @@ pub struct PodParams<'a> {
     pub task: Task,
     /// The services of `spec`, each with its user.
     pub services: Vec<PodService<'a>>,
-    /// An address that must stop answering before the services start.
+    /// An address that must stop answering before the services start, or any command.
     pub forbidden: Option<String>,
 }
 
@@ -308,6 +308,10 @@ impl PodManifests {
                 if let Some(key) = gateway_key {
                     container::ask_for_key(&mut init, key);
                 }
+                if let Some(address) = &params.forbidden {
+                    let address = container::variable(FORBIDDEN_ADDRESS, address);
+                    init.env.get_or_insert_default().push(address);
+                }
                 let in_memory = EmptyDirVolumeSource {
                     medium: Some("Memory".into()),
                     size_limit: Some(Quantity(spec.tmpfs_bytes().to_string())),
@@ -417,7 +421,8 @@ impl PodManifests {
             pod.containers.push(confined(server));
             pod.volumes.get_or_insert_default().extend(volumes);
         }
-        before.extend(params.forbidden.iter().map(|address| Container {
+        let forbidden = (params.forbidden.iter()).filter(|_| !params.services.is_empty());
+        before.extend(forbidden.map(|address| Container {
             resources: Some(container::small(percent)),
             ..services::wait_for_isolation(&self.gateway_image, address)
         }));
