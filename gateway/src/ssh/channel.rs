@@ -10,7 +10,7 @@ use russh::{Channel, ChannelWriteHalf, Sig};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::flow::{InputReceiver, InputSender, LeakedChannels};
+use super::flow::{InputReceiver, InputSender, LeakedChannels, Typist};
 use crate::runtime::ShareGuard;
 use crate::session::{ChannelIo, Close, Exit, Output, Requests, Stream, WindowSize};
 
@@ -22,6 +22,8 @@ pub struct ChannelHandle {
     /// First, so that a task that finds its input cut off already knows why.
     closed: DropGuard,
     pub input: InputSender,
+    /// Whether its input is keystrokes.
+    pub has_terminal: bool,
     input_ended: Arc<AtomicBool>,
     pub sizes: watch::Sender<WindowSize>,
     pub signals: mpsc::Sender<&'static str>,
@@ -46,6 +48,7 @@ pub struct Writer {
     ended: AtomicBool,
     input_ended: Arc<AtomicBool>,
     leaked: Arc<LeakedChannels>,
+    typist: Arc<Typist>,
     closed: CancellationToken,
     /// The channel's part of its user's share.
     _share: ShareGuard,
@@ -57,6 +60,7 @@ pub struct PendingChannel {
     requests: Requests,
     input_ended: Arc<AtomicBool>,
     leaked: Arc<LeakedChannels>,
+    typist: Arc<Typist>,
     closed: CancellationToken,
 }
 
@@ -64,6 +68,7 @@ pub struct PendingChannel {
 pub fn ends(
     (sender, receiver): (InputSender, InputReceiver),
     leaked: Arc<LeakedChannels>,
+    typist: Arc<Typist>,
 ) -> (ChannelHandle, PendingChannel) {
     let input_ended = Arc::new(AtomicBool::new(false));
     let closed = CancellationToken::new();
@@ -72,6 +77,7 @@ pub fn ends(
     let handle = ChannelHandle {
         closed: closed.clone().drop_guard(),
         input: sender,
+        has_terminal: false,
         input_ended: input_ended.clone(),
         sizes,
         signals,
@@ -87,6 +93,7 @@ pub fn ends(
             },
             input_ended,
             leaked,
+            typist,
             closed,
         },
     )
@@ -107,6 +114,7 @@ impl PendingChannel {
             ended: AtomicBool::new(false),
             input_ended: self.input_ended,
             leaked: self.leaked,
+            typist: self.typist,
             closed: self.closed.clone(),
             _share: share,
         });
@@ -126,6 +134,7 @@ impl PendingChannel {
 impl Output for Writer {
     async fn write(&self, stream: Stream, data: Bytes) {
         let sending = async {
+            self.typist.give_way(data.len()).await;
             match stream {
                 Stream::Stdout => self.half.data_bytes(data).await,
                 Stream::Stderr => self.half.extended_data_bytes(STDERR, data).await,

@@ -9,7 +9,7 @@ use russh::{Channel, ChannelId};
 use tokio_util::sync::DropGuard;
 
 use super::channel::{self, ChannelHandle, PendingChannel};
-use super::flow::{Backpressure, ConnectionInput, LeakedChannels};
+use super::flow::{Backpressure, ConnectionInput, LeakedChannels, Typist};
 use super::peer::Client;
 use super::server::Server;
 use super::session_channel::SessionChannel;
@@ -32,6 +32,7 @@ pub struct Channels {
     input: ConnectionInput,
     backpressure: Backpressure,
     leaked: Arc<LeakedChannels>,
+    typist: Arc<Typist>,
     _closing: DropGuard,
 }
 
@@ -55,6 +56,7 @@ impl Channels {
             input: server.input_budgets.connection(connection.identity.user()),
             backpressure: Backpressure::default(),
             leaked,
+            typist: server.typists.of(connection.identity.user()),
             _closing: client.closed().clone().drop_guard(),
             client,
             connection,
@@ -141,6 +143,9 @@ impl Channels {
         let Some(session) = self.unstarted.remove(&id) else {
             return false;
         };
+        if let Some(channel) = self.open.get_mut(&id) {
+            channel.has_terminal = session.has_terminal();
+        }
         self.server
             .tasks
             .spawn(session.serve(self.server.clone(), kind));
@@ -167,6 +172,9 @@ impl Channels {
 
     pub async fn deliver(&mut self, id: ChannelId, data: &[u8]) {
         if let Some(channel) = self.open.get(&id) {
+            if channel.has_terminal {
+                self.typist.pressed_a_key();
+            }
             self.backpressure.deliver(id, &channel.input, data).await;
         }
     }
@@ -228,7 +236,11 @@ impl Channels {
     }
 
     fn register(&mut self, id: ChannelId) -> PendingChannel {
-        let (handle, pending) = channel::ends(self.input.channel(), self.leaked.clone());
+        let (handle, pending) = channel::ends(
+            self.input.channel(),
+            self.leaked.clone(),
+            self.typist.clone(),
+        );
         self.open.insert(id, handle);
         pending
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use russh::keys::PrivateKey;
 
 use super::admission::Admission;
-use super::flow::{InputBudgets, RequestBudgets};
+use super::flow::{InputBudgets, RequestBudgets, Typists};
 use super::log_limit::LogLimit;
 use super::protocol;
 use crate::audit::Audit;
@@ -31,6 +31,7 @@ pub struct Server {
     pub(super) protocol: Arc<russh::server::Config>,
     pub(super) admission: Arc<Admission>,
     pub(super) input_budgets: InputBudgets,
+    pub(super) typists: Typists,
     pub(super) request_budgets: RequestBudgets,
     pub(super) refused_keys: LogLimit,
     pub(super) refused_channels: LogLimit,
@@ -51,6 +52,7 @@ impl Server {
             protocol: Arc::new(protocol::settings(host_key, &limits)),
             admission: Arc::new(Admission::new(limits.clone())),
             input_budgets: InputBudgets::new(state.path(), limits.max_spooled_input.0),
+            typists: Typists::default(),
             request_budgets: RequestBudgets::default(),
             refused_keys: LogLimit::default(),
             refused_channels: LogLimit::default(),

@@ -69,6 +69,10 @@ impl SessionChannel {
         granted
     }
 
+    pub fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
+    }
+
     pub fn resize(&mut self, size: WindowSize) {
         if let Some(terminal) = &mut self.terminal {
             terminal.size = size;

@@ -19,6 +19,24 @@ print([is_greeted(wrap) for wrap in (lambda plain: plain, ssl._create_unverified
 "#;
 
 #[test(deployment)]
+fn a_pod_that_serves_before_its_status_says_so_is_listed_as_running() {
+    let _cluster = undisturbed();
+    // The first shows that the node enforces the policy.
+    for sandbox in ["dev"; 2].map(Sandbox::of) {
+        sandbox.ssh.run("true").ok();
+        let inspected = sandbox
+            .ssh
+            .control(&format!("inspect {} --json", sandbox.name));
+        assert_eq!(inspected.json()["state"], "running");
+        let furnish = &sandbox.pod()["status"]["initContainerStatuses"][1];
+        assert_holds(
+            furnish["state"]["terminated"]["message"].as_str().unwrap(),
+            "\ncut off",
+        );
+    }
+}
+
+#[test(deployment)]
 fn a_pods_port_admits_neither_its_own_programs_nor_a_neighbour() {
     let _cluster = undisturbed();
     let [own, neighbour] = ["dev"; 2].map(Sandbox::of);

@@ -1,6 +1,8 @@
 //! A connection's life: keepalives, the cap on channels, and shutdown.
 
 use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use arq_tests::{Container, Key, Setup, Signal, assert_holds, eventually};
@@ -27,6 +29,30 @@ fn quiet_session_outlives_every_deadline() {
         .set("limits", "engine_timeout = '6s'")
         .start();
     assert_eq!(gateway.client.run("sleep 8; echo awake").ok(), "awake");
+}
+
+#[test(docker)]
+fn download_gives_way_to_its_users_typing_and_stays_whole() {
+    let gateway = setup().set("profiles.dev", "transport = 'guest'").start();
+    let ssh = gateway.client.with(&["-c", "aes128-gcm@openssh.com"]);
+    let mut terminal = ssh.tty().exec("echo up; cat").spawn();
+    terminal.expect("up");
+    let is_done = AtomicBool::new(false);
+    let (bytes, took) = thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in (0..6000).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                terminal.send("x\n");
+                thread::sleep(Duration::from_millis(10));
+            }
+        });
+        let began = Instant::now();
+        let (_download, mut output) = ssh.exec("head -c 300000000 /dev/zero").spawn_unread();
+        let bytes = std::io::copy(&mut output, &mut std::io::sink());
+        is_done.store(true, Ordering::Relaxed);
+        (bytes, began.elapsed())
+    });
+    assert_eq!(bytes.unwrap(), 300_000_000);
+    assert!(took >= Duration::from_millis(1400), "{took:?}");
 }
 
 #[test(docker)]
