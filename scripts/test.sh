@@ -11,10 +11,13 @@ source scripts/lib/marks.sh
 
 usage() {
     cat <<'TEXT'
-Usage: scripts/test.sh [--no-docker | --projects | --kubernetes [--kubeconfig FILE]] [--setup-only] [FILTER...]
+Usage: scripts/test.sh [--no-docker | --projects | --engine NAME | --kubernetes [--kubeconfig FILE]]
+                       [--setup-only] [FILTER...]
 
   --no-docker        run only the tests that need no Docker engine
   --projects         also run the sample projects, whose images take 3 GB
+  --engine NAME      run on docker28, gvisor, podman or rootless, which is set up from Debian's
+                     packages; without a FILTER, the tests that docs/operations.md lists
   --kubernetes       run the tests of sandboxes on a cluster of one node, which is started in a
                      container; its programs are installed with micromamba
   --kubeconfig FILE  use the cluster of that file's current context instead
@@ -115,6 +118,7 @@ docker=true
 projects=false
 kubernetes=false
 kubeconfig=
+engine=
 setup_only=false
 runner_args=()
 while (($#)); do
@@ -125,6 +129,10 @@ while (($#)); do
     --kubeconfig)
         kubeconfig=$(cd "$caller" && realpath -e -- "${2-}") || die "--kubeconfig needs a file"
         kubernetes=true
+        shift
+        ;;
+    --engine)
+        engine=${2:?--engine needs a name}
         shift
         ;;
     --setup-only) setup_only=true ;;
@@ -145,6 +153,22 @@ install_python_tools
 if $setup_only; then
     if $kubernetes && [[ -z $kubeconfig ]]; then cluster_build; fi
     exit
+fi
+
+if [[ -n $engine ]]; then
+    # That engine's namespaces have no network.
+    cargo fetch --locked
+    if ((${#runner_args[@]} == 0)); then
+        case $engine in
+        gvisor)
+            runner_args=(::sandbox:: sandboxes::gvisor sandboxes::lifecycle egress::allowlist)
+            runner_args+=(egress::credentials checkpoints::turns agents::prompts)
+            ;;
+        podman) runner_args=(::guest::docker) ;;
+        *) runner_args=(::sandbox:: with_engine::sandboxes::) ;;
+        esac
+    fi
+    exec tests/engines/run.sh "$engine" scripts/test.sh "${runner_args[@]}"
 fi
 
 export ARQ_TEST_RUN=$EPOCHSECONDS-$$
@@ -179,6 +203,7 @@ marks=(no_engine)
 if $docker; then
     marks+=(docker any_engine any_engine_own_node)
     if tests/suite/upgrade/build.sh --check; then marks+=(docker_history); fi
+    if [[ ${ARQ_TEST_ENGINE-} == gvisor ]]; then marks+=(docker_gvisor); fi
     if $projects; then marks+=(docker_projects); fi
     # These mostly wait, so the compiler runs beside them.
     {

@@ -86,5 +86,7 @@ pub fn spawn_on(
         .stdin(pty.device.try_clone()?)
         .stdout(pty.device.try_clone()?)
         .stderr(pty.device.try_clone()?);
-    children.spawn(command, kind).map_err(refusal)
+    let child = children.spawn(command, kind).map_err(refusal)?;
+    pty.adopt(child.pid);
+    Ok(child)
 }

@@ -1,5 +1,6 @@
 //! A pseudo-terminal with the client's size and modes.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -8,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use arq_wire::{Terminal, WindowSize};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{
     self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex,
@@ -15,6 +17,7 @@ use rustix::termios::{
 };
 
 use crate::pipe;
+use crate::procfs::{self, Stat};
 
 /// More than a terminal holds. Past it, what is read after a program's exit is a background job's.
 pub const LAST_OUTPUT: usize = 256 << 10;
@@ -26,6 +29,18 @@ pub struct Pty {
     /// Kept open, as by sshd, so that a program may close the terminal and open it again.
     pub device: OwnedFd,
     pub path: OsString,
+    /// The leader of its session, under a kernel that leaves the terminal's signals to us.
+    unsignalled: Cell<Option<Pid>>,
+}
+
+impl Drop for Pty {
+    fn drop(&mut self) {
+        if let Some(leader) = self.unsignalled.get() {
+            for signal in [Signal::HUP, Signal::CONT] {
+                let _ = kill_process_group(leader, signal);
+            }
+        }
+    }
 }
 
 impl Pty {
@@ -57,9 +72,18 @@ impl Pty {
             writer,
             device,
             path: OsString::from_vec(path.into_bytes()),
+            unsignalled: Cell::new(None),
         };
         pty.resize(terminal.size)?;
         Ok(pty)
+    }
+
+    /// Call it once `leader` has started on this terminal. gVisor sends no signal at a resize or a
+    /// hang-up, and shows that by not knowing the master's call for the foreground group.
+    pub fn adopt(&self, leader: Pid) {
+        if termios::tcgetpgrp(&self.reader) == Err(Errno::NOTTY) {
+            self.unsignalled.set(Some(leader));
+        }
     }
 
     pub fn resize(&self, size: WindowSize) -> io::Result<()> {
@@ -69,7 +93,15 @@ impl Pty {
             ws_xpixel: size.width,
             ws_ypixel: size.height,
         };
-        Ok(termios::tcsetwinsize(self.reader.as_fd(), size)?)
+        termios::tcsetwinsize(self.reader.as_fd(), size)?;
+        if let Some(leader) = self.unsignalled.get() {
+            let is_member =
+                |pid: &i32| Stat::of(*pid).is_some_and(|it| it.session == leader.as_raw_pid());
+            for member in procfs::pids().filter(is_member).filter_map(Pid::from_raw) {
+                let _ = kill_process(member, Signal::WINCH);
+            }
+        }
+        Ok(())
     }
 
     /// Whether the kernel keeps input from the program until Enter.

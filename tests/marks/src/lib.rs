@@ -6,6 +6,7 @@ use proc_macro::{TokenStream, TokenTree};
 const MARKS: &[&str] = &[
     "no_engine",
     "docker",
+    "docker, gvisor",
     "docker, history",
     "docker, projects",
     "any_engine",
@@ -27,7 +28,8 @@ const MARKS: &[&str] = &[
 /// | `deployment` | needs a cluster, and may disturb it or the gateway that is deployed there |
 ///
 /// After `docker`, `history` says that the test builds an earlier commit, which a shallow clone lacks,
-/// and `projects` that it needs the large images in `tests/projects/images`.
+/// `projects` that it needs the large images in `tests/projects/images`, and `gvisor` that engine of
+/// `tests/engines`.
 /// After the last three, `own_node` says that the test changes the node or makes objects outside the
 /// run's namespace, so that it is left out on a cluster that somebody else owns.
 ///

@@ -104,8 +104,34 @@ const DIRECT: &[Exception] = &[
     },
 ];
 
+/// What only gVisor can mend.
+const GVISOR: &[Exception] = &[
+    Exception {
+        reason: "/proc/self/status has no signal masks",
+        symptom: r#"left: """#,
+        claims: &["command_starts_with_no_signal_blocked"],
+    },
+    Exception {
+        reason: "/proc/self/status has no signal masks",
+        symptom: "ParseIntError { kind: Empty }",
+        claims: &["command_starts_with_no_signal_ignored"],
+    },
+    Exception {
+        reason: "/dev/tty cannot be opened",
+        symptom: "/dev/tty: Input/output error",
+        claims: &["ssh_tty_names_the_users_own_terminal"],
+    },
+    Exception {
+        reason: "a raw terminal still turns Ctrl-C into a signal",
+        symptom: "status: Some(255)",
+        claims: &["raw_terminal_passes_every_byte"],
+    },
+];
+
 pub fn find(kind: Kind, claim: &str) -> Option<&'static Exception> {
+    let on_gvisor = std::env::var("ARQ_TEST_ENGINE").is_ok_and(|it| it == "gvisor");
     let exceptions = match kind {
+        Kind::Sandbox if on_gvisor => GVISOR,
         Kind::Sshd | Kind::Guest | Kind::Sandbox => &[],
         Kind::Direct => DIRECT,
     };

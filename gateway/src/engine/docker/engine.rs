@@ -22,7 +22,7 @@ use super::params::ContainerParams;
 use super::services::{self, Services};
 use super::sockets::Sockets;
 use super::tools::ToolsVolumes;
-use super::{events, files, fork, remove, resolver, usage};
+use super::{events, files, fork, remove, resolver, runtimes, usage};
 use crate::config::Profile;
 use crate::engine::labels::{ID, Naming};
 use crate::engine::machine;
@@ -230,14 +230,7 @@ impl Engine for Docker {
     }
 
     async fn check_runtime(&self, runtime: &str) -> Result<(), EngineError> {
-        let client = &self.objects.client;
-        let known = client.call(client.api()?.info()).await?.runtimes;
-        if known.is_some_and(|known| known.contains_key(runtime)) {
-            return Ok(());
-        }
-        let error = Error::invalid(format!("the engine has no runtime {runtime}"));
-        let hint = "install it and add it to daemon.json, or correct the profile's `runtime`";
-        Err(error.with_hint(hint).into())
+        runtimes::check(&self.objects, runtime).await
     }
 
     async fn advise(&self, profile: &Profile) -> Result<Vec<String>, EngineError> {
@@ -250,6 +243,9 @@ impl Engine for Docker {
         );
         let obstacle = obstacle.filter(|_| profile.wants_resolver());
         let mut advice = Vec::from_iter(obstacle.map(machine::no_resolver));
+        if let (Some(runtime), false) = (runtime, profile.read_only) {
+            advice.extend(runtimes::advise(&self.objects, runtime).await?);
+        }
         if let (Some(image), None) = (&profile.image, &profile.run_as) {
             let image = client
                 .call_optional(client.api()?.inspect_image(image))
@@ -338,8 +334,16 @@ impl Engine for Docker {
     }
 
     async fn check_running(&self, sandbox: &SandboxId) -> Result<(), EngineError> {
-        self.running(sandbox).await?;
-        Ok(())
+        let found = self.running(sandbox).await;
+        let capabilities = self.objects.client.capabilities().await?;
+        match &found {
+            Ok(it) if capabilities.uses_host_kernel(it.runtime.as_deref()) => Ok(()),
+            Ok(_) | Err(EngineError::Stopped(_)) => {
+                runtimes::check_limits(&self.objects, sandbox).await?;
+                self.running(sandbox).await.map(drop)
+            }
+            Err(_) => found.map(drop),
+        }
     }
 
     async fn service_output(

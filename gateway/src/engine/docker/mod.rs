@@ -38,6 +38,7 @@ mod params;
 mod pause;
 mod remove;
 mod resolver;
+mod runtimes;
 mod services;
 mod sockets;
 mod survey;

@@ -1,6 +1,7 @@
 //! Empties a `/tmp` that is on disk, at the sandbox's start.
 
 use std::fs::{self, Permissions};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
@@ -22,13 +23,30 @@ pub fn clear(children: &Children) {
     }
 }
 
+/// Whether `/tmp` is the folder that the gateway made for it.
+fn is_lasting_tmp() -> io::Result<bool> {
+    let (tmp, lasting) = (fs::metadata(TMP)?, fs::metadata(LASTING_TMP)?);
+    if (tmp.dev(), tmp.ino()) == (lasting.dev(), lasting.ino()) {
+        return Ok(true);
+    }
+    if (tmp.ctime(), tmp.ctime_nsec()) != (lasting.ctime(), lasting.ctime_nsec()) {
+        return Ok(false);
+    }
+    // gVisor numbers each mount's files anew. So a mark is made in one, and looked for in the other.
+    let name = format!(".arq-mark-{:x}", RandomState::new().hash_one(()));
+    let mark = Path::new(TMP).join(&name);
+    fs::create_dir(&mark)?;
+    let is_same = Path::new(LASTING_TMP).join(name).exists();
+    fs::remove_dir(mark)?;
+    Ok(is_same)
+}
+
 /// Returns whether there was anything.
 fn move_aside() -> io::Result<bool> {
-    let identity = |path| fs::metadata(path).map(|it| (it.dev(), it.ino()));
     // A profile's mount or an image's link can put files at /tmp, or beneath it, that must be kept.
     let tmp = fs::canonicalize(TMP)?;
     let is_beneath = |mount: &std::path::PathBuf| mount.starts_with(&tmp) && *mount != tmp;
-    if identity(TMP)? != identity(LASTING_TMP)? || procfs::mount_points()?.iter().any(is_beneath) {
+    if !is_lasting_tmp()? || procfs::mount_points()?.iter().any(is_beneath) {
         return Ok(false);
     }
     fs::set_permissions(TMP, Permissions::from_mode(0o1777))?;

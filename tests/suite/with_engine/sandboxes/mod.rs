@@ -4,6 +4,7 @@ mod control;
 mod control_rights;
 mod ephemeral;
 mod git;
+mod gvisor;
 mod hardening;
 mod homes;
 mod idle;

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs a command in ARQ_ENGINE_ROOT, which gets this machine's /tmp and FOLDER under their own names.
+# The caller gives it a mount namespace. `chroot` would not do: it forbids user namespaces.
+#
+# Usage: enter.sh FOLDER COMMAND...
+set -euo pipefail
+
+mount --bind "${ARQ_ENGINE_ROOT:?}" "$ARQ_ENGINE_ROOT"
+cd "$ARQ_ENGINE_ROOT"
+for shared in /dev /proc /sys /tmp "$1"; do
+    mkdir -p ".$shared"
+    mount --rbind "$shared" ".$shared"
+done
+mount -t tmpfs tmpfs run
+pivot_root . mnt
+hash -r
+export PATH=/usr/sbin:/usr/bin
+umount --lazy /mnt
+mount --make-rshared /
+exec "${@:2}"
