@@ -32,6 +32,9 @@ pub fn commands(field: &Field) {
         51,
         shared,
     );
+    compare("Starting `ssh` alone, with `-G` (ms)", None, 31, |server| {
+        time(|| field.clients[server].with(&["-G"]).shell().run().ok())
+    });
 }
 
 /// The milliseconds that each keystroke takes to come back.
@@ -89,7 +92,7 @@ pub fn echo(field: &Field) {
         recorded,
     );
     compare(
-        "Echo beside a download, p99 (ms)",
+        "Echo beside a download, which the gateway slows, p99 (ms)",
         Some(AtMost(1.0)),
         5,
         |server| {

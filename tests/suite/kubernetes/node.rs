@@ -60,6 +60,9 @@ fn assert_refused_for_the_policy(output: Output) {
 #[test(deployment, own_node)]
 fn an_unenforced_policy_is_refused_and_leaves_nothing_until_pods_are_cut_off() {
     let node = Node::take();
+    // It does not help that the node has just passed.
+    let earlier = Sandbox::of("dev");
+    earlier.ssh.run("true").ok();
     let sandbox = Sandbox::of("dev");
     let uids = || -> Vec<_> {
         let objects = made("pods,pvc").into_iter();

@@ -28,18 +28,23 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     let all: u64 = size(50, 1000);
     let tenth = all / 10;
     // A sandbox gets one pseudo-terminal for every 16 of its `pids`.
-    let gateway = setup().set("profiles.dev", "pids = 16384").start();
+    let gateway = setup().set("profiles.dev", "pids = 18000").start();
     let ssh = &gateway.client;
     let mut crowd = Crowd::new(&gateway);
     crowd.repeat("visit", 8);
+    // The first terminals fit in memory that the start has freed, which would make a tenth look cheap.
+    let first_ones: u64 = size(0, 100);
+    let mut first_crowd = Crowd::new(&gateway);
+    first_crowd.repeat("open", first_ones);
+    let usage_with = |terminals| Usage::with(first_ones + terminals, &gateway);
     let guest_idle = guest_kib(ssh);
-    let idle = Usage::with(0, &gateway);
+    let idle = usage_with(0);
 
     let mut grow = |from: u64, to: u64| {
         let ((), took) = timed(|| crowd.repeat("open", to - from));
         crowd.repeat("type", to);
         let guest = guest_kib(ssh).saturating_sub(guest_idle);
-        let usage = Usage::with(to, &gateway);
+        let usage = usage_with(to);
         let each = took / (to - from) as u32;
         report(format!(
             "{to} terminals, each on its own connection: each opens in {each:.1?}, and costs the \
@@ -62,17 +67,17 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     drop(crowd);
     let after = idle.regained_by(&gateway);
     arq_tests::eventually("every terminal's program has ended", || {
-        ssh.run("pgrep -cx cat").text() == "0"
+        ssh.run("pgrep -cx cat").text() == first_ones.to_string()
     });
     // Scaling up tenfold magnifies any error in the idle figures, so they are read again.
-    let idle = idle.without_transient(Usage::with(0, &gateway));
+    let idle = idle.without_transient(usage_with(0));
     idle.assert_linear(part.0, whole.0, 10);
 
     // The allocator need not give freed memory back to the system, but it must use it again.
     let mut crowd = Crowd::new(&gateway);
     crowd.repeat("open", all);
     let first = whole.0;
-    let again = Usage::with(all, &gateway);
+    let again = usage_with(all);
     report(format!(
         "{all} terminals closed: from {idle} to {after}; with as many open again, {again}"
     ));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use arq_tests::{Container, Key, Setup, Signal, assert_holds, eventually};
+use arq_tests::{Client, Cmd, Container, Key, Setup, Signal, assert_holds, eventually};
 
 use super::setup;
 
@@ -37,8 +37,16 @@ fn download_gives_way_to_its_users_typing_and_stays_whole() {
     let ssh = gateway.client.with(&["-c", "aes128-gcm@openssh.com"]);
     let mut terminal = ssh.tty().exec("echo up; cat").spawn();
     terminal.expect("up");
+    /// 169 MB.
+    const SOURCE: &str = "seq 20000000";
+    let checksum = |source: &str| {
+        Cmd::new("sh")
+            .args(["-c", &format!("{source} | cksum")])
+            .run()
+            .ok()
+    };
     let is_done = AtomicBool::new(false);
-    let (bytes, took) = thread::scope(|scope| {
+    let (sum, took) = thread::scope(|scope| {
         scope.spawn(|| {
             for _ in (0..6000).take_while(|_| !is_done.load(Ordering::Relaxed)) {
                 terminal.send("x\n");
@@ -46,13 +54,13 @@ fn download_gives_way_to_its_users_typing_and_stays_whole() {
             }
         });
         let began = Instant::now();
-        let (_download, mut output) = ssh.exec("head -c 300000000 /dev/zero").spawn_unread();
-        let bytes = std::io::copy(&mut output, &mut std::io::sink());
+        let sum = checksum(&format!("{} {} {SOURCE}", ssh.command_line(), Client::HOST));
         is_done.store(true, Ordering::Relaxed);
-        (bytes, began.elapsed())
+        (sum, began.elapsed())
     });
-    assert_eq!(bytes.unwrap(), 300_000_000);
-    assert!(took >= Duration::from_millis(1400), "{took:?}");
+    assert_eq!(sum, checksum(SOURCE));
+    // A slow machine takes longer by itself.
+    assert!(took >= Duration::from_millis(800), "{took:?}");
 }
 
 #[test(docker)]

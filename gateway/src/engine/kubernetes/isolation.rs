@@ -4,7 +4,7 @@
 //! A port of the check's own could be shut by some firewall, and so pass for a policy.
 //!
 //! A new Pod runs that probe itself, before any command of its user's. It takes a second. So where a
-//! node has passed it, a shorter one is enough, which an init container runs while the kubelet idles.
+//! node has lately passed it, a shorter one is enough, which an init container runs while the kubelet idles.
 //!
 //! A Pod that an earlier gateway started may hold programs that kill the probe or forge its answer, so
 //! a canary on the same node runs it instead.
@@ -36,6 +36,9 @@ const CANARY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long canaries are tried for a Pod whose time ran out while it waited for its turn. A quota
 /// takes a moment to count a Pod that was stopped as gone.
 const MIN_CANARY_TIME: Duration = Duration::from_secs(10);
+/// For how long after a whole probe a node's new Pods may pass by the short one. That comes so early
+/// that a slow network could pass for a policy, so it must not go on by itself.
+const PROOF_LIFETIME: Duration = Duration::from_secs(600);
 /// How many Pods, and how many nodes, are remembered. One that is forgotten is checked again.
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -67,6 +70,8 @@ pub struct NetworkCheck {
     passed: Mutex<LruCache<Option<String>, ()>>,
     /// What a canary or a new Pod last found.
     verdicts: Mutex<LruCache<Placement, Verdict>>,
+    /// When a new Pod last passed the whole probe.
+    proven_at: Mutex<LruCache<Placement, Instant>>,
     /// Lets one canary run at a time, whose verdict then serves every Pod that waits.
     canaries: Share<Placement>,
 }
@@ -88,6 +93,7 @@ impl NetworkCheck {
             port,
             passed: Mutex::new(LruCache::new(MAX_REMEMBERED)),
             verdicts: Mutex::new(LruCache::new(MAX_REMEMBERED)),
+            proven_at: Mutex::new(LruCache::new(MAX_REMEMBERED)),
             canaries: Share::new(1),
         }
     }
@@ -114,14 +120,17 @@ impl NetworkCheck {
         if !self.is_needed(pod) {
             return Ok(());
         }
-        if !self.has_passed_early(pod) && self.probe(status::name(pod)).await? == Verdict::Reached {
-            // The policy may only be late for this Pod, which is too little to condemn its neighbours.
-            self.verdicts.lock().pop(&Placement::of(pod));
-            return Err(unenforced());
+        if !self.has_passed_early(pod) {
+            let placement = Placement::of(pod);
+            if self.probe(status::name(pod)).await? == Verdict::Reached {
+                // The policy may only be late for this Pod, which is too little to condemn its neighbours.
+                self.verdicts.lock().pop(&placement);
+                self.proven_at.lock().pop(&placement);
+                return Err(unenforced());
+            }
+            self.proven_at.lock().put(placement.clone(), Instant::now());
+            self.verdicts.lock().put(placement, Verdict::CutOff);
         }
-        self.verdicts
-            .lock()
-            .put(Placement::of(pod), Verdict::CutOff);
         self.passed.lock().put(pod.metadata.uid.clone(), ());
         Ok(())
     }
@@ -130,7 +139,8 @@ impl NetworkCheck {
     fn has_passed_early(&self, pod: &Pod) -> bool {
         let report = status::message_of(pod, INIT_VOLUMES).and_then(|it| it.lines().last());
         report == Some(CUT_OFF)
-            && self.verdicts.lock().get(&Placement::of(pod)) == Some(&Verdict::CutOff)
+            && (self.proven_at.lock().get(&Placement::of(pod)))
+                .is_some_and(|it| it.elapsed() < PROOF_LIFETIME)
     }
 
     /// Checks a Pod that may be in use, unless it has passed before. Deletes it if it fails.
