@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Runs the quickstart as a new user would, in a copy of the checkout with a home, a project name
 # and a port of its own, and checks what that user is promised.
+#
+# ARQ_GATEWAY names a binary to put in the gateway's image, which spares compiling it there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -36,6 +38,11 @@ runner() { timeout 120 ssh -F "$HOME/.ssh/config" "$@"; }
 
 mkdir -p "$scratch/clone" "$HOME/.ssh"
 git ls-files -z --cached --others --exclude-standard | tar --null -T - -c | tar -x -C "$scratch/clone"
+if [[ -n ${ARQ_GATEWAY-} ]]; then
+    cp "$ARQ_GATEWAY" "$scratch/clone/gateway/prebuilt"
+    sed -i -e '/ AS plan$/,/ AS build$/{/ AS build$/!d}' \
+        -e '/^ARG PROFILE/,/&& mv /c COPY gateway/prebuilt /arq-gateway' "$scratch/clone/gateway/Dockerfile"
+fi
 cd "$scratch/clone"
 sed -i "s/\"agent-sandbox\"/\"$ARQ_SANDBOX_NAME\"/" config/gateway.toml
 sed -i "1i instance = \"$COMPOSE_PROJECT_NAME\"" config/gateway.toml
