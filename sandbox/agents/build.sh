@@ -9,5 +9,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 image=${ARQ_AGENTS_IMAGE:-arq/agents}
 base=${ARQ_DEBIAN_IMAGE:-$(../../scripts/base-images.sh debian)}
 network=${ARQ_BUILD_NETWORK:-$(../../scripts/base-images.sh network)}
+# With the containerd image store, an attestation would give each build a new id.
+export BUILDX_NO_DEFAULT_ATTESTATIONS=1
 docker build --force-rm --network "$network" --build-arg "DEBIAN_IMAGE=$base" --tag "$image" "$@" . >&2
 echo "$image"

@@ -3,6 +3,8 @@
 # root as the working folder.
 
 GATEWAY_START_SECONDS=30
+# With the containerd image store, an attestation gives each build a new id, and its containers are replaced.
+export BUILDX_NO_DEFAULT_ATTESTATIONS=1
 
 # setting NAME [DEFAULT]: the value that Compose will see, from the environment or else from .env.
 setting() {
@@ -17,6 +19,8 @@ setting() {
 open_stack() {
     local port workspace
     need_engine
+    [[ $(docker info --format '{{.DockerRootDir}}') != /var/snap/* ]] ||
+        die "the snap of Docker cannot start a container with no-new-privileges; install Docker from a .deb"
     if docker compose version >/dev/null 2>&1; then
         compose_command=(docker compose)
     else

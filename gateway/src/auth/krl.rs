@@ -72,6 +72,7 @@ pub fn parse(bytes: &[u8]) -> Result<Krl, Unreadable> {
             1 => krl.certificates.push(section(list, certificates)?),
             // Keys, their SHA-1 digests and their SHA-256 digests.
             2 | 3 | 5 => krl.keys.extend(section(list, strings)?),
+            255 => section(list, extension)?,
             _ => return Err(Unreadable),
         }
     }
@@ -96,6 +97,7 @@ fn certificates(fields: &mut Fields<'_>) -> Result<Certificates, Unreadable> {
                     0x21 => set.serials.push(u64::decode(part)?..=u64::decode(part)?),
                     0x22 => set.bitmaps.push((u64::decode(part)?, Vec::decode(part)?)),
                     0x23 => set.key_ids.push(Vec::decode(part)?),
+                    0x39 => extension(part)?,
                     _ => return Err(Unreadable),
                 }
             }
@@ -103,6 +105,14 @@ fn certificates(fields: &mut Fields<'_>) -> Result<Certificates, Unreadable> {
         })?;
     }
     Ok(set)
+}
+
+/// Skips an extension, unless it is critical. None is defined yet.
+fn extension(fields: &mut Fields<'_>) -> Result<(), Unreadable> {
+    let _name = fields.drain_prefixed()?;
+    let is_critical = u8::decode(fields)? != 0;
+    let _contents = fields.drain_prefixed()?;
+    if is_critical { Err(Unreadable) } else { Ok(()) }
 }
 
 fn strings(fields: &mut Fields<'_>) -> Result<Vec<Vec<u8>>, Unreadable> {
@@ -189,6 +199,23 @@ mod tests {
         }
         assert!(set.holds(&set.authority, 0, "lost"));
         assert!(!set.holds(b"another authority", 1, "lost"));
+    }
+
+    #[test]
+    fn an_extension_is_skipped_unless_it_is_critical() {
+        let string = |body: &[u8]| [&(body.len() as u32).to_be_bytes(), body].concat();
+        for critical in [0, 1] {
+            let extension = [string(b"x@example.com"), vec![critical], string(b"y")].concat();
+            let in_certificates = [&[0; 8][..], &[0x39], &string(&extension)].concat();
+            for (kind, body) in [(255, extension), (1, in_certificates)] {
+                let list = [
+                    written_by_ssh_keygen("id: lost\n"),
+                    vec![kind],
+                    string(&body),
+                ];
+                assert_eq!(parse(&list.concat()).is_ok(), critical == 0, "{kind}");
+            }
+        }
     }
 
     proptest! {

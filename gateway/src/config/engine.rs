@@ -39,6 +39,7 @@ pub struct EngineSettings {
     pub shared_storage_class: Option<ResourceName>,
     pub storage_size: Size,
     pub node_selector: BTreeMap<String, String>,
+    pub pod_annotations: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
     pub pull_secrets: Vec<ResourceName>,
     pub request_percent: u32,
@@ -59,6 +60,7 @@ impl Default for EngineSettings {
             shared_storage_class: None,
             storage_size: Size(10 << 30),
             node_selector: BTreeMap::new(),
+            pod_annotations: BTreeMap::new(),
             tolerations: Vec::new(),
             pull_secrets: Vec::new(),
             request_percent: 100,
@@ -118,6 +120,11 @@ impl EngineSettings {
                 "host",
                 self.host.is_some(),
                 "applies only with kind = \"docker\"; use `kubeconfig`",
+            ),
+            (
+                "pod_annotations",
+                (self.pod_annotations.keys()).any(|key| key.starts_with("arq.")),
+                "cannot have a key that starts with `arq.`, as those are the gateway's own",
             ),
             (
                 "request_percent",

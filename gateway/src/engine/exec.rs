@@ -33,13 +33,16 @@ pub struct Container {
 impl Container {
     /// Recognises, in what the engine printed for an exec, that the container does not know `user`.
     pub fn unknown_user(&self, user: &RunAs, printed: &str) -> Option<Error> {
-        printed.contains("unable to find").then(|| {
-            Error::invalid(format!(
-                "the container {self} has no such user or group as {user}"
-            ))
-            .with_hint("correct the profile's `run_as`, or give a UID")
-        })
+        unknown_user(&format!("the container {self}"), user, printed)
     }
+}
+
+/// The error for `user`, if the engine's `words` say that `container` has no such one.
+pub(super) fn unknown_user(container: &str, user: &RunAs, words: &str) -> Option<Error> {
+    words.contains("unable to find").then(|| {
+        Error::invalid(format!("{container} has no such user or group as {user}"))
+            .with_hint("correct the profile's `run_as`, or give a UID")
+    })
 }
 
 impl fmt::Display for Container {

@@ -48,6 +48,12 @@ impl<'a> Reference<'a> {
             digest,
         }
     }
+
+    /// Whether it is the image that the shipped profiles name. Each operator builds that, and on
+    /// the default registry the name would be a stranger's.
+    pub fn is_shipped(&self) -> bool {
+        (self.registry, self.repository) == (DEFAULT_REGISTRY, "arq/agents")
+    }
 }
 
 /// `name`, with the tag `latest` if it has neither tag nor digest.

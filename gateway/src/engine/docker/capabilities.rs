@@ -41,6 +41,11 @@ impl Capabilities {
         }
     }
 
+    /// Whether it is Ubuntu's snap, whose AppArmor profile fails every hardened container's first exec.
+    pub fn is_snap(&self) -> bool {
+        (self.data_root.as_ref()).is_some_and(|it| it.starts_with("/var/snap/"))
+    }
+
     /// Whether a container with this `runtime` setting is known to use the host's kernel.
     pub fn uses_host_kernel(&self, runtime: Option<&str>) -> bool {
         NATIVE_RUNTIMES.contains(&runtime.unwrap_or(&self.default_runtime))
@@ -50,6 +55,19 @@ impl Capabilities {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_snap_is_known_by_its_folder() {
+        let is_snap = |root: &str| {
+            let info = SystemInfo {
+                docker_root_dir: Some(root.into()),
+                ..Default::default()
+            };
+            Capabilities::new(info, &SystemVersion::default()).is_snap()
+        };
+        assert!(is_snap("/var/snap/docker/common/var-lib-docker"));
+        assert!(!is_snap("/var/lib/docker"));
+    }
 
     #[test]
     fn a_profile_without_a_runtime_has_the_engines_default() {

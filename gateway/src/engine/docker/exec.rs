@@ -9,6 +9,7 @@ use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 
 use super::client::{Client, explain};
+use crate::engine::exec::unknown_user;
 use crate::engine::{Container, ContainerHost, EngineError, Exec, ExecSpec, Stream};
 use crate::model::error::Error;
 use crate::model::names::ResourceName;
@@ -99,14 +100,20 @@ impl ContainerHost for Containers {
                     .collect(),
             ),
             cmd: Some(spec.argv),
-            user: spec.user.map(|user| user.to_string()),
+            user: spec.user.as_ref().map(|user| user.to_string()),
             ..ExecConfig::default()
         };
-        let id = self
+        let created = self
             .0
             .call_on(container, api.create_exec(container, config))
-            .await?
-            .id;
+            .await;
+        // Before 28.2, Docker made the exec, and said this in its output.
+        if let (Err(EngineError::Refused(why)), Some(user)) = (&created, &spec.user)
+            && let Some(error) = unknown_user("the container", user, why)
+        {
+            return Err(error.into());
+        }
+        let id = created?.id;
         // bollard guesses the framing from each chunk's first byte, which misreads a raw terminal.
         // Started with `tty: false`, an exec keeps its tty and the engine frames the output.
         let options = StartExecOptions {

@@ -41,12 +41,26 @@ impl ImageStore for Images {
                 .with_hint("use Docker, or a profile with `container`")
                 .into());
         }
+        if self.client.capabilities().await?.is_snap() {
+            let error = Error::invalid(
+                "the snap of Docker cannot start a container with no-new-privileges",
+            );
+            return Err(error.with_hint("install Docker from a .deb").into());
+        }
         let api = self.client.api()?;
         let found = self.client.call_optional(api.inspect_image(name)).await?;
         Ok(found.and_then(|image| image.id?.parse().ok()))
     }
 
     async fn pull(&self, name: &ImageName, progress: Progress<'_>) -> Result<(), EngineError> {
+        if Reference::parse(name).is_shipped() {
+            let error = Error::not_found(format!(
+                "the image {name} is not on the engine, and is never pulled"
+            ));
+            return Err(error
+                .with_hint("have the operator build it with sandbox/agents/build.sh")
+                .into());
+        }
         let options = CreateImageOptions {
             from_image: Some(images::with_tag(name).to_string()),
             ..Default::default()

@@ -85,6 +85,8 @@ impl PodRunner {
     pub async fn wait(&self, name: &str, until: Until) -> Result<Outcome, EngineError> {
         let began = Instant::now();
         let mut answered = began;
+        // The back-off that follows need not say why.
+        let mut was_throttled = false;
         loop {
             sleep(poll_interval(began)).await;
             let pod = match self.cluster.get::<Pod>(name).await {
@@ -100,6 +102,7 @@ impl PodRunner {
             } else {
                 self.start_timeout.0
             };
+            was_throttled |= status::is_pull_throttled(&pod);
             let why = match (status::phase(&pod), until) {
                 (PodPhase::Running, Until::Initialized | Until::Running)
                 | (PodPhase::Succeeded, Until::Succeeded) => {
@@ -110,6 +113,11 @@ impl PodRunner {
                 }
                 (PodPhase::Succeeded, Until::Initialized | Until::Running) => {
                     "it ended at once".into()
+                }
+                (PodPhase::Failed(why), _)
+                    if was_throttled && why.contains("ImagePull") && began.elapsed() < timeout =>
+                {
+                    continue;
                 }
                 (PodPhase::Failed(why), _) => why,
                 _ if began.elapsed() < timeout => continue,

@@ -208,6 +208,12 @@ pub fn phase(pod: &Pod) -> PodPhase {
     }
 }
 
+/// Whether the kubelet has put off a pull for its own rate limit, as it does on a new node.
+pub fn is_pull_throttled(pod: &Pod) -> bool {
+    let failure = pod.status.as_ref().and_then(container_failure);
+    failure.is_some_and(|why| why.contains("pull QPS exceeded"))
+}
+
 /// Whether every init container has done its work.
 pub fn is_initialized(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();

@@ -14,10 +14,12 @@ use crate::store::secrets::Secret;
 /// Files and folders in which programs keep a login, in lower case.
 const LOGINS: &str = ".aws/cli/cache .aws/credentials .aws/sso .azure .cache/huggingface/token \
     .cargo/credentials .cargo/credentials.toml .claude.json .claude.json.backup \
-    .claude/.credentials.json .claude/backups .codex/auth.json .config/gcloud .config/gh/hosts.yml \
+    .claude/.credentials.json .claude/backups .codex/auth.json .config/cursor/auth.json \
+    .config/gcloud .config/gh/hosts.yml \
     .config/git/credentials .config/github-copilot .config/glab-cli/config.yml .config/tea/config.yml \
     .docker/config.json .gem/credentials .git-credentials .gnupg .kube/config .local/share/keyrings \
-    .netrc .password-store .pgpass .pypirc .terraform.d/credentials.tfrc.json .vault-token _netrc \
+    .netrc .password-store .pgpass .pi/agent/auth.json \
+    .pypirc .terraform.d/credentials.tfrc.json .vault-token _netrc \
     library/keychains";
 /// An agent would resume these, and they hold whatever was pasted or typed.
 const HISTORIES: &str = ".bash_history .claude/history.jsonl .claude/projects .claude/shell-snapshots \

@@ -37,6 +37,15 @@ fn resources(gateway: &Gateway, sandbox: &str, kind: &str) -> (f64, f64) {
 }
 
 #[test(kubernetes)]
+fn a_pod_has_the_operators_annotations_and_asks_not_to_be_evicted() {
+    let gateway = setup(&["pod_annotations = { 'example.com/team' = 'a' }"], &[]).start();
+    gateway.client.run("true").ok();
+    let annotations = &gateway.instance().describe("dev")["metadata"]["annotations"];
+    assert_eq!(annotations["example.com/team"], "a");
+    assert_eq!(annotations["karpenter.sh/do-not-disrupt"], "true");
+}
+
+#[test(kubernetes)]
 fn limits_become_limits_and_a_share_of_them_requests() {
     let profile = [
         "cpus = 0.4",

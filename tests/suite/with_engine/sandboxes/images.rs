@@ -137,6 +137,13 @@ fn failed_build_is_explained_without_its_control_characters_and_can_be_mended() 
 }
 
 #[test(docker)]
+fn the_shipped_image_is_never_pulled() {
+    let gateway = setup(&["image = 'arq/agents:never-built'"]).start();
+    let line = gateway.client.run("true").arq_failure();
+    assert_holds(&line, "sandbox/agents/build.sh");
+}
+
+#[test(docker)]
 fn missing_image_is_pulled_once_and_one_that_cannot_be_is_explained() {
     let setup = setup(&[]);
     let registry = Registry::start(setup.instance());

@@ -18,7 +18,7 @@ use super::metadata::metadata;
 use super::services::{self, PodService};
 use super::tools;
 use crate::config::EngineSettings;
-use crate::engine::labels::{ID, Naming, ROLE, SPEC_HASH, role};
+use crate::engine::labels::{ID, Labels, Naming, ROLE, SPEC_HASH, role};
 use crate::engine::machine::{self, EtcFile};
 use crate::engine::{ContainerSpec, STOP_SECONDS, SandboxMeta};
 use crate::model::names::{Instance, SandboxId};
@@ -276,6 +276,14 @@ impl PodManifests {
         }
     }
 
+    /// Nothing makes an evicted Pod again, so Karpenter is asked to leave it alone.
+    fn pod_metadata(&self, name: &str, own: Labels) -> ObjectMeta {
+        let mut annotations = Labels::from([("karpenter.sh/do-not-disrupt".into(), "true".into())]);
+        annotations.extend(self.settings.pod_annotations.clone());
+        annotations.extend(own);
+        metadata(name, annotations)
+    }
+
     /// The volumes for /tmp, the workspace and the home.
     fn file_volumes(&self, params: &PodParams<'_>) -> Vec<Volume> {
         let on_disk = EmptyDirVolumeSource {
@@ -368,7 +376,7 @@ impl PodManifests {
                 .map(|it| (annotation_of(&it), it.text)),
         );
         Pod {
-            metadata: metadata(&params.name, labels),
+            metadata: self.pod_metadata(&params.name, labels),
             spec: Some(pod),
             status: None,
         }
@@ -401,7 +409,7 @@ impl PodManifests {
             ..Affinity::default()
         });
         Pod {
-            metadata: metadata(&params.name, self.labels(params.sandbox, role::HELPER)),
+            metadata: self.pod_metadata(&params.name, self.labels(params.sandbox, role::HELPER)),
             spec: Some(pod),
             status: None,
         }
