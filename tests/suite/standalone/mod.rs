@@ -13,4 +13,5 @@ mod key_options;
 mod key_types;
 mod limits;
 mod raw_peer;
+mod reference;
 mod revocation;
