@@ -2,11 +2,24 @@
 
 use std::time::Duration;
 
-use arq_tests::Client;
+use arq_tests::{Client, Setup};
 
 use super::crowd::Crowd;
 use super::usage::{SLACK_KIB, Usage};
 use super::{in_parallel, is_full, report, setup, size, timed};
+
+/// A gateway on which one user may have all the sessions.
+fn roomy() -> Setup {
+    let limits = [
+        "connections",
+        "connections_per_user",
+        "channels_per_user",
+        "terminals_per_user",
+    ];
+    limits.iter().fold(setup(), |setup, limit| {
+        setup.set("limits", &format!("max_{limit} = 11000"))
+    })
+}
 
 /// The anonymous memory of the guest, which is a sandbox's first process.
 fn guest_kib(ssh: &Client) -> u64 {
@@ -28,7 +41,7 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
     let all: u64 = size(50, 1000);
     let tenth = all / 10;
     // A sandbox gets one pseudo-terminal for every 16 of its `pids`.
-    let gateway = setup().set("profiles.dev", "pids = 18000").start();
+    let gateway = roomy().set("profiles.dev", "pids = 18000").start();
     let ssh = &gateway.client;
     let mut crowd = Crowd::new(&gateway);
     crowd.repeat("visit", 8);
@@ -91,15 +104,7 @@ fn open_terminals_all_answer_and_cost_in_proportion() {
 fn sandboxes_and_their_sessions_all_run_and_cost_in_proportion() {
     let (few, all): (u64, u64) = size((3, 6), (30, 300));
     let sessions_in = |sandboxes: u64| sandboxes * 100 / 3;
-    let mut setup = setup().set("users.alice", "max_sandboxes = 301");
-    for limit in [
-        "connections",
-        "connections_per_user",
-        "channels_per_user",
-        "terminals_per_user",
-    ] {
-        setup = setup.set("limits", &format!("max_{limit} = 11000"));
-    }
+    let setup = roomy().set("users.alice", "max_sandboxes = 301");
     let gateway = setup.start();
     let ssh = &gateway.client;
     let of = |number| ssh.login(&format!("dev.n{number}"));
