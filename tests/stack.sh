@@ -79,6 +79,7 @@ shipped=$(sha256sum config/gateway.toml config/profiles/*)
 scripts/enable-agents.sh
 expect "enabling the agents changes no shipped file" "$shipped" "$(sha256sum config/gateway.toml config/profiles/*)"
 expect "the claude profile has Claude Code" "(Claude Code)" "$(runner -n claude.a@arq-runner claude --version)"
+expect "its link is a socket, with no setting" '"kind":"socket"' "$(runner -n arq@arq-runner inspect claude.a --json | tr -d ' \n')"
 expect "the codex profile has Codex" "codex-cli" "$(runner -n codex.a@arq-runner codex --version)"
 expect "the tmp profile has its skeleton" "tmp@example.com" "$(runner -n tmp@arq-runner git config user.email)"
 expect "the claude-sub profile has its skeleton" "claude@example.com" "$(runner -n claude-sub@arq-runner git config user.email)"
