@@ -16,8 +16,8 @@ Usage: scripts/test.sh [--no-docker | --projects | --engine NAME | --kubernetes 
 
   --no-docker        run only the tests that need no Docker engine
   --projects         also run the sample projects, whose images take 3 GB
-  --engine NAME      run on docker28, gvisor, podman or rootless, which is set up from Debian's
-                     packages; without a FILTER, the tests that docs/operations.md lists
+  --engine NAME      run on docker28, gvisor, podman, rootless, rootless-v2, podman-v2 or arm64, set up
+                     from Debian's packages; without a FILTER, the tests that docs/operations.md lists
   --kubernetes       run the tests of sandboxes on a cluster of one node, which is started in a
                      container; its programs are installed with micromamba
   --kubeconfig FILE  use the cluster of that file's current context instead
@@ -158,16 +158,10 @@ fi
 if [[ -n $engine ]]; then
     # That engine's namespaces have no network.
     cargo fetch --locked
-    if ((${#runner_args[@]} == 0)); then
-        case $engine in
-        gvisor)
-            runner_args=(::sandbox:: sandboxes::gvisor sandboxes::lifecycle egress::allowlist)
-            runner_args+=(egress::credentials checkpoints::turns agents::prompts)
-            ;;
-        podman) runner_args=(::guest::docker) ;;
-        *) runner_args=(::sandbox:: with_engine::sandboxes::) ;;
-        esac
-    fi
+    filters=$(tests/engines/filters.sh "$engine")
+    if ((${#runner_args[@]} == 0)); then read -ra runner_args <<<"$filters"; fi
+    # An emulated machine cannot carry more.
+    if [[ $engine == *-v2 ]]; then export RUST_TEST_THREADS=${RUST_TEST_THREADS:-2}; fi
     exec tests/engines/run.sh "$engine" scripts/test.sh "${runner_args[@]}"
 fi
 
@@ -207,6 +201,8 @@ if $docker; then
     if $projects; then marks+=(docker_projects); fi
     # These mostly wait, so the compiler runs beside them.
     {
+        # tests/engines/run.sh has loaded what its engine needs, which has no network to build more.
+        [[ -z ${ARQ_TEST_ENGINE-} ]] || exit 0
         tests/image/build.sh
         tests/image/build.sh busybox
         tests/clients/build.sh

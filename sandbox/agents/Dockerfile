@@ -41,6 +41,9 @@ RUN pip install --no-cache-dir --no-compile --no-deps --only-binary :all: --requ
         --target /tmp/build --requirement /opt/toolchain/recipe/requirements.txt \
     && HOME=/tmp/build PYTHONPATH=/tmp/build python3 /opt/toolchain/recipe/install.py \
         /opt/toolchain/recipe/packages.txt /opt/toolchain \
+    && HOME=/tmp/build PYTHONPATH=/tmp/build python3 /opt/toolchain/recipe/install.py \
+        /opt/toolchain/recipe/bun.txt /opt/bun \
+    && ln -s /opt/bun/bin/bun /usr/local/bin/ && ln -s bun /usr/local/bin/bunx \
     && rm -rf /tmp/build \
     && for name in node npm npx corepack uv uvx gh micromamba; do \
         ln -s "/opt/toolchain/bin/$name" /usr/local/bin/ || exit; \
@@ -62,7 +65,7 @@ ARG NODE_VERSION NODE_SHA256 \
     BUN_VERSION BUN_SHA256 \
     PI_VERSION PI_SHA256 \
     CURSOR_AGENT_VERSION CURSOR_AGENT_SHA256 \
-    HERDR_VERSION HERDR_SHA256
+    HERDR_VERSION HERDR_SHA256 HERDR_CRATE
 RUN bash /opt/agents/extras.sh
 
 USER dev

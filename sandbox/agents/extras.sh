@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A step of the image's build: installs each optional program whose NAME_VERSION is set, from a
-# download that must match NAME_SHA256. The downloads themselves are untested.
+# download that must match NAME_SHA256. Those downloads are untested.
 set -euo pipefail
 
 die() {
@@ -43,8 +43,8 @@ fi
 
 if wanted BUN; then
     fetch "https://github.com/oven-sh/bun/releases/download/bun-v$BUN_VERSION/bun-linux-$bun_arch.zip" "$BUN_SHA256"
+    rm /usr/local/bin/bun
     unzip -q -j "$download" '*/bun' -d /usr/local/bin
-    ln -s bun /usr/local/bin/bunx
 fi
 
 if wanted PI; then
@@ -65,4 +65,10 @@ fi
 if wanted HERDR; then
     fetch "https://github.com/herdrdev/herdr/releases/download/v$HERDR_VERSION/herdr-linux-$(uname -m)" "$HERDR_SHA256"
     install "$download" /usr/local/bin/herdr
+elif [[ -n ${HERDR_CRATE-} ]]; then
+    # Cargo checks each crate against the registry's checksum.
+    export HOME=$scratch MAMBA_ROOT_PREFIX=$scratch/mamba CARGO_HTTP_CAINFO=/etc/ssl/certs/ca-certificates.crt
+    micromamba create --yes --ssl-verify "$CARGO_HTTP_CAINFO" --prefix "$scratch/rust" --channel conda-forge rust
+    micromamba run --prefix "$scratch/rust" \
+        cargo install --quiet --locked --no-track --root /usr/local "herdr@$HERDR_CRATE"
 fi

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Runs a command in ARQ_ENGINE_ROOT, which gets this machine's /tmp and FOLDER under their own names.
+# Runs a command in ARQ_ENGINE_ROOT, which gets this machine's /tmp and FOLDERs under their own names.
 # The caller gives it a mount namespace. `chroot` would not do: it forbids user namespaces.
 #
-# Usage: enter.sh FOLDER COMMAND...
+# Usage: enter.sh FOLDER[:FOLDER...] COMMAND...
 set -euo pipefail
 
 mount --bind "${ARQ_ENGINE_ROOT:?}" "$ARQ_ENGINE_ROOT"
 cd "$ARQ_ENGINE_ROOT"
-for shared in /dev /proc /sys /tmp "$1"; do
+IFS=: read -ra folders <<<"$1"
+for shared in /dev /proc /sys /tmp "${folders[@]}"; do
     mkdir -p ".$shared"
     mount --rbind "$shared" ".$shared"
 done

@@ -1,11 +1,21 @@
 #!/usr/bin/env bash
-# Prints the path of a Debian root that has current engines, bootstrapping it first if need be.
+# Prints the path of a Debian root, bootstrapping it first if need be.
+#
+# Usage: root.sh engines | arm64    The first has current engines, and the second a cross-compiler.
 set -euo pipefail
 
-packages=(docker.io docker-cli docker-compose docker-buildx containerd runc podman crun catatonit
-    rootlesskit slirp4netns uidmap iptables nftables iproute2 procps ca-certificates
-    # Debian 13's, since unstable's build of it panics by itself.
-    runsc/trixie)
+case ${1-} in
+engines)
+    packages=(docker.io docker-cli docker-compose docker-buildx containerd runc podman crun catatonit
+        rootlesskit slirp4netns uidmap iptables nftables iproute2 procps ca-certificates
+        # To boot it on cgroup v2, and to run programs for arm64.
+        linux-image-cloud-amd64 initramfs-tools systemd-sysv dbus-user-session socat qemu-system-x86 qemu-user
+        # Debian 13's, since unstable's build of it panics by itself.
+        runsc/trixie)
+    ;;
+arm64) packages=(cargo gcc libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstd-rust-dev:arm64) ;;
+*) echo "usage: root.sh engines | arm64" >&2 && exit 2 ;;
+esac
 
 root=/var/cache/arq-engines/$(sha256sum <<<"${packages[*]}" | cut -c1-12)
 if [[ ! -d $root ]]; then
@@ -15,7 +25,7 @@ if [[ ! -d $root ]]; then
     rm -rf --one-file-system "$root.partial"
     # A mirror may be a snapshot, whose index of unstable is signed but past its week.
     # shellcheck disable=SC2016
-    mmdebstrap --mode=root --variant=minbase --include="${packages[*]}" \
+    mmdebstrap --mode=root --variant=minbase --architectures=amd64,arm64 --include="${packages[*]}" \
         --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
         --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
         --aptopt='Acquire::Check-Valid-Until "false"' \

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Runs a command with DOCKER_HOST at another engine, which has the test images. Needs root.
 #
-# Usage: run.sh docker28 | gvisor | podman | rootless COMMAND...
+# Usage: run.sh ENGINE COMMAND...
 #
 # Engine and command share namespaces of their own. So they have no network but loopback, leave the
-# machine's engine alone, and end together.
+# machine's engine alone, and end together. Only docker28-online has a way out, for builds, and the
+# root's Compose and buildx: `run.sh docker28-online tests/stack.sh` tests the quickstart.
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 engine=${1-}
@@ -14,14 +15,29 @@ die() {
     exit 2
 }
 
-[[ $# -ge 2 && $engine =~ ^(docker28|gvisor|podman|rootless)$ ]] ||
-    die "usage: run.sh docker28 | gvisor | podman | rootless COMMAND..."
+engines='docker28|docker28-online|gvisor|podman|rootless|rootless-v2|podman-v2|arm64'
+[[ $# -ge 2 && $engine =~ ^($engines)$ ]] || die "usage: run.sh $engines COMMAND..."
 ((EUID == 0)) || die "run this as root"
 
+# Waits until this script has a network namespace of its own, and serves that until the script ends.
+lend_network() {
+    while [[ /proc/$$/ns/net -ef /proc/self/ns/net ]]; do sleep 0.1; done
+    exec setpriv --pdeathsig KILL unshare --mount "$here/enter.sh" /tmp \
+        slirp4netns --configure --mtu 65520 --disable-host-loopback $$ tap0 >/dev/null
+}
+
 if (($$ != 1)); then
-    ARQ_ENGINE_ROOT=$("$here/root.sh")
+    ARQ_ENGINE_ROOT=$("$here/root.sh" engines)
     ARQ_ENGINE_IMAGES="$("$here/../image/build.sh") $("$here/../image/build.sh" busybox)"
-    ARQ_ENGINE_IMAGES+=" $("$here/../clients/build.sh") $("$here/../suite/agents/build.sh")"
+    case $engine in
+    docker28-online)
+        ARQ_ENGINE_IMAGES=
+        lend_network &
+        ;;
+    *-v2) ;;
+    arm64) export ARQ_GATEWAY && ARQ_GATEWAY=$("$here/arm64.sh") ;;
+    *) ARQ_ENGINE_IMAGES+=" $("$here/../clients/build.sh") $("$here/../suite/agents/build.sh")" ;;
+    esac
     export ARQ_ENGINE_ROOT ARQ_ENGINE_IMAGES
     exec unshare --mount --net --pid --fork --kill-child --mount-proc "$0" "$@"
 fi
@@ -35,10 +51,19 @@ flock --nonblock 9 || die "another run has $engine"
 mount -t tmpfs tmpfs "$run"
 ip link set lo up
 
-dockerd=(dockerd --host "unix://$run/engine.sock" --data-root "$data/docker" --cgroup-parent arq-engines)
+host=unix://$run/engine.sock
+enter=(unshare --mount "$here/enter.sh" "$data")
+dockerd=(dockerd --host "$host" --data-root "$data/docker" --cgroup-parent arq-engines)
 case $engine in
 docker28)
     daemon=("${dockerd[@]}" --feature containerd-snapshotter)
+    ;;
+docker28-online)
+    # The compose file mounts the usual socket, which here is the root's own.
+    daemon=("${dockerd[@]}" --feature containerd-snapshotter --host unix:///run/docker.sock)
+    export DOCKER_CONFIG=$run/client
+    mkdir "$DOCKER_CONFIG"
+    ln -s "$ARQ_ENGINE_ROOT/usr/libexec/docker/cli-plugins" "$DOCKER_CONFIG/"
     ;;
 gvisor)
     echo '{"default-runtime": "runsc", "runtimes": {
@@ -47,29 +72,42 @@ gvisor)
     daemon=("${dockerd[@]}" --config-file "$run/daemon.json")
     ;;
 podman)
-    daemon=(podman --root "$data/podman" --runtime runc --cgroup-manager cgroupfs --events-backend file
-        system service --time 0 "unix://$run/engine.sock")
+    # As Docker does, it trusts a registry on loopback. Its builds would raise the limits of this shell.
+    printf '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n' >"$run/registries.conf"
+    printf '[containers]\ndefault_ulimits = ["nofile=%s", "nproc=%s"]\n' "$(ulimit -Hn)" "$(ulimit -Hu)" >"$run/containers.conf"
+    daemon=(env "CONTAINERS_REGISTRIES_CONF=$run/registries.conf" "CONTAINERS_CONF_OVERRIDE=$run/containers.conf"
+        podman --root "$data/podman" --runtime runc --cgroup-manager cgroupfs --events-backend file
+        system service --time 0 "$host")
     ;;
-rootless)
+rootless | arm64)
     chown 4711 "$data" "$run"
     # With the mode that udev gives it, in these namespaces only.
     mount -t tmpfs tmpfs /dev/net
     mknod -m 666 /dev/net/tun c 10 200
     daemon=(setpriv --reuid 4711 --regid 4711 --clear-groups env HOME=/home/engine "XDG_RUNTIME_DIR=$run"
-        rootlesskit --net slirp4netns --disable-host-loopback --copy-up /etc --copy-up /run --propagation rslave
-        "${dockerd[@]}")
+        rootlesskit --net slirp4netns --disable-host-loopback --copy-up /etc --copy-up /run --propagation rslave)
+    if [[ $engine == arm64 ]]; then
+        # Since Linux 6.7, what a user namespace registers holds only there.
+        daemon+=(sh -ec 'mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
+            cat /usr/lib/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
+            exec "$@"' sh)
+    fi
+    daemon+=("${dockerd[@]}")
     ;;
+rootless-v2) host=tcp://127.0.0.1:2375 enter=() daemon=("$here/vm.sh" "$data" docker) ;;
+podman-v2) host=tcp://127.0.0.1:2375 enter=() daemon=("$here/vm.sh" "$data" podman) ;;
 esac
-unshare --mount "$here/enter.sh" "$data" "${daemon[@]}" >"$data/log" 2>&1 &
+"${enter[@]}" "${daemon[@]}" >"$data/log" 2>&1 &
+daemon_pid=$!
 
-answers() { docker --host "unix://$run/engine.sock" version >/dev/null 2>&1; }
-for _ in {1..120}; do answers || sleep 0.5; done
+answers() { timeout 20 docker --host "$host" version >/dev/null 2>&1; }
+until answers || ((SECONDS > 600)) || [[ ! -d /proc/$daemon_pid ]]; do sleep 0.5; done
 answers || die "the engine did not start: $(tail -n 20 "$data/log")"
 for image in $ARQ_ENGINE_IMAGES; do
-    if ! docker --host "unix://$run/engine.sock" image inspect "$image" >/dev/null 2>&1; then
-        docker save "$image" | docker --host "unix://$run/engine.sock" load >&2
+    if ! docker --host "$host" image inspect "$image" >/dev/null 2>&1; then
+        docker save "$image" | docker --host "$host" load >&2
     fi
 done
 
 # This shell stays, to reap orphans as the namespace's first process.
-DOCKER_HOST=unix://$run/engine.sock ARQ_TEST_ENGINE=$engine "${@:2}" 9>&-
+DOCKER_HOST=$host ARQ_TEST_ENGINE=$engine "${@:2}" 9>&-

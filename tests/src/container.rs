@@ -10,6 +10,11 @@ pub fn docker<'a>(args: impl IntoIterator<Item = &'a str>) -> Cmd {
     Cmd::new("docker").args(args)
 }
 
+/// Whether `tests/engines/run.sh` has put Podman behind the `docker` command.
+pub fn is_podman() -> bool {
+    std::env::var("ARQ_TEST_ENGINE").is_ok_and(|it| it.starts_with("podman"))
+}
+
 /// The engine's address, as the `docker` command resolves it.
 pub(crate) fn engine_host() -> &'static str {
     static HOST: LazyLock<String> = LazyLock::new(|| {

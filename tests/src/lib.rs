@@ -26,7 +26,7 @@ mod web;
 
 pub use client::{Client, Login, SharedConnection};
 pub use container::{
-    Container, busybox_image, clients_image, docker, extend_test_image, test_image,
+    Container, busybox_image, clients_image, docker, extend_test_image, is_podman, test_image,
 };
 pub use deployed::Deployed;
 pub use engine_proxy::{Delay, DelayedCall, EngineProxy};

@@ -81,6 +81,7 @@ fn start(
     tasks.spawn(parts.ledger.clone().keep_writing(tasks.stopping().clone()));
     tasks.spawn_until_stopping(parts.notifier.clone().run());
 
+    parts.departures.disown_tokens();
     tasks.spawn_until_stopping(parts.departures.clone().resume());
     tasks.spawn_until_stopping(parts.departures.team.clone().follow_config());
     match reload_socket::bind(state.path()) {

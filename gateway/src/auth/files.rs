@@ -40,6 +40,8 @@ pub(super) struct Contents {
     pub users: Vec<(UserName, Option<KeyFile>)>,
     /// The lines of `key add`, of those who manage their keys.
     pub added: Vec<(UserName, Vec<String>)>,
+    /// When a user of each name was last removed, in seconds since 1970.
+    pub removals: HashMap<UserName, u64>,
     pub authorities: Option<KeyFile>,
     pub revoked: Option<KeyFile>,
 }
@@ -51,8 +53,12 @@ impl Contents {
         let users = config.users.iter();
         let mut added = Vec::from_iter(config.roster.keys.clone());
         added.retain(|(name, _)| config.users.get(name).is_some_and(|it| it.manage_keys));
+        let departures = config.roster.departures.iter();
         Self {
             added,
+            removals: departures
+                .filter_map(|(name, it)| Some((name.clone(), it.removed_s?)))
+                .collect(),
             users: users
                 .map(|(name, user)| (name.clone(), read(&user.authorized_keys)))
                 .collect(),

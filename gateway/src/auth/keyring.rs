@@ -48,6 +48,7 @@ pub struct Keyring {
     users: BTreeSet<UserName>,
     entries: HashMap<KeyData, Vec<AuthorizedKey>>,
     authorities: Vec<KeyData>,
+    removals: HashMap<UserName, u64>,
     revoked: Revoked,
     /// Whether all of `revoked_keys` could be read. Nobody can log in while it cannot.
     revoked_is_whole: bool,
@@ -81,6 +82,7 @@ impl Keyring {
                 .collect(),
             entries: HashMap::new(),
             authorities: Vec::new(),
+            removals: contents.removals.clone(),
             revoked: Revoked::default(),
             revoked_is_whole: true,
             warnings: Vec::new(),
@@ -374,6 +376,17 @@ impl Keyring {
             .iter()
             .find_map(|principal| self.users.get(principal.as_str()))
             .ok_or("no principal of the certificate is a user")?;
+        if self
+            .removals
+            .get(user)
+            .is_some_and(|removed| certificate.valid_after() < *removed)
+        {
+            return Err(
+                "the certificate starts before an earlier user of that name was removed; \
+                        sign one with a later start, as by `ssh-keygen -V +0s:+52w`"
+                    .into(),
+            );
+        }
         Ok(Principal {
             user: user.clone(),
             restrictions,

@@ -23,7 +23,8 @@ const MAX_NAMED: usize = 5;
 
 /// The globs of the agents' subscription logins, which the gateway must never store.
 pub fn login_files(profile: Option<&Profile>) -> Vec<String> {
-    let mut globs = Vec::new();
+    let mut globs =
+        Vec::from(["**/.pi/agent/auth.json", "**/.config/cursor/auth.json"].map(String::from));
     for (variable, usual, file) in [
         ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
         ("CODEX_HOME", ".codex", "auth.json"),

@@ -160,6 +160,7 @@ state_dir = {}
 [users.admin]
 authorized_keys = "keys/admin"
 admin = true
+manage_keys = true
 
 [profiles.dev]
 "#,
@@ -167,7 +168,7 @@ admin = true
         toml::Value::from(state_dir)
     );
     if let Some(image) = &options.target.image {
-        text += &format!("image = \"{image}\"\n");
+        text += &format!("image = \"{image}\"\ndisk = \"50GiB\"\n");
     }
     if let Some(container) = &options.target.container {
         text += &format!("container = \"{container}\"\n");

@@ -138,7 +138,10 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(crate::runtime::STACK_SIZE)
+        .build()?;
     let result = runtime.block_on(work);
     // A read from a hung disk must not hold the exit past its deadline.
     runtime.shutdown_background();

@@ -211,8 +211,12 @@ impl Config {
             .validate(&keys_in(written.get("engine")))
             .map_err(|invalid| invalid.under(&["engine"]))?;
         for (name, user) in &self.users {
-            if user.authorized_keys.is_none() && self.trusted_user_cas.is_none() {
-                let message = "needs `authorized_keys`, unless `trusted_user_cas` is set";
+            if user.authorized_keys.is_none()
+                && !user.manage_keys
+                && self.trusted_user_cas.is_none()
+            {
+                let message =
+                    "needs `authorized_keys`, unless `trusted_user_cas` or `manage_keys` is set";
                 return Err(ValidationError::at(&["users", name], message));
             }
             if let Some(budget) = &user.budget {

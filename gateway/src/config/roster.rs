@@ -42,6 +42,9 @@ pub struct Share {
 pub struct Departure {
     /// When the last of their things was gone, in milliseconds since 1970. `None` until then.
     pub cleared_ms: Option<i64>,
+    /// When `user rm` was given, in seconds since 1970. A certificate from before then is theirs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removed_s: Option<u64>,
     /// Their sandboxes that have used tokens.
     pub metered: BTreeSet<SandboxId>,
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::{RwLock, RwLockReadGuard};
 
 use super::entry::AuditEntry;
 use super::gate::{Authorized, Gate};
@@ -48,7 +49,8 @@ pub trait Command: Send + Sync + Sized + 'static {
     /// Names its action and finds its subject. Only the gate can make the result.
     async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Self::Subject>, Error>;
 
-    /// Does the work. It is dropped if the client leaves or the permit is revoked.
+    /// Does the work. It is dropped if the permit is revoked, or if the client leaves outside
+    /// [`Context::must_finish`].
     async fn run(
         self,
         subject: Self::Subject,
@@ -106,9 +108,16 @@ pub struct Context<'a> {
     pub caller: &'a Caller,
     pub console: &'a mut Console,
     pub entry: &'a mut AuditEntry,
+    pub(super) unfinished: &'a RwLock<()>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// Until this is dropped, the command goes on although its client has left. It is for steps
+    /// between which an agent would stay ended.
+    pub async fn must_finish(&self) -> RwLockReadGuard<'a, ()> {
+        self.unfinished.read().await
+    }
+
     /// Shows `progress` on a terminal until `work` is done. Ctrl-C there gives the work up.
     pub async fn with_progress<T>(
         &mut self,

@@ -97,6 +97,11 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
     entry.work_begins();
 
     let caller = console.caller().clone();
+    let unfinished = tokio::sync::RwLock::new(());
+    let left = async {
+        closed.cancelled().await;
+        drop(unfinished.write().await);
+    };
     let running = async {
         let context = Context {
             services,
@@ -107,6 +112,7 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
             caller: &caller,
             console,
             entry,
+            unfinished: &unfinished,
         };
         match command.run(subject, context).await? {
             Reply::Show(view) => {
@@ -127,6 +133,7 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
     tokio::select! {
         biased;
         reason = revoked => Err(reason),
-        outcome = closed.run_until_cancelled(running) => outcome.unwrap_or(Ok(Exit::Abandoned)),
+        outcome = running => outcome,
+        () = left => Ok(Exit::Abandoned),
     }
 }

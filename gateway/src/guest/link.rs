@@ -248,7 +248,8 @@ impl Link {
         };
         let answered = tokio::select! {
             answered = asking => answered,
-            error = self.give_up_waiting() => return Err(CallError::Failed(error)),
+            // A walk of the files takes as long as there are files, so its caller sets the deadline.
+            error = self.give_up_waiting(), if !matches!(request, Request::Disk { skipping: Some(_) }) => return Err(CallError::Failed(error)),
         };
         let error = match answered {
             Ok((Reply::Refused(refusal), _)) => return Err(CallError::Refused(refusal)),

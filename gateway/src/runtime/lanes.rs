@@ -22,6 +22,9 @@ pub struct Lanes {
     users: Mutex<HashMap<UserName, usize>>,
 }
 
+/// An unoptimised build needs nearly the default 2 MiB to make a sandbox. Only what is used takes memory.
+pub const STACK_SIZE: usize = 8 << 20;
+
 impl Lanes {
     /// The threads last as long as the process.
     pub fn start(count: NonZeroUsize) -> io::Result<Self> {
@@ -29,7 +32,8 @@ impl Lanes {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();
             let running = move || runtime.block_on(std::future::pending::<()>());
-            thread::Builder::new().name("lane".into()).spawn(running)?;
+            let thread = thread::Builder::new().name("lane".into());
+            thread.stack_size(STACK_SIZE).spawn(running)?;
             Ok(handle)
         };
         Ok(Self {

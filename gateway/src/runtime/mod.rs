@@ -12,7 +12,7 @@ mod token_bucket;
 
 pub use disk::DiskQueue;
 pub use fair_queue::FairQueue;
-pub use lanes::Lanes;
+pub use lanes::{Lanes, STACK_SIZE};
 pub use pace::Pace;
 pub use share::{Share, ShareGuard};
 pub use single_flight::SingleFlight;

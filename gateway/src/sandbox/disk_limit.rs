@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arq_wire::{Refusal, Reply, Request};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::activity::Activity;
 use super::mailbox::Snapshot;
@@ -19,16 +19,19 @@ use crate::engine::SandboxMeta;
 use crate::guest::{CallError, Link};
 use crate::model::error::Error;
 use crate::model::names::{ProfileName, UserName};
+use crate::store::markers::Marker;
 
 const TICK: Duration = Duration::from_secs(1);
 const WALK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
+/// A walk that takes too long is begun again with twice the time, up to this.
+const LONGEST_WALK: Duration = Duration::from_secs(16 * 60);
 /// What a sandbox that is over its limit may add, so that its owner can log in and clear up.
 const ROOM_TO_CLEAR_UP: u64 = 16 << 20;
 
 /// The arithmetic, free of I/O.
 #[derive(Default)]
 struct Gauge {
-    /// The least that any walk has found.
+    /// The least that any walk has found. It starts at 0 unless the owner is here to clear up.
     least: Option<u64>,
     /// What the last walk found, and all that the file system has grown by since.
     at_most: u64,
@@ -61,7 +64,7 @@ pub async fn until_full(
 ) -> Size {
     let mut configs = operations.config.subscribe();
     let (mut gauge, mut walk_at) = (Gauge::default(), Instant::now());
-    let mut has_warned = false;
+    let (mut has_warned, mut patience) = (false, WALK_AT_LEAST_EVERY);
     loop {
         let config = configs.borrow_and_update().clone();
         let limited = spec::profile(&config, &profile)
@@ -84,9 +87,21 @@ pub async fn until_full(
             .await;
             continue;
         };
+        let markers = &operations.markers;
+        if !markers.has(&sandbox.id, Marker::Full) {
+            gauge.least = Some(0);
+        }
         let began = Instant::now();
         let skipping = (began >= walk_at).then(|| mounts_of(profile, &sandbox, owner));
-        match ask(&link, skipping).await {
+        let Ok(answer) = timeout(patience, ask(&link, skipping)).await else {
+            tracing::warn!(
+                ?patience,
+                "cannot measure the sandbox for its `disk` in time"
+            );
+            patience = (patience * 2).min(LONGEST_WALK);
+            continue;
+        };
+        match answer {
             Ok((filled, measured)) => {
                 let is_over = gauge.take(filled, measured, limit.0);
                 if let Some(measured) = measured {
@@ -99,6 +114,13 @@ pub async fn until_full(
                         };
                     for hook in &operations.hooks {
                         hook.on_measured(&sandbox, owner, (measured > limit.0).then_some(limit));
+                    }
+                    let noted = match measured > limit.0 {
+                        true => markers.set(&sandbox.id, Marker::Full).await,
+                        false => markers.clear(&sandbox.id, Marker::Full).await,
+                    };
+                    if let Err(error) = noted {
+                        tracing::warn!(%error, "cannot note whether a sandbox is full");
                     }
                     if is_over {
                         return limit;

@@ -17,16 +17,17 @@ use crate::guest::Link;
 use crate::model::error::Error;
 use crate::model::text;
 
-/// Prints the first repository near the top of the workspace of which git does not say that all is pushed.
+/// Prints the repositories in the workspace and the home of which git does not say that all is pushed.
+/// Tools keep clones of their own in the home's hidden folders. With `$1`, the clone there is left out.
 const FIND_UNPUSHED: &str = r#"
-for found in ./.git ./*/.git ./*/*/.git; do
-    [ -e "$found" ] || continue
-    clone=${found%/.git}
+find "$PWD" "$HOME" \( -path "$HOME/.?*" ! -name .git ! -path "$PWD/*" -o -name node_modules \) -prune \
+    -o -name "*.git" -prune -exec sh -c '
+    clone=${1%/.git}
+    [ "$clone" != "$2" ] || exit 0
+    [ -z "$2" ] || [ "$(git -C "$clone" rev-parse --show-superproject-working-tree)" != "$2" ] || exit 0
     work=$(git -C "$clone" status --porcelain && git -C "$clone" stash list &&
-        git -C "$clone" log -1 --oneline --branches --not --remotes) && [ -z "$work" ] && continue
-    printf %s "${clone#.}"/
-    break
-done"#;
+        git -C "$clone" log -1 --oneline --ignore-missing HEAD --branches --not --remotes) &&
+        [ -z "$work" ] || printf "%s/\n" "$clone"' sh {} "$1" \;"#;
 const FIND_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Visit {
@@ -95,11 +96,21 @@ impl Sandboxes {
         checked
     }
 
-    /// The same for a sandbox that was not made with `--repo`, and whatever was cloned in it by hand.
+    /// The same for whatever was cloned in it by hand.
     pub async fn check_own_clones(&self, sandbox: &Sandbox) -> Result<(), Error> {
         let visit = self.visit(sandbox).await?;
+        let checked = sandbox
+            .meta
+            .recipe
+            .checkout
+            .as_ref()
+            .map_or("", |_| WORKSPACE);
         let process = Process {
-            program: Program::Argv(["sh", "-c", FIND_UNPUSHED].map(String::from).into()),
+            program: Program::Argv(
+                ["sh", "-c", FIND_UNPUSHED, "sh", checked]
+                    .map(String::from)
+                    .into(),
+            ),
             terminal: None,
             env: Default::default(),
             workdir: Some(WORKSPACE.into()),
@@ -112,11 +123,10 @@ impl Sandboxes {
         self.end_visit(sandbox, visit).await;
         match looked {
             Ok(Ok(it)) if it.status == Some(0) && it.stdout.is_empty() => Ok(()),
-            Ok(Ok(it)) if it.status == Some(0) => {
-                let folder = text::sanitize(&format!("{:.100}", it.stdout));
-                Err(Error::conflict(format!(
-                    "{WORKSPACE}{folder} may have unpushed work"
-                )))
+            Ok(Ok(it)) if !it.stdout.is_empty() => {
+                let first = it.stdout.lines().next().unwrap_or_default();
+                let folder = text::sanitize(&format!("{first:.100}"));
+                Err(Error::conflict(format!("{folder} may have unpushed work")))
             }
             _ => Err(Error::conflict("cannot tell whether it has unpushed work")),
         }

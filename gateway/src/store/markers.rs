@@ -26,14 +26,17 @@ pub enum Marker {
     SetupFailed,
     /// A backup holds it, and must not drop it until this is gone. The backup's process sets it.
     BackedUp,
+    /// It has been stopped at its `disk`, and has not been found below that since.
+    Full,
 }
 
 impl Marker {
-    const ALL: [Self; 4] = [
+    const ALL: [Self; 5] = [
         Self::Tombstone,
         Self::HasRun,
         Self::SetupFailed,
         Self::BackedUp,
+        Self::Full,
     ];
 
     fn extension(self) -> &'static str {
@@ -42,6 +45,7 @@ impl Marker {
             Self::HasRun => "ran",
             Self::SetupFailed => "setup-failed",
             Self::BackedUp => "backed-up",
+            Self::Full => "full",
         }
     }
 }
@@ -84,6 +88,10 @@ impl MarkerStore {
     pub async fn set(&self, id: &SandboxId, marker: Marker) -> Result<(), Error> {
         if self.has(id, marker) {
             return Ok(());
+        }
+        // Also if the disk has no room for it, or the owner could never get in to make some.
+        if marker == Marker::Full {
+            self.present.lock().insert((id.clone(), marker));
         }
         let path = self.path(id, marker);
         let writing = self.disk.run(move || {

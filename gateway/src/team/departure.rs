@@ -69,7 +69,8 @@ impl Departures {
         Ok(homes)
     }
 
-    fn metered(&self, name: &UserName) -> BTreeSet<SandboxId> {
+    /// The sandboxes whose tokens count as `name`'s.
+    pub fn metered(&self, name: &UserName) -> BTreeSet<SandboxId> {
         let rows = self.ledger.rows(Some(name), None).into_iter();
         rows.map(|it| it.sandbox.id).collect()
     }
@@ -118,12 +119,16 @@ impl Departures {
         removed.unwrap_or_else(|| Err(Error::unavailable("the gateway is shutting down")))
     }
 
+    /// For the gateway's start, before anyone logs in.
+    pub fn disown_tokens(&self) {
+        for (name, departure) in &self.team.config.get().roster.departures {
+            self.ledger.disown(name, &departure.metered);
+        }
+    }
+
     /// For the gateway's start. Returns once no removal is unfinished.
     pub async fn resume(self: Arc<Self>) {
         let roster = self.team.config.get().roster.clone();
-        for (name, departure) in &roster.departures {
-            self.ledger.disown(name, &departure.metered);
-        }
         for name in roster.departures.keys() {
             while let Err(error) = self.clear(name, name).await {
                 tracing::warn!(user = %name, cause = error.to_string(), "cannot finish removing a user");

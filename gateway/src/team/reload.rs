@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use crate::config::{Config, LiveConfig};
+use crate::config::{Config, Limits, LiveConfig, User};
+use crate::model::names::UserName;
 use crate::model::text;
 use crate::runtime::DiskQueue;
 
@@ -38,6 +39,9 @@ pub struct Reloaded {
     profiles: usize,
     /// The keys that have changed, and hold as they were until the gateway restarts.
     needs_restart: Vec<String>,
+    /// For each added user whom the file has taken over, what they may do now.
+    #[serde(default)]
+    taken_over: Vec<String>,
 }
 
 impl std::fmt::Display for Reloaded {
@@ -47,6 +51,9 @@ impl std::fmt::Display for Reloaded {
             "Reloaded. Users: {}. Profiles: {}.",
             self.users, self.profiles
         )?;
+        for line in &self.taken_over {
+            writeln!(f, "{line}")?;
+        }
         match self.needs_restart.join(", ").as_str() {
             "" => Ok(()),
             keys => writeln!(f, "These change only when the gateway restarts: {keys}."),
@@ -67,8 +74,32 @@ impl Reloader {
 
     /// Also logs what came of it. A config that is refused changes nothing.
     pub async fn reload(&self) -> anyhow::Result<Reloaded> {
+        self.reload_if(|_| Ok(())).await
+    }
+
+    /// For an admin who has only `ssh`, and could not take back a config that has no admin.
+    pub async fn reload_keeping_an_admin(&self) -> anyhow::Result<Reloaded> {
+        self.reload_if(|new| {
+            let can_log_in = |(name, user): (&UserName, &User)| {
+                let added = new.roster.keys.get(name).filter(|_| user.manage_keys);
+                user.authorized_keys.is_some()
+                    || added.is_some_and(|it| !it.is_empty())
+                    || new.trusted_user_cas.is_some()
+            };
+            let mut admins = new.users.iter().filter(|it| it.1.admin);
+            ensure!(admins.any(can_log_in), "it would leave no admin with a key");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn reload_if(
+        &self,
+        accept: fn(&Config) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Reloaded> {
         let _turn = self.turn.lock().await;
         let new = self.read_settled().await.and_then(|new| self.check(new));
+        let new = new.and_then(|new| accept(&new).map(|()| new));
         let new = new.inspect_err(|error| tracing::error!(%error, "config not reloaded"))?;
         let needs_restart = keys_that_need_a_restart(&self.started, &new);
         for key in &needs_restart {
@@ -76,11 +107,13 @@ impl Reloader {
         }
         let users = new.users.len();
         let profiles = new.profiles.len();
+        let taken_over = taken_over(&self.live.get(), &new);
         self.live.replace(new);
         tracing::info!(users, profiles, "config reloaded");
         Ok(Reloaded {
             users,
             profiles,
+            taken_over,
             needs_restart: needs_restart.into_iter().map(String::from).collect(),
         })
     }
@@ -139,7 +172,31 @@ fn settle_time(old: &Config, new: Config) -> Duration {
     }
 }
 
+fn taken_over(old: &Config, new: &Config) -> Vec<String> {
+    let was_added = |name| old.users.get(name).is_some_and(|it| it.is_added);
+    let users = new.users.iter();
+    let taken = users.filter(|(name, user)| !user.is_added && was_added(*name));
+    let describe = |(name, user): (&UserName, &User)| {
+        let role = if user.admin { "an admin" } else { "no admin" };
+        let profiles = match &user.profiles {
+            Some(names) => format!(
+                "the profiles {:?}",
+                Vec::from_iter(names.iter().map(|it| &**it))
+            ),
+            None => "all profiles".into(),
+        };
+        format!("{name} is now a user of the file: {role}, with {profiles}.")
+    };
+    taken.map(describe).collect()
+}
+
 fn keys_that_need_a_restart(started: &Config, new: &Config) -> Vec<&'static str> {
+    // These two are read at each use.
+    let limits = Limits {
+        min_free_disk: started.limits.min_free_disk,
+        max_checkpoint_size_per_user: started.limits.max_checkpoint_size_per_user,
+        ..new.limits.clone()
+    };
     let keys = [
         ("listen", new.listen != started.listen),
         (
@@ -153,7 +210,7 @@ fn keys_that_need_a_restart(started: &Config, new: &Config) -> Vec<&'static str>
         ("state_dir", new.state_dir != started.state_dir),
         ("instance", new.instance != started.instance),
         ("engine", new.engine != started.engine),
-        ("limits", new.limits != started.limits),
+        ("limits", limits != started.limits),
     ];
     let changed = keys.into_iter().filter(|(_, has_changed)| *has_changed);
     changed.map(|(key, _)| key).collect()

@@ -130,7 +130,9 @@ impl Team {
             roster
                 .shares
                 .retain(|it| it.owner != name && it.with != name);
-            roster.departures.entry(name).or_default().cleared_ms = None;
+            let departure = roster.departures.entry(name).or_default();
+            departure.cleared_ms = None;
+            departure.removed_s = Some(Timestamp::now().as_second().unsigned_abs());
             Ok(())
         };
         self.change(Some(by), edit).await

@@ -54,6 +54,9 @@ pub fn init() -> io::Result<()> {
             "`init` must be a container's first process",
         ));
     }
+    if std::env::var_os(arq_wire::machine::NO_USER_NAMESPACES).is_some() {
+        crate::seccomp::deny_user_namespaces()?;
+    }
     run(
         std::os::unix::net::UnixListener::bind_addr(&handover::init_address()?)?,
         "/tmp".into(),

@@ -77,6 +77,12 @@ pub fn make_way(pairs: &[&str]) -> io::Result<()> {
     Ok(())
 }
 
+/// `arq-guest is-link PATH`: prints `true` or `false`.
+pub fn print_is_link(path: &Path) -> io::Result<()> {
+    println!("{}", fs::symlink_metadata(path)?.is_symlink());
+    Ok(())
+}
+
 /// Renames `path` to `NAME.moved`, with as many `.moved` as it takes to find a free name.
 pub fn move_aside(path: &Path) -> io::Result<()> {
     let mut aside = path.with_added_extension("moved");

@@ -40,6 +40,7 @@ mod proxy;
 mod pty;
 mod resolver;
 mod saved_volumes;
+mod seccomp;
 mod service;
 mod session;
 mod setup;
@@ -82,6 +83,7 @@ pub fn run() -> ExitCode {
         ["report-user"] => return pod::report_user(),
         ["unpack", folder] => pod::unpack(Path::new(folder)),
         ["make-way", ref pairs @ ..] => image_volumes::make_way(pairs),
+        ["is-link", path] => image_volumes::print_is_link(Path::new(path)),
         ["save-volumes", sandbox, home, ref volumes @ ..] => {
             saved_volumes::save(sandbox, home, volumes)
         }

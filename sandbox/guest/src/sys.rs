@@ -19,6 +19,20 @@ pub struct SpawnOptions {
     pub open_files: Rlimit,
 }
 
+/// Adds a seccomp filter to this thread, which must have no-new-privileges.
+pub fn add_seccomp_filter(program: &mut [libc::sock_filter]) -> io::Result<()> {
+    let filter = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_mut_ptr(),
+    };
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the kernel copies the program, which outlives the call.
+    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Makes `command` start as under sshd: in its own session, with default signals and umask 022.
 pub fn configure_child(command: &mut Command, options: SpawnOptions) {
     let prepare = move || -> io::Result<()> {

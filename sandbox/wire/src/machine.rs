@@ -18,6 +18,8 @@ pub const LASTING_TMP: &str = "/.arq/tmp";
 
 /// The name server in a sandbox's `resolv.conf`, behind which is the guest.
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 53);
+/// The variable that has the guest refuse new user namespaces, where the engine does not.
+pub const NO_USER_NAMESPACES: &str = "ARQ_NO_USER_NAMESPACES";
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 name=${1:?name an image}
-if [[ $name == editor ]]; then
+if [[ $name == editor || $name == herdr ]]; then
     base=AGENTS=$(../../suite/agents/build.sh)
 else
     base=DEBIAN=$(../../../scripts/base-images.sh debian)

@@ -21,9 +21,12 @@ fn the_tools_work_for_the_user_dev() {
 #[test(docker)]
 fn the_toolchain_is_the_pinned_one_and_node_is_new_enough_for_current_tools() {
     let Agents { gateway, .. } = &Agents::start();
-    let pinned = include_str!("../../../sandbox/agents/toolchain/packages.txt");
+    let pinned = concat!(
+        include_str!("../../../sandbox/agents/toolchain/packages.txt"),
+        include_str!("../../../sandbox/agents/toolchain/bun.txt")
+    );
     let pins = Vec::from_iter(pinned.lines().filter_map(|line| line.split_once(" ==")));
-    assert_eq!(pins.len(), 4);
+    assert_eq!(pins.len(), 5);
     for (package, version) in pins {
         let program = package.trim_end_matches("js");
         assert_holds(
@@ -36,6 +39,18 @@ fn the_toolchain_is_the_pinned_one_and_node_is_new_enough_for_current_tools() {
         .run("node -p 'parseInt(process.versions.node)'")
         .ok();
     assert!(major.parse::<u32>().unwrap() >= 24, "{major}");
+}
+
+#[test(docker)]
+fn bun_installs_a_package_and_tests_typescript() {
+    let Agents { gateway, .. } = &Agents::start();
+    let script = r#"set -e
+        mkdir answer && echo '{"name": "answer", "version": "1.0.0"}' >answer/package.json
+        echo 'export const answer: number = 42' >answer/index.ts
+        echo '{}' >package.json && bun add ./answer >&2
+        echo 'import {answer} from "answer"; test("it", () => expect(answer).toBe(42))' >a.test.ts
+        bun test 2>&1"#;
+    assert_holds(&gateway.client.run(script).ok(), "1 pass");
 }
 
 #[test(docker)]

@@ -30,7 +30,7 @@ fn init_writes_no_agents_unless_asked() {
     init(&dir, &["--image", "debian:bookworm"]).run().ok();
     let config = dir.read("gateway.toml");
     assert!(
-        config.ends_with("[profiles.dev]\nimage = \"debian:bookworm\"\n"),
+        config.ends_with("[profiles.dev]\nimage = \"debian:bookworm\"\ndisk = \"50GiB\"\n"),
         "{config}"
     );
     assert!(!fs::exists(dir.path("skeletons")).unwrap());

@@ -3,6 +3,7 @@
 mod delays;
 mod detached;
 mod five;
+mod herdr;
 mod image;
 mod init;
 mod mocks;

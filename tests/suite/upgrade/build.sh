@@ -27,7 +27,7 @@ lay_out() {
     rm -rf "$workspace"
     mkdir -p "$workspace/released"
     git archive "$RELEASED" "${CRATES[@]}" config | tar -xm -C "$workspace/released"
-    for crate in "${CRATES[@]}" tests; do
+    for crate in "${CRATES[@]}" sandbox/files tests; do
         mkdir -p "$workspace/today/$crate/src"
         touch "$workspace/today/$crate/src/lib.rs"
         awk '/^\[/ { skip = /^\[\[/ } !skip && !/^arq-/' "$crate/Cargo.toml" |
@@ -48,6 +48,7 @@ if [[ ! -x $cache/arq-gateway ]]; then
     lay_out
     # The build folder is shared, and the binary lands in another, so it replaces none under test.
     # There are no examples, but asking for them turns on the features that tests turn on.
+    unset RUSTC_WORKSPACE_WRAPPER
     CARGO_INCREMENTAL=0 CARGO_BUILD_BUILD_DIR=$target cargo build --manifest-path "$workspace/Cargo.toml" \
         --target-dir "$workspace/target" --workspace --bin arq-gateway --examples >&2
     mv "$workspace/target/debug/arq-gateway" "$cache/"

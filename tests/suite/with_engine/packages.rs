@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-use arq_tests::{Cmd, Container, Key, Scratch, assert_holds, docker};
+use arq_tests::{
+    Cmd, Container, Key, Scratch, Setup, assert_holds, docker, eventually, test_image,
+};
 
 const CONFIG: &str = "--config /etc/arq/gateway.toml";
 
@@ -140,4 +142,106 @@ fn the_tarball_serves_a_session() {
     server.exec(install).run().ok();
     assert_manuals_and_completions(&server, "/usr/local", "site-functions");
     assert_serves(&server, "/usr/local/lib/systemd/system/arq-gateway.service");
+}
+
+/// Each person has a key and an ssh config in `/root/NAME`.
+#[test(docker)]
+fn from_the_deb_a_team_needs_only_ssh_and_outlasts_a_kill() {
+    let server = server();
+    let run = |script: &str| server.exec(script).run();
+    let ssh = |who: &str, rest: &str| {
+        let own = format!("-F {who}/config -oUserKnownHostsFile={who}/hosts -i {who}/key");
+        format!("cd /root && ssh {own} -oBatchMode=yes {rest}")
+    };
+    let arq = |who: &str, command: &str| run(&ssh(who, &format!("arq@arq-runner {command}")));
+    // The janitor finds sandboxes by their instance.
+    let usual = Setup::sandboxed(test_image());
+    usual.save();
+    let instance = usual.dir.read("gateway.toml");
+    let instance = instance
+        .lines()
+        .find(|line| line.starts_with("instance"))
+        .unwrap();
+    run(&format!(
+        "set -e; dpkg -i /packages/*.deb; cd /root
+        for who in admin bob carol; do mkdir $who; ssh-keygen -q -t ed25519 -N '' -f $who/key; done
+        arq-gateway init /etc/arq --state-dir /var/lib/arq --image {} --key admin/key.pub",
+        test_image()
+    ))
+    .ok();
+    let written = run("cat /etc/arq/gateway.toml").ok();
+    assert_holds(&written, "50GiB");
+    let config = format!(
+        "{instance}\n{}\ndetachable = true\n",
+        written.replace("50GiB", "30MiB")
+    );
+    server.exec("cat >/etc/arq/gateway.toml").feed(config).ok();
+    let serve = || {
+        let start = format!("echo $$ >/tmp/pid; exec arq-gateway serve {CONFIG}");
+        let service = as_service(&server, &start).spawn();
+        service.expect_stderr("listening");
+        service
+    };
+    let save = |path: &str, text: &str| server.exec(&format!("cat >/root/{path}")).feed(text).ok();
+    let mut service = serve();
+    let mut kill_and_serve = || {
+        as_service(&server, "kill -9 $(cat /tmp/pid)").run().ok();
+        eventually("it has ended", || {
+            run("test -e /proc/$(cat /tmp/pid)").code == Some(1)
+        });
+        service = serve();
+    };
+    for (part, file) in [("config", "admin/config"), ("known-hosts", "admin/hosts")] {
+        let print = format!("arq-gateway ssh-config {CONFIG} --only {part}");
+        save(file, &as_service(&server, &print).run().ok());
+    }
+
+    for who in ["bob", "carol"] {
+        let added = arq("admin", &format!("user add {who} --json <{who}/key.pub")).json();
+        save(
+            &format!("{who}/config"),
+            added["ssh_config"].as_str().unwrap(),
+        );
+        save(
+            &format!("{who}/hosts"),
+            added["known_hosts"].as_str().unwrap(),
+        );
+        arq(who, "start dev").ok();
+    }
+    arq("carol", "send dev \"'echo mine >file; kept=\\$((6 * 7))'\"").ok();
+
+    let old = arq("bob", "key ls --json").json()[0]["fingerprint"].take();
+    run("cd /root; cp -a bob lost; ssh-keygen -q -t ed25519 -N '' -f new").ok();
+    arq("bob", "key add <new.pub").ok();
+    run("cd /root; mv new bob/key; mv new.pub bob/key.pub").ok();
+    arq("bob", &format!("key rm {}", old.as_str().unwrap())).ok();
+    arq("bob", "share dev carol --type").ok();
+    kill_and_serve();
+    arq("lost", "ls").exits(255);
+    arq("carol", "send bob/dev \"'echo \\$((5 * 11))'\"").ok();
+    eventually("carol sees it", || {
+        arq("carol", "peek bob/dev").ok().contains("55")
+    });
+
+    let fill = ssh("bob", "arq-runner 'head -c 40M /dev/zero >large; sleep 10'");
+    assert_holds(&run(&fill).exits(125).stderr, "disk of 30MiB");
+    assert_holds(&arq("bob", "inbox --json").ok(), "disk");
+    kill_and_serve();
+    run(&ssh("bob", "arq-runner 'sleep 2; test -s large'")).ok();
+    assert_holds(&arq("admin", "user rm bob").arq_failure(), "still has dev");
+    arq("admin", "user rm bob --force").ok();
+    kill_and_serve();
+
+    arq("bob", "ls").exits(255);
+    let left = arq("admin", "ls --all --json").json();
+    assert_eq!(
+        (left.as_array().unwrap().len(), &left[0]["owner"]),
+        (1, &"carol".into())
+    );
+    arq("carol", "send dev \"'echo \\$kept \\$(cat file)'\"").ok();
+    eventually("her shell and file are there", || {
+        arq("carol", "peek dev").ok().contains("42 mine")
+    });
+    as_service(&server, "kill $(cat /tmp/pid)").run().ok();
+    service.wait().exits(0);
 }

@@ -100,19 +100,23 @@ impl Command for Prune {
             skipped: Vec::new(),
             images: Vec::new(),
         };
+        let (mut histories, mut log_begins) = (Vec::new(), Timestamp::now());
         for owner in BTreeSet::from_iter(listed.iter().map(|it| &it.owner)) {
-            let uses = last_uses(owner, &context).await?;
+            histories.push((owner, last_uses(owner, &mut log_begins, &context).await?));
+        }
+        let is_long_ago = |time| {
+            let since = Timestamp::now().duration_since(time);
+            Duration::try_from(since).is_ok_and(|it| it >= self.idle.0)
+        };
+        for (owner, uses) in histories {
             for sandbox in listed.iter().filter(|it| it.owner == *owner) {
                 let last_used = uses.get(&sandbox.meta.name.to_string()).copied();
-                let idle: Option<Duration> = last_used.map(|it| {
-                    Timestamp::now()
-                        .duration_since(it)
-                        .try_into()
-                        .unwrap_or_default()
-                });
-                let outcome = match idle {
-                    Some(idle) if self.idle.0 > idle => continue,
-                    Some(_) => self.take(sandbox, &context).await,
+                // A use that the log no longer has was before its oldest line.
+                let outcome = match last_used {
+                    _ if is_long_ago(last_used.unwrap_or(log_begins)) => {
+                        self.take(sandbox, &context).await
+                    }
+                    Some(_) => continue,
                     None => Err(Error::conflict(
                         "the audit log does not say when it was last used",
                     )),
@@ -168,10 +172,10 @@ impl Prune {
         {
             return Err(Error::conflict("a program runs on its main terminal"));
         }
-        match sandbox.meta.recipe.checkout {
-            Some(_) => check_saved(sandbox, context).await?,
-            None => sandboxes.check_own_clones(sandbox).await?,
+        if sandbox.meta.recipe.checkout.is_some() {
+            check_saved(sandbox, context).await?;
         }
+        sandboxes.check_own_clones(sandbox).await?;
         if self.force {
             sandboxes
                 .remove(&context.caller.user, sandbox, Force::No)
@@ -181,16 +185,21 @@ impl Prune {
     }
 }
 
-/// When each name among `owner`'s sandboxes was last in use.
+/// When each name among `owner`'s sandboxes was last in use. Lowers `log_begins` to any earlier line.
 async fn last_uses(
     owner: &UserName,
+    log_begins: &mut Timestamp,
     context: &Context<'_>,
 ) -> Result<HashMap<String, Timestamp>, Error> {
     let history = context.services.audit.history(&context.caller.user);
     let mut timeline = history.timeline(&Subject::Owner(owner.clone())).await?;
     let mut uses = HashMap::new();
     while let Some(entry) = timeline.next().await? {
-        if let (true, Ok(time)) = (USES.contains(&&*entry.event), entry.time.parse()) {
+        let Ok(time) = entry.time.parse() else {
+            continue;
+        };
+        *log_begins = (*log_begins).min(time);
+        if USES.contains(&&*entry.event) {
             uses.insert(entry.sandbox, time);
         }
     }

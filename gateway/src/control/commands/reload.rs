@@ -26,7 +26,7 @@ impl Command for Reload {
     }
 
     async fn run(self, (): (), context: Context<'_>) -> Result<Reply<Reloaded>, Error> {
-        let reloaded = context.services.reloader.reload().await;
+        let reloaded = context.services.reloader.reload_keeping_an_admin().await;
         reloaded
             .map(Reply::Show)
             .map_err(|why| Error::invalid(format!("{why}; nothing was changed")))

@@ -165,6 +165,7 @@ impl Restart {
         {
             return Ok(Err(why));
         }
+        let _until_it_runs_again = context.must_finish().await;
         let program = match &link {
             Some(link) => end_program(link).await,
             None => None,

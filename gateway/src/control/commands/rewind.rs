@@ -96,6 +96,7 @@ impl Command for Rewind {
             discard: self.discard,
         };
         let (link, session) = sandboxes.enter(&sandbox).await?;
+        let _until_it_runs_again = context.must_finish().await;
         let attempt = checkpoints.rewind(&reference, &link, options).await;
         sandboxes.leave(&sandbox, session).await;
         let attempt = attempt?;

@@ -218,8 +218,6 @@ pub struct Remove {
 pub struct Removed {
     name: UserName,
     removed: bool,
-    #[serde(skip)]
-    may_have_certificates: bool,
 }
 
 #[async_trait]
@@ -247,7 +245,8 @@ impl Command for Remove {
         let left = departures.belongings(by, &name).await?;
         let is_known = config.users.contains_key(&name)
             || config.roster.is_leaving(&name)
-            || config.roster.keys.contains_key(&name);
+            || config.roster.keys.contains_key(&name)
+            || !departures.metered(&name).is_empty();
         if !is_known && !left.has_settings && left.files.is_empty() {
             return Err(Error::not_found(format!("there is no user {name}")));
         }
@@ -259,7 +258,6 @@ impl Command for Remove {
         Ok(Reply::Show(Removed {
             name,
             removed: true,
-            may_have_certificates: config.trusted_user_cas.is_some(),
         }))
     }
 }
@@ -267,10 +265,5 @@ impl Command for Remove {
 impl View for Removed {
     fn text(&self, _: &Caller) -> String {
         format!("Removed {}. Their audit history stays.\n", self.name)
-    }
-
-    fn note(&self) -> Option<String> {
-        let note = "revoke any certificate of theirs, as it would let them in as a later user of that name";
-        self.may_have_certificates.then(|| note.into())
     }
 }

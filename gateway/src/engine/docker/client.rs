@@ -1,11 +1,15 @@
 //! Calls the engine's API within a deadline, and turns its errors into ours.
 
+use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error as ApiError;
+use bollard::models::ContainerSummary;
+use bollard::query_parameters::ListContainersOptions;
 use tokio::sync::OnceCell;
 
 use super::capabilities::Capabilities;
@@ -17,6 +21,11 @@ pub const NOT_FOUND: u16 = 404;
 pub const CONFLICT: u16 = 409;
 /// The deadline of a call that takes as long as there are files or layers.
 pub const BULK_TIMEOUT: Duration = Duration::from_secs(3600);
+const SOON: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(100))
+    .with_max_times(20);
+
+pub type Filters = HashMap<String, Vec<String>>;
 
 pub struct Client {
     /// As configured, or else the first of the usual sockets that is seen to exist.
@@ -136,6 +145,20 @@ impl Client {
         })
     }
 
+    /// Running or not.
+    pub async fn containers(&self, filters: Filters) -> Result<Vec<ContainerSummary>, EngineError> {
+        let options = ListContainersOptions {
+            all: true,
+            filters: Some(filters),
+            ..Default::default()
+        };
+        let api = self.api()?;
+        let list = || api.list_containers(Some(options.clone()));
+        // For a moment after its end, Podman gives a container a state that Docker's API lacks.
+        let is_unknown_state = |error: &ApiError| matches!(error, ApiError::JsonDataError { .. });
+        self.call(list.retry(SOON).when(is_unknown_state)).await
+    }
+
     pub fn explain(&self, error: ApiError) -> EngineError {
         explain(self.host(), error)
     }
@@ -163,7 +186,12 @@ pub fn explain(host: String, error: ApiError) -> EngineError {
 
 /// The engine has no code for a missing mount source, so its words are read.
 fn bad_profile(why: &str) -> Error {
-    match why.split_once("bind source path does not exist: ") {
+    let on_docker = why.split_once("bind source path does not exist: ");
+    let on_podman = || {
+        why.strip_suffix(": no such file or directory")?
+            .split_once("statfs ")
+    };
+    match on_docker.or_else(on_podman) {
         Some((_, path)) => Error::invalid(format!(
             "the mount source {path} does not exist on the engine's host"
         ))

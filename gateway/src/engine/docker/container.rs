@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use arq_wire::account::Account;
-use arq_wire::machine::NAME_SERVER;
+use arq_wire::machine::{NAME_SERVER, NO_USER_NAMESPACES};
 use arq_wire::tools::HAS_TOOLS;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
 
@@ -73,6 +73,7 @@ pub fn describe(
         .map(|(name, value)| format!("{name}={value}"));
     let mut variables: Vec<String> = exports.chain([format!("HOME={home}")]).collect();
     variables.extend(spec.tools.as_ref().map(|_| format!("{HAS_TOOLS}=1")));
+    variables.extend((capabilities.is_podman).then(|| format!("{NO_USER_NAMESPACES}=1")));
     ContainerCreateBody {
         image: Some(spec.image.to_string()),
         entrypoint: Some(vec![guest]),

@@ -9,7 +9,6 @@ use std::path::Path;
 use arq_wire::machine::LASTING_TMP;
 use arq_wire::socket;
 use bollard::models::Mount;
-use bollard::query_parameters::CreateContainerOptions;
 use bytes::Bytes;
 
 use super::helper::{Helper, Helpers};
@@ -277,14 +276,7 @@ impl Creation<'_> {
             container::describe(&self.params, nested, &mounts, &runtime_dir, capabilities);
         let link = self.sockets.prepare(&sandbox.id, spec.runtime.as_deref());
         body.host_config.get_or_insert_default().binds = link.await?.map(|bind| vec![bind]);
-        let options = CreateContainerOptions {
-            name: Some(name),
-            ..Default::default()
-        };
-        client
-            .call_for_profile(api.create_container(Some(options), body))
-            .await?;
-        Ok(())
+        self.objects.create_container(&name, body).await
     }
 }
 

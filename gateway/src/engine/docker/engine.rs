@@ -103,6 +103,7 @@ impl Docker {
             spec,
             account: image.account.clone(),
             has_resolver: resolver::is_wanted(spec, &image.account, capabilities),
+            is_on_podman: capabilities.is_podman,
             tools: &[],
         })
     }
@@ -303,8 +304,9 @@ impl Engine for Docker {
         let earlier = earlier.collect();
         services.check().await?;
         let id = &request.sandbox.id;
+        self.changing(id, services.remove(earlier)).await?;
         self.changing(id, self.start_sandbox(request)).await?;
-        self.changing(id, services.start(earlier)).await
+        self.changing(id, services.start()).await
     }
 
     async fn connect(&self, sandbox: &SandboxId) -> Result<GuestStream, EngineError> {

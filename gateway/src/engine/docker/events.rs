@@ -13,8 +13,10 @@ use crate::engine::labels::{ID, Naming, label};
 use crate::model::names::SandboxId;
 
 const TYPES: [&str; 2] = ["container", "volume"];
-const ACTIONS: [&str; 9] = [
-    "create", "start", "restart", "pause", "unpause", "kill", "die", "stop", "destroy",
+/// The last three are Podman's.
+const ACTIONS: [&str; 12] = [
+    "create", "start", "restart", "pause", "unpause", "kill", "die", "stop", "destroy", "died",
+    "cleanup", "remove",
 ];
 
 /// The id of a sandbox at each change to one of its objects. It ends with the connection.
@@ -43,7 +45,7 @@ fn sandbox_in(event: EventMessage, names: &Names) -> Option<SandboxId> {
     if label(&labels, "arq.instance") == &**names.instance() {
         return label(&labels, ID).parse().ok();
     }
-    let name = actor.id?;
+    let name = labels.get("name").or(actor.id.as_ref())?;
     let rest = name.strip_prefix(&format!("arq-{}-", names.instance()))?;
     rest.split('-').next()?.parse().ok()
 }

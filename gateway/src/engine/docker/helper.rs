@@ -10,8 +10,8 @@ use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigLogConfig, Mount,
 };
 use bollard::query_parameters::{
-    AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
-    DownloadFromContainerOptions, UploadToContainerOptions,
+    AttachContainerOptions, ContainerArchiveInfoOptions, DownloadFromContainerOptions,
+    UploadToContainerOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
 
@@ -19,6 +19,7 @@ use super::client::{BULK_TIMEOUT, Client};
 use super::container::no_health_check;
 use super::mounts::RUNTIME_DIR;
 use super::objects::Objects;
+use super::podman;
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Labels, Naming, role};
 use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, Runtimes, SandboxMeta};
@@ -31,6 +32,7 @@ const MAX_TEXT_FILE: usize = 4 << 20;
 const MAX_SURVEYED: usize = 1 << 20;
 
 /// Makes the helpers of one sandbox or shared home.
+#[derive(Clone)]
 pub struct Helpers<'a> {
     pub objects: &'a Objects,
     /// What their names start with.
@@ -48,6 +50,8 @@ pub struct Helpers<'a> {
 pub struct Helper<'a> {
     client: &'a Client,
     pub name: String,
+    /// The paths of its mounts.
+    targets: Vec<String>,
 }
 
 /// Which of a helper's streams are wanted.
@@ -223,14 +227,14 @@ impl<'a> Helpers<'a> {
     async fn create(&self, body: ContainerCreateBody) -> Result<Helper<'a>, EngineError> {
         let client = &*self.objects.client;
         let name = format!("{}-helper-{:08x}", self.prefix, rand::random::<u32>());
-        let options = CreateContainerOptions {
-            name: Some(name.clone()),
-            ..Default::default()
-        };
-        let api = client.api()?;
-        let creating = api.create_container(Some(options), body);
-        client.call_for_profile(creating).await?;
-        Ok(Helper { client, name })
+        let mounts = body.host_config.iter().flat_map(|it| &it.mounts).flatten();
+        let targets = mounts.filter_map(|it| it.target.clone()).collect();
+        self.objects.create_container(&name, body).await?;
+        Ok(Helper {
+            client,
+            name,
+            targets,
+        })
     }
 
     fn body(&self, mounts: Vec<Mount>) -> ContainerCreateBody {
@@ -269,15 +273,23 @@ impl<'a> Helpers<'a> {
 impl Helper<'_> {
     /// Unpacks `archive` at the root. It cannot put a file in the place of a folder.
     pub async fn upload(&self, archive: Archive) -> Result<(), EngineError> {
-        let options = UploadToContainerOptions {
-            path: "/".into(),
-            no_overwrite_dir_non_dir: Some("true".into()),
-            ..Default::default()
+        let whole = archive.finish()?;
+        let parts = match self.client.capabilities().await?.is_podman {
+            true => podman::split_by_mount(&whole, &self.targets).map_err(Error::internal)?,
+            false => vec![("/".into(), whole)],
         };
-        let body = bollard::body_full(archive.finish()?);
         let api = self.client.api()?;
-        let uploading = api.upload_to_container(&self.name, Some(options), body);
-        self.client.call(uploading).await
+        for (path, part) in parts {
+            let options = UploadToContainerOptions {
+                path,
+                no_overwrite_dir_non_dir: Some("true".into()),
+                ..Default::default()
+            };
+            let body = bollard::body_full(part);
+            let uploading = api.upload_to_container(&self.name, Some(options), body);
+            self.client.call(uploading).await?;
+        }
+        Ok(())
     }
 
     /// Has the engine delete what it can beneath the folder `path`.
@@ -330,9 +342,11 @@ impl Helper<'_> {
         let Some(archive) = self.download(&format!("{folder}/."), MAX_SURVEYED).await? else {
             return Ok(true);
         };
+        // In Podman's archives, every file is the helper's user's.
+        let tells_owners = !self.client.capabilities().await?.is_podman;
         let is_owned = |entry: std::io::Result<tar::Entry<'_, &[u8]>>| {
             let owner = entry.and_then(|entry| entry.header().uid());
-            owner.is_ok_and(|owner| owner == u64::from(uid))
+            tells_owners && owner.is_ok_and(|owner| owner == u64::from(uid))
         };
         let mut reader = tar::Archive::new(&archive[..]);
         let entries = reader.entries();
@@ -357,6 +371,7 @@ impl Helper<'_> {
     }
 
     /// The mode of a path, as Go writes it, and of a link itself. `None` if there is no such path.
+    /// In a mount, Podman follows the link, though not out of that mount.
     pub async fn mode_of(&self, path: &Path) -> Result<Option<u32>, EngineError> {
         Ok(self.stat(path).await?.map(|stat| stat.file_mode))
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{
-    BuildImageOptions, BuilderVersion, CreateImageOptions, ListContainersOptions,
-    ListImagesOptions, RemoveImageOptions, TagImageOptions,
+    BuildImageOptions, BuilderVersion, CreateImageOptions, ListImagesOptions, RemoveImageOptions,
+    TagImageOptions,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 
@@ -33,13 +33,10 @@ pub struct Images {
 #[async_trait]
 impl ImageStore for Images {
     async fn find(&self, name: &ImageName) -> Result<Option<ImageName>, EngineError> {
-        // Each sandbox, and `check`, starts here. Podman does not put a helper's files into its
-        // volumes, and makes a missing mount source instead of refusing it.
-        if self.client.capabilities().await?.is_podman {
-            let error = Error::invalid("sandboxes cannot be made on Podman");
-            return Err(error
-                .with_hint("use Docker, or a profile with `container`")
-                .into());
+        // Each sandbox, and `check`, starts here.
+        if self.client.capabilities().await?.is_old_podman() {
+            let error = Error::invalid("sandboxes need Podman 5.4 or later");
+            return Err(error.with_hint("upgrade it, or use Docker").into());
         }
         if self.client.capabilities().await?.is_snap() {
             let error = Error::invalid(
@@ -104,6 +101,9 @@ impl ImageStore for Images {
         progress: Progress<'_>,
     ) -> Result<(), EngineError> {
         let build = |builder| self.build_with(builder, tag, dockerfile, context, progress);
+        if self.client.capabilities().await?.is_podman {
+            return build(BuilderVersion::BuilderV1).await;
+        }
         match build(BuilderVersion::BuilderBuildKit).await {
             Err(error)
                 if buildkit::lacks_user_files(&error.to_string())
@@ -126,11 +126,7 @@ impl ImageStore for Images {
             ..Default::default()
         };
         let images = self.client.call(api.list_images(Some(options))).await?;
-        let all = ListContainersOptions {
-            all: true,
-            ..Default::default()
-        };
-        let containers = self.client.call(api.list_containers(Some(all))).await?;
+        let containers = self.client.containers(Default::default()).await?;
         let mut unused = Vec::new();
         for image in images {
             if containers
@@ -141,6 +137,8 @@ impl ImageStore for Images {
                 let tags = image
                     .repo_tags
                     .iter()
+                    // Podman spells out the registry.
+                    .map(|it| it.trim_start_matches("docker.io/library/"))
                     .filter(|it| it.starts_with("arq-built:") && !it.ends_with("-unchecked"));
                 let size = image.size.try_into().unwrap_or_default();
                 unused.extend(tags.filter_map(|it| Some((it.parse().ok()?, size))));

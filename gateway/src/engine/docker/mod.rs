@@ -1,4 +1,4 @@
-//! The Docker engine, through bollard.
+//! The Docker engine, through bollard. `podman` has what Podman needs besides.
 //!
 //! A sandbox is a container and its volumes, and exists for as long as a volume holds its files.
 //! `engine` is the way in: it hands each call to `create`, `fork`, `files`, `remove` or `usage`. Those reach
@@ -36,6 +36,7 @@ mod objects;
 mod overview;
 mod params;
 mod pause;
+mod podman;
 mod remove;
 mod resolver;
 mod runtimes;

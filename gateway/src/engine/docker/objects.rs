@@ -1,19 +1,20 @@
-//! Finds and removes this gateway's containers and volumes.
+//! Makes, finds and removes this gateway's containers and volumes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use bollard::models::{ContainerInspectResponse, ContainerSummary, Volume};
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerSummary, Volume};
 use bollard::query_parameters::{
-    ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+    CreateContainerOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
     StopContainerOptions,
 };
 
-use super::client::{CONFLICT, Client, status};
+use super::client::{CONFLICT, Client, Filters, NOT_FOUND, status};
 use super::inventory::Inventory;
 use super::names::Names;
+use super::podman;
 use crate::engine::labels::{ID, Naming};
 use crate::engine::{EngineError, Filter, STOP_SECONDS};
 use crate::model::names::SandboxId;
@@ -22,8 +23,6 @@ use crate::model::names::SandboxId;
 const WHILE_BEING_REMOVED: ConstantBuilder = ConstantBuilder::new()
     .with_delay(Duration::from_millis(100))
     .without_max_times();
-
-type Filters = HashMap<String, Vec<String>>;
 
 /// The objects of one instance on one engine.
 #[derive(Clone)]
@@ -48,7 +47,7 @@ impl Objects {
         &self,
         filter: Filter<'_>,
     ) -> Result<Vec<ContainerSummary>, EngineError> {
-        self.containers(self.filters(filter)).await
+        self.client.containers(self.filters(filter)).await
     }
 
     pub async fn volumes(&self, filter: Filter<'_>) -> Result<Vec<Volume>, EngineError> {
@@ -65,7 +64,7 @@ impl Objects {
             return Ok(Vec::new());
         }
         let filters = Filters::from([("volume".into(), volumes.to_vec())]);
-        self.containers(filters).await
+        self.client.containers(filters).await
     }
 
     /// The sandbox's container, if it has one.
@@ -86,6 +85,25 @@ impl Objects {
         Ok(found.is_some())
     }
 
+    /// Makes a container, and the volumes that it lacks.
+    pub async fn create_container(
+        &self,
+        name: &str,
+        body: ContainerCreateBody,
+    ) -> Result<(), EngineError> {
+        if self.client.capabilities().await?.is_podman {
+            // Boxed, or its large future would be part of every caller's, on their stacks.
+            return Box::pin(podman::create_container(&self.client, name, body)).await;
+        }
+        let options = CreateContainerOptions {
+            name: Some(name.into()),
+            ..Default::default()
+        };
+        let api = self.client.api()?;
+        let creating = api.create_container(Some(options), body);
+        self.client.call_for_profile(creating).await.map(drop)
+    }
+
     /// Stops a container, if it exists.
     pub async fn stop_container(&self, name: &str) -> Result<(), EngineError> {
         let options = StopContainerOptions {
@@ -101,6 +119,10 @@ impl Objects {
     /// Kills and removes a container, if it exists, with its anonymous volumes.
     pub async fn remove_container(&self, name: &str) -> Result<(), EngineError> {
         let api = self.client.api()?;
+        // Podman would first wait for it to stop. It refuses if the container does not run.
+        if self.client.capabilities().await?.is_podman {
+            let _ = self.client.call(api.kill_container(name, None)).await;
+        }
         let remove = || {
             let options = RemoveContainerOptions {
                 force: true,
@@ -120,18 +142,13 @@ impl Objects {
     pub async fn remove_volume(&self, name: &str) -> Result<(), EngineError> {
         let api = self.client.api()?;
         let removing = api.remove_volume(name, None::<RemoveVolumeOptions>);
-        self.client.call_optional(removing).await?;
-        Ok(())
-    }
-
-    async fn containers(&self, filters: Filters) -> Result<Vec<ContainerSummary>, EngineError> {
-        let options = ListContainersOptions {
-            all: true,
-            filters: Some(filters),
-            ..Default::default()
-        };
-        let api = self.client.api()?;
-        self.client.call(api.list_containers(Some(options))).await
+        match self.client.with_timeout(removing).await {
+            Err(error) if status(&error) == Some(CONFLICT) => Err(EngineError::Refused(format!(
+                "the volume {name} is in use by a container"
+            ))),
+            Err(error) if status(&error) != Some(NOT_FOUND) => Err(self.client.explain(error)),
+            _ => Ok(()),
+        }
     }
 
     fn filters(&self, filter: Filter<'_>) -> Filters {

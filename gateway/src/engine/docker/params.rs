@@ -5,6 +5,7 @@ use bollard::models::Mount;
 
 use super::mounts::{self, RUNTIME_DIR, Seed};
 use super::names::Names;
+use super::resolver;
 use super::volume_paths::{Base, Layout};
 use crate::engine::labels::{Naming, role};
 use crate::engine::machine::{self, EtcFile};
@@ -16,6 +17,7 @@ pub struct ContainerParams<'a> {
     pub spec: &'a ContainerSpec,
     pub account: Account,
     pub has_resolver: bool,
+    pub is_on_podman: bool,
     /// The mounts that add the agents of `tools`.
     pub tools: &'a [Mount],
 }
@@ -73,8 +75,13 @@ impl ContainerParams<'_> {
             let text = text.clone()?;
             Some(EtcFile { name, target, text })
         });
+        let name_server = (self.has_resolver && self.is_on_podman).then(|| EtcFile {
+            name: "resolv.conf",
+            target: "/etc/resolv.conf",
+            text: resolver::resolv_conf(),
+        });
         let all = amended.chain(machine::etc_files(self.sandbox, self.spec));
-        all.collect()
+        all.chain(name_server).collect()
     }
 
     /// A spare has no owner, and so no home to share.

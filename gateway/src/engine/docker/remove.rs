@@ -229,7 +229,7 @@ fn tolerate_refusal(outcome: Result<(), EngineError>) -> Result<(), EngineError>
 }
 
 /// Whether removing the volume deletes its files. It does not if an operator has put other storage
-/// behind the name.
+/// behind the name. Those on Podman have an option too, and need no emptying: it lacks that lock.
 fn is_plain_folder(volume: &Volume) -> bool {
     volume.driver == "local" && volume.options.is_empty()
 }

@@ -5,6 +5,7 @@
 //! a mount of its file alone, at a path that no image can know.
 
 use arq_wire::account::Account;
+use arq_wire::machine::NAME_SERVER;
 
 use super::capabilities::Capabilities;
 use crate::engine::ContainerSpec;
@@ -30,6 +31,11 @@ pub fn obstacle(
 pub fn is_wanted(spec: &ContainerSpec, account: &Account, engine: &Capabilities) -> bool {
     let obstacle = obstacle(account.uid == 0, spec.runtime.as_deref(), engine);
     spec.is_offline() && !spec.without_resolver && obstacle.is_none()
+}
+
+/// For Podman, which writes none for a container without a network.
+pub fn resolv_conf() -> String {
+    format!("nameserver {NAME_SERVER}\nsearch .\n")
 }
 
 pub fn unknowable_path() -> String {

@@ -11,7 +11,7 @@ use bollard::models::{
     ContainerCreateBody, ContainerSummaryStateEnum as Status, HostConfig, HostConfigLogConfig,
     Mount,
 };
-use bollard::query_parameters::{CreateContainerOptions, LogsOptions};
+use bollard::query_parameters::LogsOptions;
 use futures_util::TryStreamExt;
 use futures_util::future::{join_all, try_join_all};
 
@@ -21,6 +21,7 @@ use super::image_facts::ImageCache;
 use super::inventory::label_of;
 use super::mounts::{self, RUNTIME_DIR, Seed};
 use super::objects::Objects;
+use super::resolver;
 use crate::config::Mode;
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Naming, ROLE, role};
@@ -55,13 +56,18 @@ impl<'a> Services<'a> {
         Ok(())
     }
 
-    /// Starts them beside the running sandbox, in the place of the `earlier` ones.
-    pub async fn start(&self, earlier: Vec<&ServiceName>) -> Result<(), EngineError> {
+    /// Removes those of an earlier run. Podman keeps a container for as long as others have its network.
+    pub async fn remove(&self, earlier: Vec<&ServiceName>) -> Result<(), EngineError> {
         let names = &self.objects.names;
         for name in earlier {
             let container = names.service_name(&self.sandbox.id, name);
             self.objects.remove_container(&container).await?;
         }
+        Ok(())
+    }
+
+    /// Starts them beside the running sandbox.
+    pub async fn start(&self) -> Result<(), EngineError> {
         // None is dropped halfway, or it would leave its helper behind.
         let starting = self.spec.services.iter().map(|it| self.start_one(it));
         join_all(starting).await.into_iter().collect()
@@ -91,15 +97,9 @@ impl<'a> Services<'a> {
         let api = client.api()?;
         let name = objects.names.service_name(&sandbox.id, &service.name);
         objects.remove_container(&name).await?;
-        let options = CreateContainerOptions {
-            name: Some(name.clone()),
-            ..Default::default()
-        };
         let limits = container::hardened(&spec, client.capabilities().await?);
         let body = self.describe(service, account, mounts, limits);
-        client
-            .call_for_profile(api.create_container(Some(options), body))
-            .await?;
+        objects.create_container(&name, body).await?;
         match client.call(api.start_container(&name, None)).await {
             // Its command cannot run. It then shows as ended, and the sandbox can still be entered.
             Err(EngineError::Refused(_)) => Ok(()),
@@ -127,7 +127,13 @@ impl<'a> Services<'a> {
 
         let mut mounts = Vec::new();
         let mut archive = Archive::new();
-        for (kind, text) in [("passwd", &account.passwd), ("group", &account.group)] {
+        let is_on_podman = client.capabilities().await?.is_podman;
+        let name_server = (is_on_podman && spec.is_offline()).then(resolver::resolv_conf);
+        for (kind, text) in [
+            ("passwd", &account.passwd),
+            ("group", &account.group),
+            ("resolv.conf", &name_server),
+        ] {
             let Some(text) = text else { continue };
             let name = format!("{}-{kind}", service_key(&service.name));
             let source = format!("{}/{name}", runtime_dir.mountpoint);

@@ -100,7 +100,26 @@ async fn read_file(
         Some(mode) if mode & KIND == 0 => helper.read_text(&path).await.map(Some),
         _ => Ok(None),
     };
-    helpers.with(vec![mount], read).await
+    let text = helpers.with(vec![mount], read).await?;
+    let is_podman = helpers.objects.client.capabilities().await?.is_podman;
+    if text.is_some() && is_podman && is_link(helpers, folder, name).await? {
+        return Ok(None);
+    }
+    Ok(text)
+}
+
+/// Asks the guest, since Podman's API shows a link as the file that it leads to.
+async fn is_link(helpers: &Helpers<'_>, folder: &str, name: &str) -> Result<bool, EngineError> {
+    let target = format!("{RUNTIME_DIR}-folder");
+    let helpers = (helpers.clone()).running("is-link", [format!("{target}/{name}")]);
+    let ask = async |helper: Helper<'_>| {
+        helper.upload_guest(helpers.objects.guest).await?;
+        helper.run(1).await
+    };
+    let mount = mounts::bind(folder.into(), target, Mode::Ro);
+    let answer = helpers.with(vec![mount], ask).await?.trim().parse();
+    let unknown = Error::unavailable(format!("cannot look at {folder}/{name}"));
+    answer.map_err(|_| unknown.with_hint("try again").into())
 }
 
 fn bind(source: String, target: String, mode: Mode) -> HostMount {

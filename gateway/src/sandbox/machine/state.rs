@@ -479,8 +479,12 @@ impl Machine {
             Limit::IdleStop(period) => Error::limit(format!("{stopped} idle_stop of {period}")),
             Limit::MaxRuntime(period) => Error::limit(format!("{stopped} max_runtime of {period}"))
                 .with_hint("connect again to start it"),
-            Limit::Disk(size) => Error::limit(format!("{stopped} disk of {size}"))
-                .with_hint("connect again, and remove files"),
+            Limit::Disk(size) => Error::limit(format!("{stopped} disk of {size}")).with_hint(
+                match sandbox.ephemeral {
+                    true => "it was ephemeral, so its files are gone",
+                    false => "connect again, and remove files",
+                },
+            ),
         };
         let operation = Operation::Stop(sandbox.clone(), error.to_string());
         self.end_run(error);

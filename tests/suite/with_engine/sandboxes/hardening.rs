@@ -57,6 +57,15 @@ fn no_process_has_privileges_or_can_gain_them() {
 }
 
 #[test(docker)]
+fn no_process_can_make_a_user_namespace_and_threads_still_start() {
+    let ssh = &plain().client;
+    let refused = ssh.run("unshare --user --map-root-user true").exits(1);
+    assert_holds(&refused.stderr, "Operation not permitted");
+    let thread = "python3 -c 'import threading; threading.Thread(target=print, args=[7]).start()'";
+    assert_eq!(ssh.run(thread).ok(), "7");
+}
+
+#[test(docker)]
 fn root_file_system_is_read_only() {
     // Its mode would let anyone write.
     assert_read_only(&plain().client, "/var/tmp/file");
@@ -156,7 +165,12 @@ fn missing_runtime_is_an_error_and_leaves_nothing() {
 }
 
 #[test(docker)]
-fn named_runtime_is_used() {
+fn named_runtime_is_used_or_refused() {
+    if arq_tests::is_podman() {
+        let gateway = setup(&["runtime = 'runsc'"]).start();
+        let refusal = gateway.client.run("true").arq_failure();
+        return assert_holds(&refusal, "cannot give a container the runtime runsc");
+    }
     // Every engine has this other name for runc.
     let gateway = setup(&["runtime = 'io.containerd.runc.v2'"]).start();
     gateway.client.run("true").ok();

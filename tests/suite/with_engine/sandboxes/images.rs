@@ -102,8 +102,10 @@ fn a_heredoc_is_run_or_named_and_never_dropped() {
         .ok();
     let output = gateway.client.run("ls /ran");
     match version.split('.').next().unwrap().parse::<u32>().unwrap() {
-        23.. => assert_eq!(output.ok(), "/ran"),
-        _ => assert_holds(&output.arq_failure(), "too old for a heredoc"),
+        ..23 if !arq_tests::is_podman() => {
+            assert_holds(&output.arq_failure(), "too old for a heredoc")
+        }
+        _ => assert_eq!(output.ok(), "/ran"),
     }
 }
 

@@ -79,10 +79,12 @@ fn a_sandbox_whose_folder_is_gone_still_starts() {
     assert_eq!(link(&gateway.client), SOCKET);
     gateway.client.control("stop dev --force").ok();
     std::fs::remove_dir_all(folder(&gateway)).unwrap();
-    assert_eq!(
-        link(&gateway.client),
-        "exec: its container was made without a socket"
-    );
+    // Podman refuses to start that container, so the gateway makes a new one.
+    let expected = match arq_tests::is_podman() {
+        true => SOCKET,
+        false => "exec: its container was made without a socket",
+    };
+    assert_eq!(link(&gateway.client), expected);
 }
 
 #[test(docker)]

@@ -21,7 +21,7 @@ wait $!"#;
 fn with_store() -> Setup {
     let setup = setup(&[]);
     let image = setup.image(
-        "RUN mkdir /data /run && echo seeded >/data/seed\nVOLUME /data\nENTRYPOINT [\"sh\", \"-c\"]",
+        "RUN mkdir -p /data /run && echo seeded >/data/seed\nVOLUME /data\nENTRYPOINT [\"sh\", \"-c\"]",
     );
     let lines = [
         &format!("image = '{image}'"),

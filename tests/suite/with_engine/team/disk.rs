@@ -37,6 +37,16 @@ fn a_sandbox_past_its_disk_is_stopped_keeps_its_files_and_can_be_cleared_up() {
 }
 
 #[test(docker)]
+fn what_was_written_before_the_first_look_is_no_allowance() {
+    let gateway = setup().start();
+    gateway.client.run("head -c 40M /dev/zero >large").ok();
+    let gateway = gateway.kill().set("profiles.dev", "disk = '30MiB'").start();
+    let ssh = &gateway.client;
+    eventually("it is stopped", || rows(ssh, "ls")[0]["state"] == "stopped");
+    ssh.run("sleep 2; rm large").ok();
+}
+
+#[test(docker)]
 fn below_min_free_disk_only_new_sandboxes_are_refused() {
     let gateway = setup().start();
     gateway.client.run("true").ok();
@@ -78,6 +88,61 @@ fn prune_lists_before_it_removes_and_spares_what_is_live_or_unpushed() {
         );
         assert_eq!(rows(ssh, "ls").len(), left);
     }
+}
+
+#[test(docker)]
+fn prune_finds_a_commit_wherever_a_user_makes_one_and_passes_over_the_clones_of_tools() {
+    let gateway = setup().start();
+    let ssh = &gateway.client;
+    let commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m work";
+    for (name, folder, then) in [
+        (
+            "bare",
+            "/tmp/app",
+            "git clone -q --bare . /workspace/app.git",
+        ),
+        ("deep", "src/team/app", ":"),
+        (
+            "detached",
+            "app",
+            "git checkout -q --detach && git branch -D main",
+        ),
+        ("home", "~/app", ":"),
+        ("tool", "~/.cache/tool", "git init -q /workspace/unborn"),
+    ] {
+        let script = format!("git init -q -b main {folder} && cd {folder} && {commit} && {then}");
+        ssh.login(&format!("dev.{name}")).run(&script).ok();
+    }
+    std::thread::sleep(Duration::from_secs(1));
+    let pruned = ssh.control("prune --idle 1s --json").json();
+    assert_eq!(names(&pruned["sandboxes"]), ["dev.tool"]);
+    for (index, folder) in [
+        "/workspace/app.git",
+        "/workspace/src/team/app",
+        "/workspace/app",
+        "/home/dev/app",
+    ]
+    .iter()
+    .enumerate()
+    {
+        let reason = format!("{folder}/ may have unpushed work");
+        assert_eq!(pruned["skipped"][index]["reason"], reason);
+    }
+}
+
+#[test(docker)]
+fn prune_takes_a_sandbox_whose_last_use_has_left_the_audit_log() {
+    let gateway = setup().start();
+    gateway.client.control("new dev.old").ok();
+    let setup = gateway.kill();
+    std::fs::remove_dir_all(setup.dir.path("state/audit")).unwrap();
+    let gateway = setup.start();
+    let ssh = &gateway.client;
+    ssh.control("start dev.new").ok();
+    let prune = |idle| ssh.control(&format!("prune --idle {idle} --json")).json();
+    assert_eq!(names(&prune("1h")["skipped"]), ["dev.old"]);
+    std::thread::sleep(Duration::from_secs(1));
+    assert_eq!(names(&prune("1s")["sandboxes"]), ["dev.old"]);
 }
 
 #[test(docker)]

@@ -1,6 +1,6 @@
 //! Applying changes: `reload` and `restart`.
 
-use arq_tests::{Setup, assert_holds};
+use arq_tests::{EngineProxy, Setup, assert_holds};
 
 use super::{expect_screen, rows, setup};
 
@@ -43,6 +43,59 @@ fn a_reload_says_what_it_did_and_a_bad_config_changes_nothing() {
         &setup.command("reload").run().exits(1).stderr,
         "cannot reach a gateway",
     );
+}
+
+#[test(no_engine)]
+fn a_reload_over_ssh_keeps_an_admin_and_applies_the_limits_on_space() {
+    let mut gateway = Setup::standalone()
+        .set("users.alice", "admin = true")
+        .start();
+    gateway.setup = gateway.setup.set("limits", "min_free_disk = '2GiB'");
+    gateway.setup.save();
+    assert!(!gateway.client.control("reload").ok().contains("restarts"));
+
+    let demoted = gateway
+        .setup
+        .dir
+        .read("gateway.toml")
+        .replace("admin = true", "");
+    gateway.setup.dir.write("gateway.toml", demoted);
+    assert_holds(&gateway.client.control("reload").arq_failure(), "no admin");
+    // She is still an admin, or this would be refused for that.
+    let keyless = "[users.alice]\nadmin = true\nmanage_keys = true\n";
+    let whole = gateway
+        .setup
+        .dir
+        .read("gateway.toml")
+        .replace("[users.alice]", "[users.bob]");
+    gateway
+        .setup
+        .dir
+        .write("gateway.toml", format!("{whole}\n{keyless}"));
+    assert_holds(
+        &gateway.client.control("reload").arq_failure(),
+        "would leave no admin",
+    );
+}
+
+#[test(docker)]
+fn a_restart_whose_client_leaves_still_brings_the_agent_back() {
+    let mut engine = EngineProxy::default();
+    engine.up();
+    let gateway = setup()
+        .set("profiles.dev", "resume_args = ['--resume']")
+        .set("engine", &engine.setting())
+        .start();
+    let ssh = &gateway.client;
+    ssh.control("start dev").ok();
+    let delay = engine.delay(&["POST", "/stop"], 0);
+    let restarting = ssh.login("arq").exec("restart dev --force").spawn();
+    let stop = delay.wait();
+    drop(restarting);
+    // For the gateway to notice.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    stop.resume();
+    expect_screen(ssh, "dev", "args:--resume.");
 }
 
 #[test(docker)]

@@ -105,6 +105,38 @@ fn a_removed_user_leaves_only_history_and_the_next_of_that_name_sees_none_of_it(
 }
 
 #[test(docker)]
+fn a_removed_users_certificate_does_not_open_the_next_of_that_name() {
+    let authority = Key::ed25519();
+    let gateway = setup().trust(&authority).start();
+    let login = |key: &Key| gateway.client.key(key).try_login();
+    let old = ["always:forever", "-5m:+1h"].map(|it| authority.issue(&["-n", "bob", "-V", it]));
+    add_user(&gateway, "bob");
+    assert_eq!(
+        old.each_ref().map(login),
+        [Login::Admitted, Login::Admitted]
+    );
+    gateway.client.control("user rm bob --force").ok();
+    add_user(&gateway, "bob");
+    assert_eq!(old.each_ref().map(login), [Login::Denied, Login::Denied]);
+    let new = authority.issue(&["-n", "bob", "-V", "+0s:+52w"]);
+    assert_eq!(login(&new), Login::Admitted);
+}
+
+#[test(docker)]
+fn the_file_takes_a_user_over_with_their_keys_and_the_reload_says_with_what_rights() {
+    let mut gateway = setup().start();
+    let (bob, _key) = add_user(&gateway, "bob");
+    gateway.setup = gateway.setup.set("users.bob", "manage_keys = true");
+    gateway.setup.save();
+    let said = gateway.client.control("reload").ok();
+    assert_holds(
+        &said,
+        "bob is now a user of the file: no admin, with all profiles",
+    );
+    assert_eq!(bob.try_login(), Login::Admitted);
+}
+
+#[test(docker)]
 fn what_a_user_of_the_file_left_is_cleared_before_the_name_is_given_again() {
     let key = Key::ed25519();
     let gateway = setup().user("bob", &key.public()).start();
