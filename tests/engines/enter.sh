@@ -5,7 +5,7 @@
 # Usage: enter.sh FOLDER[:FOLDER...] COMMAND...
 set -euo pipefail
 
-mount --bind "${ARQ_ENGINE_ROOT:?}" "$ARQ_ENGINE_ROOT"
+mount --rbind "${ARQ_ENGINE_ROOT:?}" "$ARQ_ENGINE_ROOT"
 cd "$ARQ_ENGINE_ROOT"
 IFS=: read -ra folders <<<"$1"
 for shared in /dev /proc /sys /tmp "${folders[@]}"; do

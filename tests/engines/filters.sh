@@ -7,7 +7,7 @@ set -euo pipefail
 conformance=::sandbox::
 # These reach the engine through a proxy of its Unix socket.
 local_only=(--skip files_outlast_an_engine_outage)
-# These are about what only Docker has: its named runtimes, its builders, the anonymous volumes that
+# These are about what only Docker has: its runtime for each container, its builders, the anonymous volumes that
 # version 1 left there, its lock on volumes, and its trust in every registry on loopback.
 docker_only=(--skip every_helper_has_the_profiles_runtime
     --skip an_engine_without_buildkit --skip anonymous_volumes_ --skip volumes_are_empty_by
@@ -27,6 +27,7 @@ rootless-v2)
     echo "$conformance" sandboxes::{lifecycle,resources,hardening} follows_its_sandbox_with_its_data \
         a_service_has_its_limits "${local_only[@]}"
     ;;
-arm64) echo "$conformance" sandboxes::lifecycle ;;
+# Its engine has no cgroups, and so cannot pause.
+arm64) echo "$conformance" sandboxes::lifecycle --skip paused_container ;;
 *) echo "$conformance" with_engine::sandboxes:: ;;
 esac

@@ -27,6 +27,7 @@ lend_network() {
 }
 
 if (($$ != 1)); then
+    export ARQ_ENGINE_ROOT ARQ_ENGINE_IMAGES
     ARQ_ENGINE_ROOT=$("$here/root.sh" engines)
     ARQ_ENGINE_IMAGES="$("$here/../image/build.sh") $("$here/../image/build.sh" busybox)"
     case $engine in
@@ -38,7 +39,6 @@ if (($$ != 1)); then
     arm64) export ARQ_GATEWAY && ARQ_GATEWAY=$("$here/arm64.sh") ;;
     *) ARQ_ENGINE_IMAGES+=" $("$here/../clients/build.sh") $("$here/../suite/agents/build.sh")" ;;
     esac
-    export ARQ_ENGINE_ROOT ARQ_ENGINE_IMAGES
     exec unshare --mount --net --pid --fork --kill-child --mount-proc "$0" "$@"
 fi
 
@@ -61,6 +61,9 @@ docker28)
 docker28-online)
     # The compose file mounts the usual socket, which here is the root's own.
     daemon=("${dockerd[@]}" --feature containerd-snapshotter --host unix:///run/docker.sock)
+    # That of slirp4netns. The machine's own may be on its loopback.
+    echo 'nameserver 10.0.2.3' >"$run/resolv.conf"
+    for top in '' "$ARQ_ENGINE_ROOT"; do mount --bind "$run/resolv.conf" "$top/etc/resolv.conf"; done
     export DOCKER_CONFIG=$run/client
     mkdir "$DOCKER_CONFIG"
     ln -s "$ARQ_ENGINE_ROOT/usr/libexec/docker/cli-plugins" "$DOCKER_CONFIG/"
@@ -89,7 +92,7 @@ rootless | arm64)
     if [[ $engine == arm64 ]]; then
         # Since Linux 6.7, what a user namespace registers holds only there.
         daemon+=(sh -ec 'mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
-            cat /usr/lib/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
+            cat /usr/share/qemu/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
             exec "$@"' sh)
     fi
     daemon+=("${dockerd[@]}")
