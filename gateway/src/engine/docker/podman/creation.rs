@@ -56,7 +56,7 @@ pub async fn create_container(
     let api = client.api()?.with_request_modifier(move |mut request| {
         let mut uri = request.uri().clone().into_parts();
         uri.path_and_query = Some(PathAndQuery::from_static(CREATE));
-        *request.uri_mut() = Uri::from_parts(uri).expect("only the path has changed");
+        *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
         request.map(|_| bollard::body_full(spec.clone()))
     });
     let creating = api.create_container(None::<CreateContainerOptions>, body);
