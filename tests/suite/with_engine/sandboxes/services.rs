@@ -120,6 +120,11 @@ fn a_service_has_its_limits_and_no_network_but_the_sandboxs_loopback() {
         ),
         "/sys/class/net/lo"
     );
+    let name_server = "grep ^nameserver /etc/resolv.conf";
+    assert_eq!(
+        inside(&gateway.client, name_server),
+        gateway.client.run(name_server).ok()
+    );
     let container = &gateway.instance().containers(&["arq.role=service"])[0];
     let limits = docker(["inspect", "--format={{json .HostConfig}}", container])
         .run()
