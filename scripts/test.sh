@@ -16,8 +16,9 @@ Usage: scripts/test.sh [--no-docker | --projects | --engine NAME | --kubernetes 
 
   --no-docker        run only the tests that need no Docker engine
   --projects         also run the sample projects, whose images take 3 GB
-  --engine NAME      run on docker28, gvisor, podman, rootless, rootless-v2, podman-v2 or arm64, set up
-                     from Debian's packages; without a FILTER, the tests that docs/operations.md lists
+  --engine NAME      run on docker28, gvisor, podman, rootless, rootless-v2, podman-v2, docker-xfs,
+                     podman-xfs or arm64, set up from Debian's packages; without a FILTER, the tests
+                     that docs/operations.md lists
   --kubernetes       run the tests of sandboxes on a cluster of one node, which is started in a
                      container; its programs are installed with micromamba
   --kubeconfig FILE  use the cluster of that file's current context instead
@@ -161,7 +162,7 @@ if [[ -n $engine ]]; then
     filters=$(tests/engines/filters.sh "$engine")
     if ((${#runner_args[@]} == 0)); then read -ra runner_args <<<"$filters"; fi
     # An emulated machine cannot carry more.
-    if [[ $engine == *-v2 ]]; then export RUST_TEST_THREADS=${RUST_TEST_THREADS:-2}; fi
+    if [[ $engine == *-v2 || $engine == *-xfs ]]; then export RUST_TEST_THREADS=${RUST_TEST_THREADS:-2}; fi
     exec tests/engines/run.sh "$engine" scripts/test.sh "${runner_args[@]}"
 fi
 
@@ -198,6 +199,7 @@ if $docker; then
     marks+=(docker any_engine any_engine_own_node)
     if tests/suite/upgrade/build.sh --check; then marks+=(docker_history); fi
     if [[ ${ARQ_TEST_ENGINE-} == gvisor ]]; then marks+=(docker_gvisor); fi
+    if [[ ${ARQ_TEST_ENGINE-} == *-xfs ]]; then marks+=(docker_xfs); fi
     if $projects; then marks+=(docker_projects); fi
     # These mostly wait, so the compiler runs beside them.
     {

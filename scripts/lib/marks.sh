@@ -32,6 +32,7 @@ report_left_out() {
         no_engine | docker | any_engine) run='scripts/test.sh' ;;
         any_engine_own_node) run='scripts/test.sh, with Docker or a cluster of its own' ;;
         docker_gvisor) run='scripts/test.sh --engine gvisor' ;;
+        docker_xfs) run='scripts/test.sh --engine docker-xfs' ;;
         docker_history) run='scripts/test.sh, in a clone that has the whole history' ;;
         docker_projects) run='scripts/test.sh --projects' ;;
         kubernetes | deployment) run='scripts/test.sh --kubernetes' ;;

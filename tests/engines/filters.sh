@@ -27,6 +27,7 @@ rootless-v2)
     echo "$conformance" sandboxes::{lifecycle,resources,hardening} follows_its_sandbox_with_its_data \
         a_service_has_its_limits "${local_only[@]}"
     ;;
+*-xfs) echo disk::a_quota_ past_its_disk towards_disk towards_the_sandboxs_disk ;;
 # Its engine has no cgroups, and so cannot pause.
 arm64) echo "$conformance" sandboxes::lifecycle --skip paused_container ;;
 *) echo "$conformance" with_engine::sandboxes:: ;;

@@ -8,8 +8,8 @@ case ${1-} in
 engines)
     packages=(docker.io docker-cli docker-compose docker-buildx containerd runc podman crun catatonit
         rootlesskit slirp4netns uidmap iptables nftables iproute2 procps ca-certificates
-        # To boot it on cgroup v2, and to run programs for arm64.
-        linux-image-cloud-amd64 initramfs-tools systemd-sysv dbus-user-session socat qemu-system-x86 qemu-user
+        # To boot it on cgroup v2 or with XFS, and to run programs for arm64.
+        linux-image-cloud-amd64 initramfs-tools systemd-sysv dbus-user-session socat xfsprogs qemu-system-x86 qemu-user
         # Debian 13's, since unstable's build of it panics by itself.
         runsc/trixie)
     ;;

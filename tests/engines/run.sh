@@ -15,7 +15,7 @@ die() {
     exit 2
 }
 
-engines='docker28|docker28-online|gvisor|podman|rootless|rootless-v2|podman-v2|arm64'
+engines='docker28|docker28-online|gvisor|podman|rootless|rootless-v2|podman-v2|docker-xfs|podman-xfs|arm64'
 [[ $# -ge 2 && $engine =~ ^($engines)$ ]] || die "usage: run.sh $engines COMMAND..."
 ((EUID == 0)) || die "run this as root"
 
@@ -35,7 +35,7 @@ if (($$ != 1)); then
         ARQ_ENGINE_IMAGES=
         lend_network &
         ;;
-    *-v2) ;;
+    *-v2 | *-xfs) ;;
     arm64) export ARQ_GATEWAY && ARQ_GATEWAY=$("$here/arm64.sh") ;;
     *) ARQ_ENGINE_IMAGES+=" $("$here/../clients/build.sh") $("$here/../suite/agents/build.sh")" ;;
     esac
@@ -97,8 +97,7 @@ rootless | arm64)
     fi
     daemon+=("${dockerd[@]}")
     ;;
-rootless-v2) host=tcp://127.0.0.1:2375 enter=() daemon=("$here/vm.sh" "$data" docker) ;;
-podman-v2) host=tcp://127.0.0.1:2375 enter=() daemon=("$here/vm.sh" "$data" podman) ;;
+*-v2 | *-xfs) host=tcp://127.0.0.1:2375 enter=() daemon=("$here/vm.sh" "$data" "$engine") ;;
 esac
 "${enter[@]}" "${daemon[@]}" >"$data/log" 2>&1 &
 daemon_pid=$!

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs in the machine of vm.sh: starts the engine as a user's service, and offers it on port 2375.
+# Runs in the machine of vm.sh: starts the engine as a service, and offers it on port 2375.
 #
-# Usage: vm-boot.sh docker | podman
+# Usage: vm-boot.sh rootless-v2 | podman-v2 | docker-xfs | podman-xfs
 set -euo pipefail
 exec >/dev/console 2>&1
 trap 'journalctl --boot --priority warning --no-pager' ERR
@@ -9,19 +9,31 @@ trap 'journalctl --boot --priority warning --no-pager' ERR
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
 systemctl start dbus.service systemd-logind.service
-systemctl start user@4711.service
 
-socket=/run/user/4711/engine.sock
+if [[ $1 == *-xfs ]]; then
+    rm -f /xfs.img
+    truncate --size 8G /xfs.img
+    mkfs.xfs -q /xfs.img
+    mount -o loop,prjquota /xfs.img /srv
+    socket=/run/engine.sock
+    manager=(--system)
+else
+    systemctl start user@4711.service
+    socket=/run/user/4711/engine.sock
+    manager=(--user --machine engine@)
+fi
 case $1 in
-docker)
+rootless-v2)
     engine=(rootlesskit --net slirp4netns --disable-host-loopback --copy-up /etc --copy-up /run
         --propagation rslave dockerd --host "unix://$socket")
     ;;
-podman) engine=(podman system service --time 0 "unix://$socket") ;;
+podman-v2) engine=(podman system service --time 0 "unix://$socket") ;;
+docker-xfs) engine=(dockerd --data-root /srv/docker --host "unix://$socket") ;;
+podman-xfs) engine=(podman --root /srv/podman system service --time 0 "unix://$socket") ;;
 esac
 # Under emulation, containerd may start too slowly for dockerd until its files are cached.
 for _ in 1 2 3; do
-    systemd-run --user --machine engine@ --property Delegate=yes --pipe --setenv PATH=/usr/sbin:/usr/bin \
+    systemd-run "${manager[@]}" --property Delegate=yes --pipe --setenv PATH=/usr/sbin:/usr/bin \
         "${engine[@]}" || true
 done &
 until [[ -S $socket ]]; do sleep 1; done

@@ -2,7 +2,7 @@
 # Boots a copy of ARQ_ENGINE_ROOT under software emulation, with an engine at 127.0.0.1:2375.
 # The machine has systemd, cgroup v2 and no way out. Its disk is kept in FOLDER.
 #
-# Usage: vm.sh FOLDER docker | podman
+# Usage: vm.sh FOLDER ENGINE
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 

@@ -107,7 +107,7 @@ fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Check(file) => block_on(check::run(&file.config)),
         Command::Reload(file) => {
             let config = Config::load(&file.config)
-                .map_err(|why| anyhow::anyhow!("{why}; nothing was changed"))?;
+                .map_err(|why| anyhow::anyhow!("nothing was changed: {why}"))?;
             print!("{}", reload_socket::call(&config.state_dir)?);
             Ok(())
         }

@@ -115,6 +115,11 @@ pub trait Engine: Send + Sync {
         runtimes: &Runtimes,
     ) -> Result<Option<DiskUse>, EngineError>;
 
+    /// The bytes of a running sandbox that its guest cannot measure: writable roots, and services' data.
+    async fn disk_use_outside(&self, _sandbox: &SandboxId) -> Result<u64, EngineError> {
+        Ok(0)
+    }
+
     /// The folder of this machine under which the engine keeps volumes, if it has one here.
     async fn storage_folder(&self) -> Result<Option<PathBuf>, EngineError> {
         Ok(None)

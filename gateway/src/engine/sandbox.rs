@@ -120,6 +120,9 @@ pub struct ContainerSpec {
     /// The `rw` sources of all profiles, with their placeholders, if a mount has `guard_git`.
     #[serde(skip)]
     pub writable_sources: Vec<String>,
+    /// Only new volumes follow it, so a change calls for no new container.
+    #[serde(skip)]
+    pub disk: Option<Size>,
 }
 
 impl ContainerSpec {
@@ -185,6 +188,8 @@ pub enum Content {
 pub struct DiskUse {
     pub workspace: u64,
     pub home: Option<u64>,
+    /// `/tmp`, a writable root and services' data, as far as the engine can measure them.
+    pub other: u64,
 }
 
 /// Which sandboxes to list.

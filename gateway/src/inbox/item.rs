@@ -38,7 +38,7 @@ pub enum Matter {
         /// It may name a file.
         cause: String,
     },
-    /// The sandbox's files take more than its `disk`.
+    /// The sandbox's files take more than its `disk`, or it has no room left.
     Full {
         message: String,
     },

@@ -11,13 +11,13 @@ use tokio::time::sleep;
 use super::item::Matter;
 use super::service::Inbox;
 use crate::audit::{Audit, Event, SandboxRef};
-use crate::config::{LiveConfig, Size};
+use crate::config::LiveConfig;
 use crate::engine::SandboxMeta;
 use crate::guest::Link;
 use crate::model::error::Error;
 use crate::model::names::{SandboxId, UserName};
 use crate::runtime::Tasks;
-use crate::sandbox::{LifecycleHook, SandboxHandle, Transition};
+use crate::sandbox::{LifecycleHook, SandboxHandle, Shortage, Transition};
 
 /// Bounds what forged reports can make the gateway write.
 const BETWEEN_ANSWERS: Duration = Duration::from_secs(1);
@@ -122,10 +122,15 @@ impl LifecycleHook for Tracker {
         self.inbox.note_roster_change(owner);
     }
 
-    fn on_measured(&self, sandbox: &SandboxMeta, owner: &UserName, exceeded: Option<Size>) {
+    fn on_measured(&self, sandbox: &SandboxMeta, owner: &UserName, shortage: Option<Shortage>) {
         let sandbox = SandboxRef::new(sandbox, owner);
-        let matter = exceeded.map(|limit| Matter::Full {
-            message: format!("its files take more than its disk of {limit}; remove some, or it is stopped as they grow"),
+        let matter = shortage.map(|shortage| Matter::Full {
+            message: match shortage {
+                Shortage::Over(limit) => format!(
+                    "its files take more than its disk of {limit}; `df` says where. Remove some, or it is stopped as they grow"
+                ),
+                Shortage::Exhausted => "it has no room left, so writes fail; remove some files".into(),
+            },
         });
         self.inbox.settle(&sandbox, |it| {
             matches!(it.matter, Matter::Full { .. }) && Some(&it.matter) != matter.as_ref()

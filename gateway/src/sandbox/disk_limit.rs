@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::activity::Activity;
+use super::hooks::Shortage;
 use super::mailbox::Snapshot;
 use super::operations::Operations;
 use super::spec;
@@ -18,15 +19,19 @@ use crate::config::{Profile, Size};
 use crate::engine::SandboxMeta;
 use crate::guest::{CallError, Link};
 use crate::model::error::Error;
-use crate::model::names::{ProfileName, UserName};
+use crate::model::names::{ProfileName, SandboxId, UserName};
 use crate::store::markers::Marker;
 
 const TICK: Duration = Duration::from_secs(1);
 const WALK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 /// A walk that takes too long is begun again with twice the time, up to this.
 const LONGEST_WALK: Duration = Duration::from_secs(16 * 60);
+
 /// What a sandbox that is over its limit may add, so that its owner can log in and clear up.
-const ROOM_TO_CLEAR_UP: u64 = 16 << 20;
+/// A database must write before it frees anything.
+fn room_to_clear_up(limit: u64) -> u64 {
+    (limit / 50).max(16 << 20)
+}
 
 /// The arithmetic, free of I/O.
 #[derive(Default)]
@@ -41,7 +46,7 @@ struct Gauge {
 impl Gauge {
     fn ceiling(&self, limit: u64) -> u64 {
         match self.least {
-            Some(least) if least > limit => least.saturating_add(ROOM_TO_CLEAR_UP),
+            Some(least) if least > limit => least.saturating_add(room_to_clear_up(limit)),
             _ => limit,
         }
     }
@@ -64,7 +69,9 @@ pub async fn until_full(
 ) -> Size {
     let mut configs = operations.config.subscribe();
     let (mut gauge, mut walk_at) = (Gauge::default(), Instant::now());
-    let (mut has_warned, mut patience) = (false, WALK_AT_LEAST_EVERY);
+    let (mut has_warned, mut was_exhausted, mut patience) = (false, false, WALK_AT_LEAST_EVERY);
+    // The last figure for what only the engine can measure.
+    let mut outside = None;
     loop {
         let config = configs.borrow_and_update().clone();
         let limited = spec::profile(&config, &profile)
@@ -87,8 +94,8 @@ pub async fn until_full(
             .await;
             continue;
         };
-        let markers = &operations.markers;
-        if !markers.has(&sandbox.id, Marker::Full) {
+        let was_full = operations.markers.has(&sandbox.id, Marker::Full);
+        if !was_full {
             gauge.least = Some(0);
         }
         let began = Instant::now();
@@ -102,30 +109,32 @@ pub async fn until_full(
             continue;
         };
         match answer {
-            Ok((filled, measured)) => {
+            Ok((filled, mut measured, is_exhausted)) => {
+                if let Some(inside) = measured
+                    && (!profile.read_only || spec::size(&sandbox.recipe, profile) > 1)
+                {
+                    outside = ask_engine(&operations, &sandbox.id).await.or(outside);
+                    // A part must not pass for the whole, or its owner would seem to have cleared up.
+                    let figure = outside.or((!was_full).then_some(0));
+                    measured = figure.map(|it| inside.saturating_add(it));
+                }
                 let is_over = gauge.take(filled, measured, limit.0);
                 if let Some(measured) = measured {
-                    // While it is over, so that its owner soon sees that they have cleared enough.
-                    walk_at = began
-                        + if measured > limit.0 {
-                            TICK * 3
-                        } else {
-                            WALK_AT_LEAST_EVERY
-                        };
-                    for hook in &operations.hooks {
-                        hook.on_measured(&sandbox, owner, (measured > limit.0).then_some(limit));
-                    }
-                    let noted = match measured > limit.0 {
-                        true => markers.set(&sandbox.id, Marker::Full).await,
-                        false => markers.clear(&sandbox.id, Marker::Full).await,
+                    was_exhausted = is_exhausted;
+                    let (shortage, pause) = match measured > limit.0 {
+                        // So that its owner soon sees that they have cleared enough.
+                        true => (Some(Shortage::Over(limit)), TICK * 3),
+                        false => (
+                            is_exhausted.then_some(Shortage::Exhausted),
+                            WALK_AT_LEAST_EVERY,
+                        ),
                     };
-                    if let Err(error) = noted {
-                        tracing::warn!(%error, "cannot note whether a sandbox is full");
-                    }
+                    walk_at = began + pause;
+                    record(&operations, &sandbox, owner, shortage).await;
                     if is_over {
                         return limit;
                     }
-                } else if is_over && walk_at > began {
+                } else if (is_over || is_exhausted != was_exhausted) && walk_at > began {
                     walk_at = began;
                     continue;
                 }
@@ -149,6 +158,34 @@ pub async fn until_full(
     }
 }
 
+async fn ask_engine(operations: &Operations, id: &SandboxId) -> Option<u64> {
+    match timeout(WALK_AT_LEAST_EVERY, operations.engine.disk_use_outside(id)).await {
+        Ok(Ok(found)) => Some(found),
+        failed => {
+            tracing::warn!(?failed, "cannot measure a root or a service for `disk`");
+            None
+        }
+    }
+}
+
+async fn record(
+    operations: &Operations,
+    sandbox: &SandboxMeta,
+    owner: &UserName,
+    shortage: Option<Shortage>,
+) {
+    for hook in &operations.hooks {
+        hook.on_measured(sandbox, owner, shortage);
+    }
+    let noted = match shortage {
+        Some(Shortage::Over(_)) => operations.markers.set(&sandbox.id, Marker::Full).await,
+        _ => operations.markers.clear(&sandbox.id, Marker::Full).await,
+    };
+    if let Err(error) = noted {
+        tracing::warn!(%error, "cannot note whether a sandbox is full");
+    }
+}
+
 fn mounts_of(profile: &Profile, sandbox: &SandboxMeta, owner: &UserName) -> Vec<String> {
     let name = sandbox.name.to_string();
     (profile
@@ -158,9 +195,16 @@ fn mounts_of(profile: &Profile, sandbox: &SandboxMeta, owner: &UserName) -> Vec<
     .collect()
 }
 
-async fn ask(link: &Link, skipping: Option<Vec<String>>) -> Result<(u64, Option<u64>), CallError> {
+async fn ask(
+    link: &Link,
+    skipping: Option<Vec<String>>,
+) -> Result<(u64, Option<u64>, bool), CallError> {
     let expected = |reply| match reply {
-        Reply::Disk { filled, measured } => Some((filled, measured)),
+        Reply::Disk {
+            filled,
+            measured,
+            is_exhausted,
+        } => Some((filled, measured, is_exhausted)),
         _ => None,
     };
     Ok(link.call(&Request::Disk { skipping }, expected).await?.0)

@@ -24,11 +24,20 @@ pub trait LifecycleHook: Send + Sync {
     /// Something happened that belongs in the sandbox's timeline. Not called for a spare.
     async fn on_transition(&self, _: &SandboxMeta, _owner: &UserName, _: &Transition) {}
 
-    /// Its files have been measured. `exceeded` is its `disk`, if they take more.
-    fn on_measured(&self, _: &SandboxMeta, _owner: &UserName, _exceeded: Option<Size>) {}
+    /// Its files have been measured.
+    fn on_measured(&self, _: &SandboxMeta, _owner: &UserName, _: Option<Shortage>) {}
 
     /// The sandbox is gone, so whatever is kept for its id can go too. May be called again.
     async fn on_remove(&self, _: &SandboxId) {}
+}
+
+/// Why a sandbox's owner should remove files.
+#[derive(Clone, Copy)]
+pub enum Shortage {
+    /// They take more than this `disk`.
+    Over(Size),
+    /// A volume, or the file system under it, is full.
+    Exhausted,
 }
 
 /// A step of a sandbox's life, with the reason if it is an end.

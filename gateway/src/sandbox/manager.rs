@@ -414,12 +414,17 @@ impl Sandboxes {
         self.operations.engine.container_name(id)
     }
 
-    /// False only if the sandbox is known not to run, so that a login would have to start it.
-    pub fn may_be_running(&self, owner: &UserName, name: &SandboxName) -> bool {
+    /// Whether a login would find the sandbox running.
+    pub async fn runs(&self, owner: &UserName, name: &SandboxName) -> bool {
         let actor = self
             .registry
             .get(&Key::Persistent(owner.clone(), name.clone()));
-        !self.reconciler.is_synced() || actor.is_some_and(|it| is_running(&it))
+        if actor.is_some_and(|it| is_running(&it)) {
+            return true;
+        }
+        // Just after the gateway's start, only the engine knows.
+        let listed = self.list(owner, Filter::Named(owner, name)).await;
+        listed.is_ok_and(|it| it.iter().any(|it| it.state == State::Running))
     }
 
     /// The number of running sandboxes, spares included.

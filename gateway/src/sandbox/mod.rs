@@ -50,7 +50,7 @@ pub use directory::{Sandbox, SandboxStatus};
 pub use ephemeral::EphemeralLease;
 pub use equipping::kept_hosts_line;
 pub use home::{LeftOut, MAX_HOME};
-pub use hooks::{LifecycleHook, SandboxHandle, Transition};
+pub use hooks::{LifecycleHook, SandboxHandle, Shortage, Transition};
 pub use images::ImageSource;
 pub use machine::{CreateSource, Fill, Filler, Force};
 pub use manager::{Sandboxes, SessionGuard};

@@ -65,10 +65,6 @@ impl Reconciler {
         self.synced.get_or_try_init(first_look).await.copied()
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.synced.initialized()
-    }
-
     /// Takes the first look as soon as the engine answers.
     pub async fn sync_when_possible(&self) {
         while self.ensure_synced().await.is_err() {

@@ -181,6 +181,7 @@ pub fn container_spec(
         mounts: mounts.collect(),
         doors: profile.doors.iter().map(|door| door.path.clone()).collect(),
         writable_sources: profile.writable_sources.clone(),
+        disk: profile.disk,
         without_resolver: !profile.egress.resolver,
         tools,
         services: services.collect::<Option<_>>()?,

@@ -18,16 +18,24 @@ use crate::model::error::Error;
 use crate::model::text;
 
 /// Prints the repositories in the workspace and the home of which git does not say that all is pushed.
-/// Tools keep clones of their own in the home's hidden folders. With `$1`, the clone there is left out.
+/// Tools keep clones of their own in the home's hidden folders, but a linked worktree counts there too.
+/// With `$1`, the clone there is left out.
 const FIND_UNPUSHED: &str = r#"
 find "$PWD" "$HOME" \( -path "$HOME/.?*" ! -name .git ! -path "$PWD/*" -o -name node_modules \) -prune \
     -o -name "*.git" -prune -exec sh -c '
     clone=${1%/.git}
     [ "$clone" != "$2" ] || exit 0
     [ -z "$2" ] || [ "$(git -C "$clone" rev-parse --show-superproject-working-tree)" != "$2" ] || exit 0
-    work=$(git -C "$clone" status --porcelain && git -C "$clone" stash list &&
-        git -C "$clone" log -1 --oneline --ignore-missing HEAD --branches --not --remotes) &&
-        [ -z "$work" ] || printf "%s/\n" "$clone"' sh {} "$1" \;"#;
+    look() {
+        work=$(git -C "$1" status --porcelain && git -C "$1" stash list &&
+            git -C "$1" log -1 --oneline --ignore-missing HEAD --branches --not --remotes) &&
+            [ -z "$work" ] || printf "%s/\n" "$1"
+    }
+    look "$clone"
+    [ -d "$1" ] || exit 0
+    git -C "$clone" worktree list --porcelain | sed -n "2,\$s/^worktree //p" | while IFS= read -r linked; do
+        [ ! -d "$linked" ] || look "$linked"
+    done' sh {} "$1" \;"#;
 const FIND_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Visit {

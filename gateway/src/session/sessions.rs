@@ -233,12 +233,12 @@ impl Sessions {
             }
             entered
         } else {
-            // Checked first, so that nothing is made for a session that cannot start. A main
-            // terminal's program that may be running already needs nothing more.
-            let sandboxes = &self.targets.sandboxes;
-            if !(is_main && sandboxes.may_be_running(&to.owner, &to.name)) {
-                self.targets.check_command(&permit, &spec).await?;
+            // Checked first, so that nothing is made for a session that cannot start.
+            match is_main {
+                true => self.targets.check_main_command(&permit, &spec).await?,
+                false => self.targets.check_command(&permit, &spec).await?,
             }
+            let sandboxes = &self.targets.sandboxes;
             let terminal = has_terminal.then_some(&*client.output);
             let entering = permit.while_valid(self.targets.enter(connection, &permit));
             let progress =

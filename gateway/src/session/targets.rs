@@ -134,6 +134,20 @@ impl Targets {
         }
         Ok(())
     }
+
+    /// The same for a main terminal. In a sandbox that runs, its program may be running already, and
+    /// then needs nothing more.
+    pub async fn check_main_command(
+        &self,
+        permit: &Permit,
+        spec: &ProcessSpec,
+    ) -> Result<(), Error> {
+        let to = permit.target()?;
+        match self.check_command(permit, spec).await {
+            Err(_) if self.sandboxes.runs(&to.owner, &to.name).await => Ok(()),
+            checked => checked,
+        }
+    }
 }
 
 fn share_key(permit: &Permit) -> Option<(UserName, ResourceName)> {

@@ -64,5 +64,5 @@ pub fn call(state_dir: &Path) -> anyhow::Result<Reloaded> {
             state_dir.display()
         )
     })?;
-    answer.map_err(|why| anyhow::anyhow!("{why}; nothing was changed"))
+    answer.map_err(|why| anyhow::anyhow!("nothing was changed: {why}"))
 }

@@ -7,28 +7,46 @@ use std::path::{Path, PathBuf};
 
 use arq_wire::pod::WORKSPACE;
 use arq_wire::{Refusal, Reply};
+use rustix::fs::{StatVfs, StatVfsMountFlags};
 use tokio::io::AsyncReadExt;
 use walkdir::WalkDir;
 
 use crate::accounts::Account;
 use crate::children::{Children, own_command};
 
-/// The workspace, and the home unless one holds the other.
+const TMPFS_MAGIC: u32 = 0x0102_1994;
+/// A file system with less than this counts as having no room left.
+const LEAST_ROOM: u64 = 1 << 20;
+
+/// The workspace, the home and a `/tmp` on disk, but for one that holds an earlier one or lies in it.
 fn own_folders() -> Vec<PathBuf> {
-    let (workspace, home) = (PathBuf::from(WORKSPACE), Account::own().home);
-    let is_apart = !home.starts_with(&workspace) && !workspace.starts_with(&home);
-    [workspace]
-        .into_iter()
-        .chain(is_apart.then_some(home))
-        .collect()
+    let is_in_memory = rustix::fs::statfs("/tmp").is_ok_and(|it| it.f_type as u32 == TMPFS_MAGIC);
+    let tmp = (!is_in_memory).then(|| "/tmp".into());
+    let mut folders = vec![PathBuf::from(WORKSPACE)];
+    for next in [Account::own().home].into_iter().chain(tmp) {
+        if !(folders.iter()).any(|it| next.starts_with(it) || it.starts_with(&next)) {
+            folders.push(next);
+        }
+    }
+    folders
+}
+
+/// One that gives no figures, or that is mounted only to be read, lacks nothing.
+pub fn is_exhausted(disk: &StatVfs) -> bool {
+    disk.f_blocks > 0
+        && !disk.f_flag.contains(StatVfsMountFlags::RDONLY)
+        && disk.f_bavail * disk.f_frsize < LEAST_ROOM
 }
 
 /// Answers [`Request::Disk`](arq_wire::Request::Disk).
 pub async fn report(children: &Children, skipping: Option<Vec<String>>) -> Result<Reply, Refusal> {
-    let disks = own_folders().into_iter().flat_map(rustix::fs::statvfs);
-    let filled = disks
+    let disks = Vec::from_iter(own_folders().into_iter().flat_map(rustix::fs::statvfs));
+    // A volume with a quota shows only its own use. The root shows that of the engine's whole disk.
+    let root = rustix::fs::statvfs("/").ok();
+    let filled = (disks.iter().chain(&root))
         .map(|it| it.f_blocks.saturating_sub(it.f_bfree) * it.f_frsize)
         .sum();
+    let is_exhausted = disks.iter().any(is_exhausted);
     let mut figure = String::new();
     if let Some(skipping) = skipping {
         let mut command = own_command(&["own-usage"]);
@@ -38,10 +56,14 @@ pub async fn report(children: &Children, skipping: Option<Vec<String>>) -> Resul
         output.take(32).read_to_string(&mut figure).await?;
     }
     let measured = figure.trim().parse().ok();
-    Ok(Reply::Disk { filled, measured })
+    Ok(Reply::Disk {
+        filled,
+        measured,
+        is_exhausted,
+    })
 }
 
-/// `arq-guest own-usage SKIPPED...`: prints the bytes of the workspace and the home together.
+/// `arq-guest own-usage SKIPPED...`: prints the bytes of the workspace, the home and `/tmp` together.
 pub fn print_own_use(skipping: &[&str]) -> io::Result<()> {
     let folders = own_folders().into_iter();
     let own = folders.filter(|folder| !skipping.iter().any(|it| folder == Path::new(it)));

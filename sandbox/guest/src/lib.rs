@@ -92,7 +92,7 @@ pub fn run() -> ExitCode {
         ["copy-tools", "lasting"] => tools::copy(tools::Lifetime::Lasting),
         ["try-tools"] => tools::try_all(),
         ["mirror-caches"] => machine::mirror_caches(),
-        ["sweep-tmp"] => machine::sweep_tmp(),
+        ["sweep", folder] => machine::sweep_tmp(folder),
         ["answers", ref folders @ ..] => transcripts::print_answers(folders),
         ["last-turn", ref folders @ ..] => transcripts::print_last_turn(folders),
         ["files"] => files::serve(),

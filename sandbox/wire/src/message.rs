@@ -87,8 +87,8 @@ pub enum Request {
     Hold,
     /// Answered by [`Reply::Prompt`], once the agent's record of its conversation has caught up.
     LastPrompt,
-    /// Answered by [`Reply::Disk`]. With `skipping`, the workspace and the home are measured, but for
-    /// those folders.
+    /// Answered by [`Reply::Disk`]. With `skipping`, the workspace, the home and `/tmp` are measured,
+    /// but for those folders.
     Disk {
         skipping: Option<Vec<String>>,
     },
@@ -198,10 +198,13 @@ pub enum Reply {
     },
     /// The start of the agent's last prompt. Empty if it keeps no record.
     Prompt(String),
-    /// In bytes. `filled` is of the whole file systems that hold the workspace and the home.
+    /// In bytes. `filled` is of the whole file systems that hold those folders and the root.
     Disk {
         filled: u64,
         measured: Option<u64>,
+        /// Whether one of those file systems, or its quota, has no room left.
+        #[serde(default)]
+        is_exhausted: bool,
     },
 }
 

@@ -9,6 +9,7 @@ const MARKS: &[&str] = &[
     "docker, gvisor",
     "docker, history",
     "docker, projects",
+    "docker, xfs",
     "any_engine",
     "any_engine, own_node",
     "kubernetes",
@@ -28,8 +29,8 @@ const MARKS: &[&str] = &[
 /// | `deployment` | needs a cluster, and may disturb it or the gateway that is deployed there |
 ///
 /// After `docker`, `history` says that the test builds an earlier commit, which a shallow clone lacks,
-/// `projects` that it needs the large images in `tests/projects/images`, and `gvisor` that engine of
-/// `tests/engines`.
+/// `projects` that it needs the large images in `tests/projects/images`, and `gvisor` or `xfs` such an
+/// engine of `tests/engines`.
 /// After the last three, `own_node` says that the test changes the node or makes objects outside the
 /// run's namespace, so that it is left out on a cluster that somebody else owns.
 ///

@@ -38,6 +38,8 @@ struct Row {
     owner: UserName,
     workspace: Option<Size>,
     home: Option<Size>,
+    /// `/tmp`, a writable root and services' data.
+    other: Option<Size>,
     checkpoints: Size,
     limit: Option<Size>,
 }
@@ -75,6 +77,7 @@ impl Row {
         Self {
             workspace: used.map(|it| Size(it.workspace)),
             home: used.and_then(|it| it.home).map(Size),
+            other: used.map(|it| Size(it.other)),
             checkpoints: Size(services.checkpoints.size(&sandbox.reference())),
             limit: profile.and_then(|it| it.disk),
             name: sandbox.meta.name,
@@ -83,7 +86,12 @@ impl Row {
     }
 
     fn total(&self) -> u64 {
-        let sizes = [self.workspace, self.home, Some(self.checkpoints)];
+        let sizes = [
+            self.workspace,
+            self.home,
+            self.other,
+            Some(self.checkpoints),
+        ];
         sizes
             .into_iter()
             .flatten()
@@ -134,12 +142,13 @@ impl Command for DiskFree {
 impl View for Report {
     fn text(&self, caller: &Caller) -> String {
         let shown = |size: Option<Size>| size.map_or("-".into(), |it| it.to_string());
-        let mut table = Table::new(["NAME", "WORKSPACE", "HOME", "CHECKPOINTS", "LIMIT"]);
+        let mut table = Table::new(["NAME", "WORKSPACE", "HOME", "OTHER", "CHECKPOINTS", "LIMIT"]);
         for it in &self.sandboxes {
             table.row([
                 &caller.name(&it.owner, &it.name),
                 &shown(it.workspace),
                 &shown(it.home),
+                &shown(it.other),
                 &it.checkpoints.to_string(),
                 &shown(it.limit),
             ]);

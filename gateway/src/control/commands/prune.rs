@@ -164,6 +164,14 @@ impl Prune {
         if sandbox.channels > 0 {
             return Err(Error::conflict("a session is open"));
         }
+        // An agent that was started in the background shows only in this way.
+        let since = Timestamp::now().checked_sub(self.idle.0).ok();
+        let spent = context.services.ledger.rows(Some(&sandbox.owner), since);
+        if spent.iter().any(|it| it.sandbox.id == sandbox.meta.id) {
+            return Err(Error::conflict(
+                "an agent in it has called its model lately",
+            ));
+        }
         if let Some(link) = sandboxes.link_of(sandbox).await
             && link
                 .terminal_status()

@@ -29,7 +29,7 @@ impl Command for Reload {
         let reloaded = context.services.reloader.reload_keeping_an_admin().await;
         reloaded
             .map(Reply::Show)
-            .map_err(|why| Error::invalid(format!("{why}; nothing was changed")))
+            .map_err(|why| Error::invalid(format!("nothing was changed: {why}")))
     }
 }
 

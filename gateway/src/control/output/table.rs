@@ -110,10 +110,22 @@ impl Page {
     }
 
     /// Appends `text`. What passes the right edge goes on in the next line, at `indent`.
+    /// A word is broken only if no line can hold it.
     fn put(&mut self, indent: usize, text: &str) {
-        for c in text.chars() {
+        for word in text.split_inclusive(' ') {
+            let width = word.trim_end().width();
+            if self.column + width > WIDTH && indent + width <= WIDTH {
+                self.end_line();
+                self.move_to(indent);
+            }
+            self.put_word(indent, word);
+        }
+    }
+
+    fn put_word(&mut self, indent: usize, word: &str) {
+        for c in word.chars() {
             let width = c.width().unwrap_or(0);
-            if self.column + width > WIDTH {
+            if c != ' ' && self.column + width > WIDTH {
                 self.end_line();
                 self.move_to(indent);
             }
@@ -161,6 +173,17 @@ mod tests {
     }
 
     #[test]
+    fn a_sentence_is_folded_between_its_words() {
+        let (first, second) = ("word ".repeat(19), "following words");
+        let mut table = Table::without_heading();
+        table.row(["a", &format!("{first}{second}")]);
+        assert_eq!(
+            table.render(),
+            format!("a  {}\n   {second}\n", first.trim_end())
+        );
+    }
+
+    #[test]
     fn items_move_to_the_next_line_whole() {
         let item = "i".repeat(60);
         assert_eq!(
@@ -171,12 +194,12 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_cells_fit_and_none_is_cut(cells in prop::array::uniform3("[a-z漢é]{0,150}")) {
+        fn any_cells_fit_and_none_is_cut(cells in prop::array::uniform3("[a-z漢é ]{0,150}")) {
             let mut table = Table::without_heading();
             table.row([&cells[0], &cells[1], &cells[2]]);
             for text in [table.render(), hanging(&cells[0], &cells[1..])] {
                 prop_assert!(text.lines().all(|line| line.width() <= WIDTH), "{text}");
-                prop_assert_eq!(text.split_whitespace().collect::<String>(), cells.concat());
+                prop_assert_eq!(text.split_whitespace().collect::<String>(), cells.concat().replace(' ', ""));
             }
         }
     }

@@ -45,6 +45,7 @@ impl Rig {
             tools: None,
             services: Vec::new(),
             writable_sources: Vec::new(),
+            disk: None,
         };
         Self {
             engine: backend.engine,

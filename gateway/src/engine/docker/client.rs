@@ -32,6 +32,8 @@ pub struct Client {
     host: OnceLock<String>,
     timeout: Duration,
     capabilities: OnceCell<Capabilities>,
+    /// Whether it can bound a volume. That is tried when a sandbox first needs it.
+    pub has_quotas: OnceCell<bool>,
 }
 
 impl Client {
@@ -48,6 +50,7 @@ impl Client {
             host: host.map(OnceLock::from).unwrap_or_default(),
             timeout,
             capabilities: OnceCell::new(),
+            has_quotas: OnceCell::new(),
         }
     }
 

@@ -11,6 +11,7 @@ use arq_wire::socket;
 use bollard::models::Mount;
 use bytes::Bytes;
 
+use super::client::BULK_TIMEOUT;
 use super::helper::{Helper, Helpers};
 use super::image_facts::ImageFacts;
 use super::mounts::{RUNTIME_DIR, Seed};
@@ -115,8 +116,15 @@ impl Creation<'_> {
                 .make(mounts)
                 .await?;
             let filling = async {
-                self.upload_first_files(&helper, nested, skeleton, [workspace_is_new, home_is_new])
-                    .await?;
+                let are_new = [workspace_is_new, home_is_new];
+                let upload = || self.upload_first_files(&helper, nested, skeleton, are_new);
+                match upload().await {
+                    Err(EngineError::Refused(why)) if why.contains("no space left") => {
+                        self.remove_tmp().await?;
+                        upload().await?;
+                    }
+                    uploaded => uploaded?,
+                }
                 self.give_to_user(unowned.clone()).await
             };
             if let Err(error) = filling.await {
@@ -137,6 +145,26 @@ impl Creation<'_> {
                 .await;
         }
         written
+    }
+
+    /// Makes room for the guest. Its volume also has `/tmp`, which only a running guest would empty.
+    async fn remove_tmp(&self) -> Result<(), EngineError> {
+        let params = &self.params;
+        let target = format!("{RUNTIME_DIR}-full");
+        let arguments = [format!("{target}/tmp")];
+        let mount = Mount {
+            target: Some(target),
+            ..params.runtime_mount()
+        };
+        let run = async |helper: Helper<'_>| {
+            helper.upload_guest(self.guest).await?;
+            helper.run_within(BULK_TIMEOUT).await.map(drop)
+        };
+        let helpers = Helpers::for_spec(self.objects, params.sandbox, params.spec);
+        helpers
+            .running("sweep", arguments)
+            .with(vec![mount], run)
+            .await
     }
 
     /// The volumes that are about to get files of the image's which may not be the user's.

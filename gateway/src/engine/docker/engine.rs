@@ -416,6 +416,10 @@ impl Engine for Docker {
         usage::measure(&self.objects, sandbox, runtimes).await
     }
 
+    async fn disk_use_outside(&self, sandbox: &SandboxId) -> Result<u64, EngineError> {
+        usage::measure_outside(&self.objects, sandbox).await
+    }
+
     async fn storage_folder(&self) -> Result<Option<std::path::PathBuf>, EngineError> {
         let client = &self.objects.client;
         let root = client.capabilities().await?.data_root.as_ref();

@@ -174,7 +174,8 @@ pub async fn open(
         &sandbox.name.profile,
         survey.container.as_ref(),
     );
-    let helpers = Helpers::new(objects, sandbox, None, runtime).running("files", []);
+    let mut helpers = Helpers::new(objects, sandbox, None, runtime).running("files", []);
+    helpers.disk = request.spec.and_then(|it| it.disk);
     let helper = helpers.make_interactive(mounts).await?;
     let starting = async {
         helper.upload_guest(objects.guest).await?;

@@ -19,7 +19,8 @@ use super::client::{BULK_TIMEOUT, Client};
 use super::container::no_health_check;
 use super::mounts::RUNTIME_DIR;
 use super::objects::Objects;
-use super::podman;
+use super::{podman, quota};
+use crate::config::Size;
 use crate::engine::archive::Archive;
 use crate::engine::labels::{Labels, Naming, role};
 use crate::engine::{ContainerSpec, Content, EngineError, FileEntry, Runtimes, SandboxMeta};
@@ -44,6 +45,8 @@ pub struct Helpers<'a> {
     pub runtime: Option<&'a str>,
     /// The guest's arguments, for a helper that is started.
     pub arguments: Vec<String>,
+    /// The sandbox's limit. A volume is made by the first helper that mounts it, and gets its quota then.
+    pub disk: Option<Size>,
 }
 
 /// A helper container that exists and has not been started.
@@ -101,7 +104,10 @@ pub fn runtime_for<'a>(
 impl<'a> Helpers<'a> {
     /// For a sandbox whose container is about to be made from `spec`.
     pub fn for_spec(objects: &'a Objects, sandbox: &SandboxMeta, spec: &'a ContainerSpec) -> Self {
-        Self::new(objects, sandbox, Some(&spec.image), spec.runtime.as_deref())
+        Self {
+            disk: spec.disk,
+            ..Self::new(objects, sandbox, Some(&spec.image), spec.runtime.as_deref())
+        }
     }
 
     /// For a sandbox that has `container`.
@@ -132,6 +138,7 @@ impl<'a> Helpers<'a> {
             image,
             runtime,
             arguments: Vec::new(),
+            disk: None,
         }
     }
 
@@ -224,11 +231,15 @@ impl<'a> Helpers<'a> {
         self.create(body).await
     }
 
-    async fn create(&self, body: ContainerCreateBody) -> Result<Helper<'a>, EngineError> {
+    async fn create(&self, mut body: ContainerCreateBody) -> Result<Helper<'a>, EngineError> {
         let client = &*self.objects.client;
         let name = format!("{}-helper-{:08x}", self.prefix, rand::random::<u32>());
-        let mounts = body.host_config.iter().flat_map(|it| &it.mounts).flatten();
-        let targets = mounts.filter_map(|it| it.target.clone()).collect();
+        let host = body.host_config.get_or_insert_default();
+        let mounts = host.mounts.get_or_insert_default();
+        if let Some(disk) = self.disk {
+            quota::apply(self.objects, mounts, disk).await?;
+        }
+        let targets = mounts.iter().filter_map(|it| it.target.clone()).collect();
         self.objects.create_container(&name, body).await?;
         Ok(Helper {
             client,

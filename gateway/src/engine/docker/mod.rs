@@ -37,6 +37,7 @@ mod overview;
 mod params;
 mod pause;
 mod podman;
+mod quota;
 mod remove;
 mod resolver;
 mod runtimes;

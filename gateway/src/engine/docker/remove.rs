@@ -196,6 +196,7 @@ fn emptying_helpers<'a>(
         image: None,
         runtime,
         arguments: Vec::new(),
+        disk: None,
     }
 }
 
@@ -231,7 +232,7 @@ fn tolerate_refusal(outcome: Result<(), EngineError>) -> Result<(), EngineError>
 /// Whether removing the volume deletes its files. It does not if an operator has put other storage
 /// behind the name. Those on Podman have an option too, and need no emptying: it lacks that lock.
 fn is_plain_folder(volume: &Volume) -> bool {
-    volume.driver == "local" && volume.options.is_empty()
+    volume.driver == "local" && super::quota::is_only_option(volume)
 }
 
 /// Removes services' data and nested volumes. Markers go last, so that a part never passes for the whole.

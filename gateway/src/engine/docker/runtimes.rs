@@ -57,6 +57,7 @@ pub async fn check(objects: &Objects, runtime: &str) -> Result<(), EngineError> 
         image: None,
         runtime: Some(runtime),
         arguments: vec!["usage".into()],
+        disk: None,
     };
     let start = async |helper: Helper<'_>| {
         helper.upload_guest(objects.guest).await?;

@@ -164,6 +164,9 @@ impl<'a> Services<'a> {
             let run = |helper| Helper::run_to_end(helper, failure);
             helpers().running("own", arguments).with(owned, run).await?;
             mounts.push(data(path, Seed::Nothing));
+            // It measures the data for `disk`.
+            let guest = format!("{}/guest", runtime_dir.mountpoint);
+            mounts.push(mounts::bind(guest, arq_wire::GUEST_PATH.into(), Mode::Ro));
         }
         Ok(mounts)
     }

@@ -388,6 +388,7 @@ impl Engine for FakeEngine {
         Ok(self.world().sandboxes.get(id).map(|sandbox| DiskUse {
             workspace: size(&sandbox.workspace),
             home: Some(size(&sandbox.home)),
+            other: 0,
         }))
     }
 

@@ -493,13 +493,15 @@ impl Engine for Kubernetes {
         let Some(pod) = inventory.pod(&name).await?.filter(is_usable) else {
             return Ok(None);
         };
-        let mut arguments = vec!["usage", WORKSPACE];
+        let mut arguments = vec!["usage", "/tmp", WORKSPACE];
         arguments.extend(manifests::home_of(&pod));
         let printed = exec::run_guest(cluster, &name, &arguments, &[]).await?;
         let mut figures = printed.lines().map_while(|line| line.parse().ok());
+        let other = figures.next().unwrap_or_default();
         Ok(figures.next().map(|workspace| DiskUse {
             workspace,
             home: figures.next(),
+            other,
         }))
     }
 

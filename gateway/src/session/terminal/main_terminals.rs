@@ -163,9 +163,7 @@ impl MainTerminals {
         let spec = ProcessSpec::plan(request, connection, &permit)?;
         let sandboxes = &self.targets.sandboxes;
         // So that nothing is made for a program that cannot start.
-        if !sandboxes.may_be_running(&to.owner, &to.name) {
-            self.targets.check_command(&permit, &spec).await?;
-        }
+        self.targets.check_main_command(&permit, &spec).await?;
         let entering = permit.while_valid(self.targets.enter(connection, &permit));
         let progress =
             sandboxes.watch_target(&connection.ephemeral, &to.owner, &to.name, &to.profile);

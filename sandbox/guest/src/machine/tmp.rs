@@ -9,6 +9,7 @@ use std::path::Path;
 use arq_wire::machine::LASTING_TMP;
 
 use crate::children::{Children, own_command};
+use crate::disk::is_exhausted;
 use crate::procfs;
 
 const TMP: &str = "/tmp";
@@ -19,7 +20,7 @@ const STALE: &str = "/tmp/.arq-stale";
 /// sandbox from starting.
 pub fn clear(children: &Children) {
     if move_aside().unwrap_or(false) {
-        let _ = children.spawn_reading(own_command(&["sweep-tmp"]));
+        let _ = children.spawn_reading(own_command(&["sweep", STALE]));
     }
 }
 
@@ -53,6 +54,13 @@ fn move_aside() -> io::Result<bool> {
     if fs::read_dir(TMP)?.next().is_none() {
         return Ok(false);
     }
+    // To move files takes room.
+    if is_exhausted(&rustix::fs::statvfs(TMP)?) {
+        // It fails at the last, since `/tmp` is a mount point.
+        let _ = sweep(TMP);
+        fs::set_permissions(TMP, Permissions::from_mode(0o1777))?;
+        return Ok(false);
+    }
     if !open_up(Path::new(STALE)) {
         let _ = fs::remove_file(STALE);
         fs::create_dir(STALE)?;
@@ -78,9 +86,9 @@ fn open_up(path: &Path) -> bool {
     is_folder
 }
 
-/// `arq-guest sweep-tmp`.
-pub fn sweep() -> io::Result<()> {
-    let mut folders = vec![Path::new(STALE).to_owned()];
+/// `arq-guest sweep FOLDER`: removes it, whatever the modes of the folders in it.
+pub fn sweep(top: &str) -> io::Result<()> {
+    let mut folders = vec![Path::new(top).to_owned()];
     while let Some(folder) = folders.pop() {
         if open_up(&folder) {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -88,5 +96,5 @@ pub fn sweep() -> io::Result<()> {
             folders.extend(inner.map(|it| it.path()));
         }
     }
-    fs::remove_dir_all(STALE)
+    fs::remove_dir_all(top)
 }

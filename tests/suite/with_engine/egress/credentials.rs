@@ -320,6 +320,25 @@ fn command_without_its_secret_fails_before_anything_is_created() {
     assert_holds(&ssh.tty().shell().run().ok(), "started");
 }
 
+#[test(docker)]
+fn main_terminal_without_its_secret_makes_nothing_while_the_engines_first_answer_is_late() {
+    let mut engine = arq_tests::EngineProxy::default();
+    engine.up();
+    let first_listing = engine.delay(&["GET", "/volumes"], 0);
+    let setup = Setup::sandboxed(arq_tests::test_image())
+        .set("engine", &engine.setting())
+        .set("profiles.dev", "command = ['echo', 'started']")
+        .set("profiles.dev", "detachable = true");
+    let gateway = credential(setup, "api", "https://one.test", &[]).start();
+    let call = first_listing.wait();
+    let mut login = gateway.client.tty().shell().spawn();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    call.resume();
+    let refused = login.wait().exits(125);
+    assert_holds(&(refused.text() + &refused.stderr), "secret set api");
+    assert!(gateway.instance().is_empty());
+}
+
 #[test(any_engine)]
 fn a_connection_is_reused_only_by_one_sandbox_for_one_credential() {
     let web = Web::start();

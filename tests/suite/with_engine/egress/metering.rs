@@ -53,6 +53,23 @@ fn message_start() -> Value {
 }
 
 #[test(docker)]
+fn prune_spares_an_agent_that_calls_its_model_from_the_background() {
+    let (gateway, _api) = start(|setup| setup);
+    let ssh = &gateway.client;
+    let request = json!({ "model": "m1", "reply": events(&[message_start()]) });
+    let agent = format!("while sleep 1; do curl -s -d @request 127.0.0.1:3128/{MESSAGES}; done");
+    let starting = format!("cat >request; setsid sh -c '{agent}' </dev/null >/dev/null 2>&1 &");
+    ssh.exec(&starting).feed(request.to_string()).ok();
+    let mut pruned = Value::Null;
+    eventually("it has had no session for long enough", || {
+        pruned = ssh.control("prune --idle 5s --force --json").json();
+        pruned["skipped"] != json!([]) || pruned["sandboxes"] != json!([])
+    });
+    let reason = "an agent in it has called its model lately";
+    assert_eq!(pruned["skipped"][0]["reason"], reason, "{pruned}");
+}
+
+#[test(docker)]
 fn every_form_of_reply_is_counted_exactly_and_the_figures_outlast_a_crash_and_rm() {
     let (gateway, _api) = start(|setup| setup);
     let ssh = &gateway.client;

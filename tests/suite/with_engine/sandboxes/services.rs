@@ -142,6 +142,25 @@ fn a_service_has_its_limits_and_no_network_but_the_sandboxs_loopback() {
     assert!(!gateway.instance().runs(container));
 }
 
+#[test(docker)]
+fn a_services_data_counts_towards_the_sandboxs_disk_and_is_kept() {
+    let setup = with_store().set(STORE, "default = true");
+    let gateway = setup.set("profiles.dev", "disk = '30MiB'").start();
+    let ssh = &gateway.client;
+    let mut session = super::hold(ssh);
+    inside(ssh, "head -c 20971520 /dev/zero >/data/table");
+    ssh.exec("head -c 20M /dev/zero >large").run();
+    assert_holds(&session.wait().exits(125).stderr, "disk of 30MiB");
+    let other = ssh.control("df --json").json()["sandboxes"][0]["other"].take();
+    assert!(other.as_u64() >= Some(20 << 20), "{other}");
+
+    assert_eq!(inside(ssh, "stat -c %s /data/table"), "20971520");
+    inside(ssh, "rm /data/table");
+    eventually("the item goes", || {
+        ssh.control("inbox --json").json() == json!([])
+    });
+}
+
 #[test(any_engine)]
 fn a_service_that_does_not_come_up_fails_new_with_its_output_and_the_sandbox_stays() {
     let gateway = with_store()

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use arq_tests::{Setup, assert_holds, docker, eventually, test_image};
+use arq_tests::{Gateway, Setup, assert_holds, docker, eventually, test_image};
 use serde_json::Value;
 
 use super::{rows, setup};
@@ -34,6 +34,111 @@ fn a_sandbox_past_its_disk_is_stopped_keeps_its_files_and_can_be_cleared_up() {
     );
     ssh.run("rm large").ok();
     eventually("the item goes", || rows(ssh, "inbox").is_empty());
+}
+
+/// Has a sandbox write past its `disk` into `file`, which is neither in its workspace nor in its home.
+fn overfill(setup: Setup, file: &str) -> Gateway {
+    let gateway = setup.set("profiles.dev", "disk = '30MiB'").start();
+    let ssh = &gateway.client;
+    let filling = format!("head -c 20M /dev/zero >~/large; head -c 20M /dev/zero >{file}; cat");
+    let mut filler = ssh.exec(&filling).spawn();
+    assert_holds(&filler.wait().exits(125).stderr, "disk of 30MiB");
+    assert_eq!(rows(ssh, "inbox")[0]["kind"], "disk");
+    gateway
+}
+
+#[track_caller]
+fn assert_df_shows_the_other_file(gateway: &Gateway) {
+    let other = gateway.client.control("df --json").json()["sandboxes"][0]["other"].take();
+    let mebibytes = other.as_u64().unwrap() >> 20;
+    assert!((10..30).contains(&mebibytes), "{other}");
+}
+
+#[test(docker)]
+fn tmp_counts_towards_disk_until_the_next_start_empties_it() {
+    let gateway = overfill(setup(), "/tmp/log");
+    let ssh = &gateway.client;
+    assert_df_shows_the_other_file(&gateway);
+    assert_eq!(ssh.run("stat -c %s ~/large").ok(), "20971520");
+    eventually("the item goes", || rows(ssh, "inbox").is_empty());
+}
+
+#[test(docker)]
+fn a_writable_root_counts_towards_disk_and_can_be_cleared_up() {
+    let gateway = overfill(
+        setup().set("profiles.dev", "read_only = false"),
+        "/var/tmp/log",
+    );
+    let ssh = &gateway.client;
+    assert_df_shows_the_other_file(&gateway);
+    ssh.run("sleep 2; rm /var/tmp/log").ok();
+    eventually("the item goes", || rows(ssh, "inbox").is_empty());
+}
+
+#[test(docker, xfs)]
+fn a_quota_stops_what_hides_from_measuring_in_a_sandbox_and_its_fork() {
+    let gateway = setup().set("profiles.dev", "disk = '70MiB'").start();
+    let ssh = &gateway.client;
+    ssh.run("echo kept >small").ok();
+    ssh.control("fork dev dev.copy").ok();
+    for (name, file) in [
+        ("dev", "hidden"),
+        ("dev", "~/hidden"),
+        ("dev", "/tmp/hidden"),
+        ("dev.copy", "hidden"),
+    ] {
+        // No walk finds a file that is open and has no name.
+        let hiding = format!(
+            "exec 3>{file}; rm {file}; head -c 200M /dev/zero >&3; \
+             echo took $(($(stat -Lc %s /dev/fd/3) / 10485760))0 MiB.; cat"
+        );
+        let mut filler = ssh.login(name).exec(&hiding).spawn();
+        filler.expect("MiB.");
+        eventually("the owner is told", || {
+            let inbox = rows(ssh, "inbox");
+            inbox
+                .iter()
+                .any(|it| it["message"].to_string().contains("no room left"))
+        });
+        drop(filler.take_stdin());
+        let filled = filler.wait();
+        assert_holds(&filled.stderr, "No space left on device");
+        assert_holds(&filled.text(), "took 130 MiB.");
+        eventually("the item goes", || rows(ssh, "inbox").is_empty());
+    }
+    assert_eq!(ssh.login("dev.copy").run("cat small").ok(), "kept");
+    ssh.control("rm --force dev dev.copy").ok();
+    eventually("nothing is left", || gateway.instance().is_empty());
+}
+
+#[test(docker, xfs)]
+fn a_quota_that_tmp_has_used_up_keeps_nobody_out() {
+    let mut gateway = setup().set("profiles.dev", "disk = '70MiB'").start();
+    let hiding = "mkdir /tmp/in; exec 3>/tmp/in/file; chmod 0 /tmp/in; head -c 200M /dev/zero >&3";
+    for is_recreated in [false, true] {
+        gateway.client.run(hiding).exits(1);
+        gateway.client.control("stop --force dev").ok();
+        if is_recreated {
+            // As after an upgrade, the next guest needs more room than the last one leaves.
+            let volume = &gateway.instance().volumes(&["arq.role=kit"])[0];
+            let mount = format!("--volume={volume}:/kit");
+            let shrinking = ": >/kit/guest; head -c 200M /dev/zero >/kit/tmp/more";
+            docker([
+                "run",
+                "--rm",
+                "--network=none",
+                "--user=0",
+                "--entrypoint=sh",
+                &mount,
+            ])
+            .args([test_image(), "-c", shrinking])
+            .run()
+            .exits(1);
+            gateway = gateway.reconfigure(|it| it.set("profiles.dev", "pids = 99"));
+        }
+        let emptied = "head -c 40M /dev/zero >/tmp/new; ls /tmp; stat -c %a /tmp; rm /tmp/new";
+        assert_eq!(gateway.client.run(emptied).ok(), "new\n1777");
+    }
 }
 
 #[test(docker)]
@@ -126,6 +231,32 @@ fn prune_finds_a_commit_wherever_a_user_makes_one_and_passes_over_the_clones_of_
     .enumerate()
     {
         let reason = format!("{folder}/ may have unpushed work");
+        assert_eq!(pruned["skipped"][index]["reason"], reason);
+    }
+}
+
+#[test(docker)]
+fn prune_finds_work_in_a_worktree_that_an_agent_keeps_in_a_hidden_folder() {
+    let gateway = setup().start();
+    let ssh = &gateway.client;
+    let commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m work";
+    let cloning = format!(
+        "git init -q /tmp/origin && cd /tmp/origin && {commit} && git clone -q . /workspace/app &&
+         git -C /workspace/app worktree add -q --detach ~/.agent/tree && cd ~/.agent/tree"
+    );
+    for (name, then) in [
+        ("changed", "touch new"),
+        ("clean", ":"),
+        ("committed", commit),
+    ] {
+        let script = format!("{cloning} && {then}");
+        ssh.login(&format!("dev.{name}")).run(&script).ok();
+    }
+    std::thread::sleep(Duration::from_secs(1));
+    let pruned = ssh.control("prune --idle 1s --json").json();
+    assert_eq!(names(&pruned["sandboxes"]), ["dev.clean"]);
+    for index in [0, 1] {
+        let reason = "/home/dev/.agent/tree/ may have unpushed work";
         assert_eq!(pruned["skipped"][index]["reason"], reason);
     }
 }

@@ -1,6 +1,6 @@
 //! Makes a container on Podman, and first what Docker would make with it.
 
-use bollard::models::{ContainerCreateBody, VolumeCreateRequest};
+use bollard::models::{ContainerCreateBody, MountVolumeOptions, VolumeCreateRequest};
 use bollard::query_parameters::{
     CreateContainerOptions, CreateImageOptions, UploadToContainerOptions,
 };
@@ -13,7 +13,6 @@ use super::spec;
 use crate::engine::EngineError;
 use crate::engine::archive::Archive;
 use crate::engine::docker::client::Client;
-use crate::engine::labels::Labels;
 use crate::model::error::Error;
 
 const CREATE: &str = "/v5.0.0/libpod/containers/create";
@@ -47,7 +46,7 @@ pub async fn create_container(
     {
         if let (Some(name), Some(options)) = (mount.source, mount.volume_options) {
             seeds |= options.no_copy != Some(true);
-            create_volume(client, name, options.labels).await?;
+            create_volume(client, name, options).await?;
         }
     }
 
@@ -61,8 +60,12 @@ pub async fn create_container(
     });
     let creating = api.create_container(None::<CreateContainerOptions>, body);
     client.call_for_profile(creating).await?;
-    if seeds {
-        seed_volumes(client, name).await?;
+    if seeds && let Err(error) = seed_volumes(client, name).await {
+        // The caller takes a failure to mean that there is no container.
+        let _ = client
+            .call(client.api()?.remove_container(name, None))
+            .await;
+        return Err(error);
     }
     Ok(())
 }
@@ -84,13 +87,21 @@ async fn seed_volumes(client: &Client, container: &str) -> Result<(), EngineErro
 async fn create_volume(
     client: &Client,
     name: String,
-    labels: Option<Labels>,
+    options: MountVolumeOptions,
 ) -> Result<(), EngineError> {
+    // Unless it is given an owner, Podman hands an empty volume to whoever next starts with it.
+    let mut flags = vec!["uid=0".to_owned()];
+    flags.extend((options.driver_config).and_then(|it| it.options?.remove("o")));
+    // Podman takes no lock while it picks a quota's project id, so two volumes could get the same.
+    static PICKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = match flags.len() > 1 {
+        true => Some(PICKING.lock().await),
+        false => None,
+    };
     let request = VolumeCreateRequest {
         name: Some(name),
-        labels,
-        // Unless it is given an owner, Podman hands an empty volume to whoever next starts with it.
-        driver_opts: Some([("o".into(), "uid=0".into())].into()),
+        labels: options.labels,
+        driver_opts: Some([("o".into(), flags.join(","))].into()),
         ..Default::default()
     };
     let api = client.api()?;

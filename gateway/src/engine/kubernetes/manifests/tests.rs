@@ -67,6 +67,7 @@ fn pod(task: Task, facts: &ImageFacts) -> Pod {
         tools: None,
         services: Vec::new(),
         writable_sources: Vec::new(),
+        disk: None,
     };
     let params = PodParams {
         name: "pod".into(),
