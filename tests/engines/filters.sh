@@ -16,7 +16,7 @@ docker_only=(--skip every_helper_has_the_profiles_runtime
 case ${1:?name an engine} in
 gvisor)
     echo "$conformance" sandboxes::gvisor sandboxes::lifecycle egress::allowlist \
-        egress::credentials checkpoints::turns agents::prompts
+        egress::credentials checkpoints::turns agents::prompts past_its_disk tmp_counts
     ;;
 podman)
     echo "$conformance" ::guest::docker with_engine::sandboxes:: egress::allowlist checkpoints::turns \
@@ -27,7 +27,9 @@ rootless-v2)
     echo "$conformance" sandboxes::{lifecycle,resources,hardening} follows_its_sandbox_with_its_data \
         a_service_has_its_limits "${local_only[@]}"
     ;;
-*-xfs) echo disk::a_quota_ past_its_disk towards_disk towards_the_sandboxs_disk ;;
+docker-xfs) echo disk::a_quota_ past_its_disk towards_disk towards_the_sandboxs_disk ;;
+# Under emulation, it takes over a test's minute to start a sandbox with a service.
+podman-xfs) echo disk::a_quota_ past_its_disk towards_disk ;;
 # Its engine has no cgroups, and so cannot pause.
 arm64) echo "$conformance" sandboxes::lifecycle --skip paused_container ;;
 *) echo "$conformance" with_engine::sandboxes:: ;;

@@ -52,7 +52,10 @@ mount -t tmpfs tmpfs "$run"
 ip link set lo up
 
 host=unix://$run/engine.sock
-enter=(unshare --mount "$here/enter.sh" "$data")
+# Some tests mount the gateway into a container, so the engine must see it.
+builds=$(realpath -m "$(dirname "${ARQ_GATEWAY:-${CARGO_TARGET_DIR:-$here/../../target}/debug/arq-gateway}")")
+mkdir -p "$builds"
+enter=(unshare --mount "$here/enter.sh" "$data:$builds")
 dockerd=(dockerd --host "$host" --data-root "$data/docker" --cgroup-parent arq-engines)
 case $engine in
 docker28)

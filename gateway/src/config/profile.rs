@@ -15,7 +15,7 @@ use super::git::GitSettings;
 use super::mounts::{self, Mount};
 use super::network::{Door, EgressSettings};
 use super::service::Service;
-use super::units::{Cpus, MIN_MEMORY, Period, Size};
+use super::units::{Cpus, MIN_DISK, MIN_MEMORY, Period, Size};
 use crate::model::images::ImagePattern;
 use crate::model::names::{
     CredentialName, ImageName, ResourceName, RunAs, ServiceName, VariableName,
@@ -82,7 +82,7 @@ pub struct Profile {
     pub services: BTreeMap<ServiceName, Service>,
     pub idle_stop: Option<Period>,
     pub max_runtime: Option<Period>,
-    /// For the workspace and the home together.
+    /// For all of a sandbox's own files together.
     pub disk: Option<Size>,
     pub mounts: Vec<Mount>,
     pub egress: EgressSettings,
@@ -368,6 +368,11 @@ impl Profile {
                 "memory",
                 self.memory < MIN_MEMORY,
                 "must be at least 16MiB; write it with a unit, like \"2GiB\"",
+            ),
+            (
+                "disk",
+                self.disk.is_some_and(|disk| disk < MIN_DISK),
+                "must be at least 16MiB; write it with a unit, like \"50GiB\"",
             ),
             (
                 "max_memory",

@@ -13,6 +13,8 @@ pub struct Size(pub u64);
 
 /// Below this the engine's own helper, or the guest, cannot start.
 pub const MIN_MEMORY: Size = Size(16 << 20);
+/// A smaller `disk` has most likely lost its unit, and would stop every sandbox.
+pub const MIN_DISK: Size = Size(16 << 20);
 
 impl FromStr for Size {
     type Err = String;

@@ -41,6 +41,9 @@ pub enum Matter {
     /// The sandbox's files take more than its `disk`, or it has no room left.
     Full {
         message: String,
+        /// That `disk`, in bytes.
+        #[serde(default)]
+        limit: Option<u64>,
     },
     Push {
         message: String,
@@ -123,7 +126,7 @@ impl Matter {
                 is_accepted: true, ..
             } => "a branch was pushed",
             Self::Push { .. } => "a push has failed",
-            Self::Budget { message } | Self::Disk { message, .. } | Self::Full { message } => {
+            Self::Budget { message } | Self::Disk { message, .. } | Self::Full { message, .. } => {
                 message
             }
         }

@@ -124,14 +124,7 @@ impl LifecycleHook for Tracker {
 
     fn on_measured(&self, sandbox: &SandboxMeta, owner: &UserName, shortage: Option<Shortage>) {
         let sandbox = SandboxRef::new(sandbox, owner);
-        let matter = shortage.map(|shortage| Matter::Full {
-            message: match shortage {
-                Shortage::Over(limit) => format!(
-                    "its files take more than its disk of {limit}; `df` says where. Remove some, or it is stopped as they grow"
-                ),
-                Shortage::Exhausted => "it has no room left, so writes fail; remove some files".into(),
-            },
-        });
+        let matter = shortage.map(matter_of);
         self.inbox.settle(&sandbox, |it| {
             matches!(it.matter, Matter::Full { .. }) && Some(&it.matter) != matter.as_ref()
         });
@@ -143,5 +136,31 @@ impl LifecycleHook for Tracker {
     async fn on_remove(&self, sandbox: &SandboxId) {
         self.inbox.forget(sandbox);
         self.inbox.answers.set(sandbox, None).await;
+    }
+}
+
+fn matter_of(shortage: Shortage) -> Matter {
+    let Shortage::Over {
+        limit,
+        is_mostly_outside,
+    } = shortage
+    else {
+        let message = "it has no room left, so writes fail; remove some files".into();
+        return Matter::Full {
+            message,
+            limit: None,
+        };
+    };
+    let remedy = match is_mostly_outside {
+        true => {
+            "Most are in a writable root or a service's data; remove some there, a service's through its own client"
+        }
+        false => "`df` says where; remove some",
+    };
+    Matter::Full {
+        message: format!(
+            "its files take more than its disk of {limit}, and it is stopped if they grow. {remedy}"
+        ),
+        limit: Some(limit.0),
     }
 }

@@ -121,9 +121,13 @@ pub async fn until_full(
                 let is_over = gauge.take(filled, measured, limit.0);
                 if let Some(measured) = measured {
                     was_exhausted = is_exhausted;
+                    let over = Shortage::Over {
+                        limit,
+                        is_mostly_outside: outside.is_some_and(|it| it > measured / 2),
+                    };
                     let (shortage, pause) = match measured > limit.0 {
                         // So that its owner soon sees that they have cleared enough.
-                        true => (Some(Shortage::Over(limit)), TICK * 3),
+                        true => (Some(over), TICK * 3),
                         false => (
                             is_exhausted.then_some(Shortage::Exhausted),
                             WALK_AT_LEAST_EVERY,
@@ -178,7 +182,7 @@ async fn record(
         hook.on_measured(sandbox, owner, shortage);
     }
     let noted = match shortage {
-        Some(Shortage::Over(_)) => operations.markers.set(&sandbox.id, Marker::Full).await,
+        Some(Shortage::Over { .. }) => operations.markers.set(&sandbox.id, Marker::Full).await,
         _ => operations.markers.clear(&sandbox.id, Marker::Full).await,
     };
     if let Err(error) = noted {

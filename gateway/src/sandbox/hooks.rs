@@ -34,8 +34,12 @@ pub trait LifecycleHook: Send + Sync {
 /// Why a sandbox's owner should remove files.
 #[derive(Clone, Copy)]
 pub enum Shortage {
-    /// They take more than this `disk`.
-    Over(Size),
+    /// They take more than its `disk`.
+    Over {
+        limit: Size,
+        /// Whether most of them are in a writable root or in services' data.
+        is_mostly_outside: bool,
+    },
     /// A volume, or the file system under it, is full.
     Exhausted,
 }

@@ -28,14 +28,16 @@ find "$PWD" "$HOME" \( -path "$HOME/.?*" ! -name .git ! -path "$PWD/*" -o -name 
     [ -z "$2" ] || [ "$(git -C "$clone" rev-parse --show-superproject-working-tree)" != "$2" ] || exit 0
     look() {
         work=$(git -C "$1" status --porcelain && git -C "$1" stash list &&
-            git -C "$1" log -1 --oneline --ignore-missing HEAD --branches --not --remotes) &&
+            git -C "$1" log -1 --oneline --ignore-missing HEAD $2 --branches --not --remotes) &&
             [ -z "$work" ] || printf "%s/\n" "$1"
     }
-    look "$clone"
-    [ -d "$1" ] || exit 0
-    git -C "$clone" worktree list --porcelain | sed -n "2,\$s/^worktree //p" | while IFS= read -r linked; do
+    trees=
+    [ ! -d "$1" ] || trees=$(git -C "$clone" worktree list --porcelain)
+    printf "%s\n" "$trees" | sed -n "2,\$s/^worktree //p" | while IFS= read -r linked; do
         [ ! -d "$linked" ] || look "$linked"
-    done' sh {} "$1" \;"#;
+    done
+    # The commits of a worktree outlast its folder.
+    look "$clone" "$(printf "%s\n" "$trees" | sed -n "s/^HEAD //p")"' sh {} "$1" \;"#;
 const FIND_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Visit {

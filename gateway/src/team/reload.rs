@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
+use crate::auth::Keyring;
 use crate::config::{Config, Limits, LiveConfig, User};
 use crate::model::names::UserName;
 use crate::model::text;
@@ -79,27 +81,22 @@ impl Reloader {
 
     /// For an admin who has only `ssh`, and could not take back a config that has no admin.
     pub async fn reload_keeping_an_admin(&self) -> anyhow::Result<Reloaded> {
-        self.reload_if(|new| {
-            let can_log_in = |(name, user): (&UserName, &User)| {
-                let added = new.roster.keys.get(name).filter(|_| user.manage_keys);
-                user.authorized_keys.is_some()
-                    || added.is_some_and(|it| !it.is_empty())
-                    || new.trusted_user_cas.is_some()
-            };
-            let mut admins = new.users.iter().filter(|it| it.1.admin);
-            ensure!(admins.any(can_log_in), "it would leave no admin with a key");
-            Ok(())
-        })
-        .await
+        self.reload_if(require_an_admin).await
     }
 
+    /// `accept` may block on the disk.
     async fn reload_if(
         &self,
         accept: fn(&Config) -> anyhow::Result<()>,
     ) -> anyhow::Result<Reloaded> {
         let _turn = self.turn.lock().await;
-        let new = self.read_settled().await.and_then(|new| self.check(new));
-        let new = new.and_then(|new| accept(&new).map(|()| new));
+        let reading = async {
+            let new = self.check(self.read_settled().await?)?;
+            self.disk
+                .run(move || Ok(accept(&new).map(|()| new)))
+                .await?
+        };
+        let new = reading.await;
         let new = new.inspect_err(|error| tracing::error!(%error, "config not reloaded"))?;
         let needs_restart = keys_that_need_a_restart(&self.started, &new);
         for key in &needs_restart {
@@ -157,6 +154,25 @@ impl Reloader {
         new.check_user_names().map_err(anyhow::Error::msg)?;
         Ok(new)
     }
+}
+
+/// Reads the key files. A certificate may let in an admin who has no key.
+fn require_an_admin(config: &Config) -> anyhow::Result<()> {
+    let keyring = Keyring::read(config);
+    let mut admins = config.users.iter().filter(|it| it.1.admin);
+    let has_key = |name| keyring.usable_keys(name, Timestamp::now()) > 0;
+    ensure!(
+        admins.any(|(name, _)| has_key(name) || config.trusted_user_cas.is_some()),
+        "it would leave no admin with a key{}",
+        String::from_iter(
+            keyring
+                .warnings()
+                .iter()
+                .take(3)
+                .map(|it| format!("; {it}"))
+        )
+    );
+    Ok(())
 }
 
 /// Compares the configs whole, so that no key can be overlooked.

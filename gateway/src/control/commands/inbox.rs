@@ -44,10 +44,26 @@ pub fn drop_stopped_questions(own: &[Sandbox], context: &Context<'_>) {
     }
 }
 
+/// A stopped sandbox is not measured, so its item would outlast a `disk` that has been raised.
+fn drop_raised_limits(context: &Context<'_>) {
+    let (inbox, config) = (&context.services.inbox, context.permit.config());
+    for (sandbox, item) in inbox.items(&context.caller.user) {
+        if let Matter::Full {
+            limit: Some(old), ..
+        } = item.matter
+            && let Some(profile) = config.profiles.get(&sandbox.name.profile)
+            && profile.disk.is_none_or(|now| now.0 > old)
+        {
+            inbox.settle(&sandbox, |it| it.matter == item.matter);
+        }
+    }
+}
+
 /// The caller's items, which they are about to be shown.
 pub fn current(context: &Context<'_>) -> Vec<(SandboxRef, Item)> {
     let (services, user) = (context.services, &context.caller.user);
     services.egress.review_inbox(user);
+    drop_raised_limits(context);
     let items = services.inbox.items(user);
     for (sandbox, item) in &items {
         if let Some(host) = item.matter.host() {

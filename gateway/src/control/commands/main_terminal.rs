@@ -35,7 +35,11 @@ pub fn require_running(sandbox: &Sandbox, context: &Context<'_>) -> Result<(), E
         .config()
         .profiles
         .get(&sandbox.meta.name.profile);
-    let remedy = if profile.is_some_and(|profile| profile.detachable) {
+    let may_start = sandbox.owner == caller.user
+        || (context.permit.config().users.get(&caller.user)).is_some_and(|it| it.admin);
+    let remedy = if !may_start {
+        format!("ask {} to start it", sandbox.owner)
+    } else if profile.is_some_and(|profile| profile.detachable) {
         format!(
             "start it with `{}`",
             caller.command(format!("start {name}"))

@@ -106,9 +106,10 @@ impl Inventory {
 
 fn state_of(container: Option<&ContainerSummary>, name: &str) -> State {
     match container.map(|container| container.state.unwrap_or(Status::EMPTY)) {
-        Some(Status::RUNNING) => State::Running,
+        // Only Podman has the second. Docker calls a container running until it has stopped.
+        Some(Status::RUNNING | Status::STOPPING) => State::Running,
         Some(Status::CREATED | Status::EXITED) => State::Stopped,
-        Some(Status::RESTARTING | Status::REMOVING | Status::STOPPING) => State::Starting,
+        Some(Status::RESTARTING | Status::REMOVING) => State::Starting,
         Some(Status::DEAD) | None => State::Broken,
         Some(Status::PAUSED) => State::Unknown(format!(
             "it is paused; have the operator run `docker unpause {name}`"

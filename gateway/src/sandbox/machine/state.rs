@@ -482,7 +482,7 @@ impl Machine {
             Limit::Disk(size) => Error::limit(format!("{stopped} disk of {size}")).with_hint(
                 match sandbox.ephemeral {
                     true => "it was ephemeral, so its files are gone",
-                    false => "connect again, and remove files",
+                    false => "connect again, which empties /tmp, and remove files",
                 },
             ),
         };

@@ -149,8 +149,9 @@ fn a_services_data_counts_towards_the_sandboxs_disk_and_is_kept() {
     let ssh = &gateway.client;
     let mut session = super::hold(ssh);
     inside(ssh, "head -c 20971520 /dev/zero >/data/table");
-    ssh.exec("head -c 20M /dev/zero >large").run();
+    ssh.exec("head -c 15M /dev/zero >large").run();
     assert_holds(&session.wait().exits(125).stderr, "disk of 30MiB");
+    assert_holds(&ssh.control("inbox --json").ok(), "a service's data");
     let other = ssh.control("df --json").json()["sandboxes"][0]["other"].take();
     assert!(other.as_u64() >= Some(20 << 20), "{other}");
 

@@ -36,7 +36,7 @@ fn a_sandbox_past_its_disk_is_stopped_keeps_its_files_and_can_be_cleared_up() {
     eventually("the item goes", || rows(ssh, "inbox").is_empty());
 }
 
-/// Has a sandbox write past its `disk` into `file`, which is neither in its workspace nor in its home.
+/// Has a sandbox write past its `disk` into its home and into `file`.
 fn overfill(setup: Setup, file: &str) -> Gateway {
     let gateway = setup.set("profiles.dev", "disk = '30MiB'").start();
     let ssh = &gateway.client;
@@ -61,6 +61,23 @@ fn tmp_counts_towards_disk_until_the_next_start_empties_it() {
     assert_df_shows_the_other_file(&gateway);
     assert_eq!(ssh.run("stat -c %s ~/large").ok(), "20971520");
     eventually("the item goes", || rows(ssh, "inbox").is_empty());
+}
+
+#[test(docker)]
+fn a_disk_without_a_unit_is_refused_and_a_raised_one_settles_the_inbox() {
+    let gateway = overfill(setup(), "second");
+    let config = gateway.setup.dir.read("gateway.toml");
+    let reload = |disk| {
+        gateway
+            .setup
+            .dir
+            .write("gateway.toml", config.replace("'30MiB'", disk));
+        gateway.client.control("reload")
+    };
+    assert_holds(&reload("50").arq_failure(), "disk: must be at least 16MiB");
+    assert_eq!(rows(&gateway.client, "inbox").len(), 1);
+    reload("'50MiB'").ok();
+    assert!(rows(&gateway.client, "inbox").is_empty());
 }
 
 #[test(docker)]
@@ -248,6 +265,7 @@ fn prune_finds_work_in_a_worktree_that_an_agent_keeps_in_a_hidden_folder() {
         ("changed", "touch new"),
         ("clean", ":"),
         ("committed", commit),
+        ("lost", &format!("{commit} && rm -r ~/.agent")),
     ] {
         let script = format!("{cloning} && {then}");
         ssh.login(&format!("dev.{name}")).run(&script).ok();
@@ -255,8 +273,9 @@ fn prune_finds_work_in_a_worktree_that_an_agent_keeps_in_a_hidden_folder() {
     std::thread::sleep(Duration::from_secs(1));
     let pruned = ssh.control("prune --idle 1s --json").json();
     assert_eq!(names(&pruned["sandboxes"]), ["dev.clean"]);
-    for index in [0, 1] {
-        let reason = "/home/dev/.agent/tree/ may have unpushed work";
+    let tree = "/home/dev/.agent/tree";
+    for (index, folder) in [tree, tree, "/workspace/app"].iter().enumerate() {
+        let reason = format!("{folder}/ may have unpushed work");
         assert_eq!(pruned["skipped"][index]["reason"], reason);
     }
 }

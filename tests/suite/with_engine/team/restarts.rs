@@ -76,6 +76,11 @@ fn a_reload_over_ssh_keeps_an_admin_and_applies_the_limits_on_space() {
         &gateway.client.control("reload").arq_failure(),
         "would leave no admin",
     );
+    let mistyped = format!("{whole}\n{keyless}authorized_keys = 'mistyped'\n");
+    gateway.setup.dir.write("gateway.toml", mistyped);
+    let refusal = gateway.client.control("reload").arq_failure();
+    assert_holds(&refusal, "would leave no admin");
+    assert_holds(&refusal, "mistyped: No such file");
 }
 
 #[test(docker)]

@@ -47,6 +47,9 @@ fn a_share_gives_what_it_says_shows_who_is_there_and_ends_at_once() {
     assert_eq!(carol.control("peek bob/dev").arq_failure(), hidden);
 
     bob.control("share dev carol").ok();
+    bob.control("stop dev --force").ok();
+    let stopped = carol.control("peek bob/dev").arq_failure();
+    assert_holds(&stopped, "ask bob to start it");
     bob.control("rm dev --force").ok();
     bob.control("start dev").ok();
     assert_eq!(carol.control("peek bob/dev").arq_failure(), hidden);
