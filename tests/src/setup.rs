@@ -133,6 +133,8 @@ impl Setup {
         let build = docker([
             "build",
             "--force-rm",
+            // On the containerd store, a look into the cache fails if another test removes its image.
+            "--no-cache",
             "--network=none",
             "--tag",
             &image,
