@@ -3,15 +3,18 @@
 work        works until the file `go` exists, and removes that
 ask TEXT    is blocked until the next line
 fail TEXT   ends its turn with an error
+quick TEXT  answers TEXT in a record like Claude Code's, with no report
 exit N      exits
 flood       reports as fast as it can for two seconds
 (other)     is slow to begin, and then shows the line
 """
 
 import base64
+import json
 import os
 import sys
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 
@@ -22,9 +25,22 @@ def report(state: str, message: str = "") -> None:
     os.write(1, sequence[9:])
 
 
+def record(answer: str) -> None:
+    folder = Path.home() / ".claude/projects"
+    folder.mkdir(parents=True, exist_ok=True)
+    message = {"id": answer, "content": [{"text": answer}], "stop_reason": "end_turn"}
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    (folder / "own.jsonl").write_text(json.dumps({"timestamp": now, "message": message}))
+
+
 report("idle")
 for line in sys.stdin:
     order, _, rest = line.strip().partition(" ")
+    if order == "quick":
+        time.sleep(0.1)
+        record(rest)
+        print(rest, flush=True)
+        continue
     if order not in ("work", "ask", "fail", "exit", "flood"):
         time.sleep(0.5)
     report("working", order)

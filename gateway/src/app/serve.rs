@@ -132,6 +132,7 @@ fn start(
         let listener = bind(address, "metrics_listen")?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
         let metrics = Metrics::new(Sources {
+            config: live.clone(),
             server: server.clone(),
             sandboxes: parts.sandboxes,
             audit: parts.audit.clone(),

@@ -2,7 +2,7 @@
 //! `sandboxes/ID.json` for each catalog. A lock on that folder keeps a sweep apart from all other use.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use crate::audit::SandboxRef;
 use crate::model::error::Error;
 use crate::model::names::{SandboxId, UserName};
 use crate::snapshot::{Key, Store, Thrift};
+use crate::store::file_lock::FileLock;
 use crate::store::state_dir::{self, StateDir, make_private_dir};
 
 const FOLDER: &str = "checkpoints";
@@ -32,7 +33,7 @@ pub struct Shelf {
 /// A store in which no data is deleted for as long as this lives.
 pub struct InUse {
     pub store: Store,
-    _shared_lock: File,
+    _shared_lock: FileLock,
 }
 
 fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
@@ -130,8 +131,7 @@ impl Shelf {
     /// Blocks, also for as long as a sweep takes. Makes the store if there is none.
     pub fn use_store(&self) -> io::Result<InUse> {
         make_private_dir(&self.dir.join("sandboxes"))?;
-        let lock = File::open(&self.dir)?;
-        lock.lock_shared()?;
+        let lock = FileLock::shared(&self.dir)?;
         if let Ok(store) = self.store()
             && store.exists()?
         {
@@ -175,11 +175,9 @@ impl Shelf {
         if !self.dir.join("store").try_exists()? {
             return Ok(true);
         }
-        let lock = File::open(&self.dir)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => return Ok(false),
-            locked => locked?,
-        }
+        let Some(_lock) = FileLock::try_exclusive(&self.dir)? else {
+            return Ok(false);
+        };
         let kept: HashSet<_> = (self.catalogs.lock().values())
             .flat_map(|it| it.snapshots().map(|it| it.id))
             .collect();
@@ -270,9 +268,11 @@ impl ShelvesOnDisk {
     }
 
     /// Blocks. No store loses any data while the result lives.
-    pub fn keep_from_sweeps(&self) -> io::Result<Vec<File>> {
-        let lock = |shelf: PathBuf| File::open(shelf).and_then(|it| it.lock_shared().map(|()| it));
-        entries(&self.0)?.into_iter().map(lock).collect()
+    pub fn keep_from_sweeps(&self) -> io::Result<Vec<FileLock>> {
+        entries(&self.0)?
+            .iter()
+            .map(|it| FileLock::shared(it))
+            .collect()
     }
 
     /// How many rewinds of a sandbox have begun, and whether the last is unfinished.

@@ -4,8 +4,10 @@ use std::io;
 use std::path::Path;
 
 use serde_path_to_error::Segment;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::extends;
 use crate::model::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -100,7 +102,9 @@ impl ValidationError {
     }
 
     pub fn locate(self, path: &Path, source: &str) -> ConfigError {
-        let offset = self.offset.or_else(|| offset_of(&self.key, source));
+        let document = DeTable::parse(source).ok();
+        let document = document.as_ref().map(Spanned::get_ref);
+        let offset = self.offset.or_else(|| offset_of(&self.key, document?));
         let line = 1 + source
             .bytes()
             .take(offset.unwrap_or(0))
@@ -110,7 +114,9 @@ impl ValidationError {
             let written = source.lines().nth(line - 1).unwrap_or_default();
             (String::new(), pasting_hint(written))
         } else {
-            (format!("{}: ", self.key.join(".")), "")
+            let origin = document.and_then(|it| extends::origin(it, &self.key));
+            let origin = origin.map_or(String::new(), |it| format!(", inherited from `{it}`"));
+            (format!("{}{origin}: ", self.key.join(".")), "")
         };
         ConfigError(text::sanitize(&format!(
             "{}:{line}: {key}{}{hint}",
@@ -149,9 +155,7 @@ fn reworded(message: &str) -> String {
 }
 
 /// Where the longest part of `key` that the file has is written.
-fn offset_of(key: &[String], source: &str) -> Option<usize> {
-    let document = DeTable::parse(source).ok()?;
-    let mut table = document.get_ref();
+fn offset_of(key: &[String], mut table: &DeTable<'_>) -> Option<usize> {
     let mut offset = None;
     for part in key {
         let Some((name, value)) = table.iter().find(|(name, _)| name.get_ref() == part) else {

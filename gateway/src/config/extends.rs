@@ -61,6 +61,28 @@ fn parent_of<'a, 'i>(
     })
 }
 
+/// The profile in which `key` is written, if the one that `key` begins with only inherits it.
+pub(super) fn origin<'a>(document: &'a DeTable<'_>, key: &[String]) -> Option<&'a str> {
+    let [first, heir, rest @ ..] = key else {
+        return None;
+    };
+    let profiles = document.get("profiles").filter(|_| first == "profiles")?;
+    let profiles = profiles.get_ref().as_table()?;
+    let value_of = |profile: &str, key: &[String]| {
+        let profile = profiles.get(profile)?.get_ref();
+        key.iter()
+            .try_fold(profile, |it, part| Some(it.get(part.as_str())?.get_ref()))
+    };
+    if value_of(heir, rest).is_some() {
+        return None;
+    }
+    let parent = |profile: &str| value_of(profile, &[EXTENDS.into()])?.as_str();
+    // The bound is for a lineage that goes in a circle.
+    std::iter::successors(parent(heir), |it| parent(it))
+        .take(profiles.len())
+        .find(|it| value_of(it, rest).is_some())
+}
+
 /// Tables merge. Any other value of the child's replaces the parent's.
 fn inherit<'i>(child: &mut DeTable<'i>, mut parent: DeTable<'i>) {
     if child.contains_key("upstream") || SECRETS.iter().any(|key| child.contains_key(*key)) {
@@ -135,7 +157,15 @@ mod tests {
             ),
             (
                 "a = { extends = 'base', container = 'c' }",
-                "g.toml:2: profiles.a.egress: applies only to a profile with `image`",
+                "g.toml:2: profiles.a.egress, inherited from `base`: applies only to a profile",
+            ),
+            (
+                "a.extends = 'b'\nb.extends = 'c'\nc = { extends = 'base', memory = 'much' }",
+                "g.toml:4: profiles.a.memory, inherited from `c`: ",
+            ),
+            (
+                "a = { extends = 'c', memory = 'much' }\nc = { extends = 'base', memory = '1GiB' }",
+                "g.toml:2: profiles.a.memory: ",
             ),
         ] {
             let error = Config::from_text(&format!("[profiles]\n{profiles}\n{BASE}")).unwrap_err();

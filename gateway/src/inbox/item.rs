@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::SandboxRef;
+use crate::config::Config;
 use crate::model::names::HostAlias;
 
 /// All text here is inert. All but that of `Budget` and `Full` is the sandbox's choice.
@@ -87,6 +88,19 @@ impl Matter {
     /// Whether it tells how a turn or a program ended, and so goes once it has been read.
     pub fn is_outcome(&self) -> bool {
         matches!(self, Self::Done { .. } | Self::Error { .. })
+    }
+
+    /// Whether it is about a `disk` that `config` has raised. A stopped sandbox is not measured, so
+    /// nothing else would settle it.
+    pub fn is_outdated(&self, sandbox: &SandboxRef, config: &Config) -> bool {
+        let Self::Full {
+            limit: Some(old), ..
+        } = self
+        else {
+            return false;
+        };
+        let profile = config.profiles.get(&sandbox.name.profile);
+        profile.is_some_and(|it| it.disk.is_none_or(|now| now.0 > *old))
     }
 
     pub fn is_push(&self) -> bool {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::item::{Item, Matter};
 use crate::audit::SandboxRef;
+use crate::config::Config;
 use crate::model::text;
 
 pub const FORMAT: u32 = 1;
@@ -42,6 +43,13 @@ impl Record {
             outcome: None,
             items: Vec::new(),
         }
+    }
+
+    /// Whether the sandbox is over its `disk`, or has no room left.
+    pub fn is_full(&self, config: &Config) -> bool {
+        let mut matters = self.items.iter().map(|it| &it.matter);
+        matters
+            .any(|it| matches!(it, Matter::Full { .. }) && !it.is_outdated(&self.sandbox, config))
     }
 
     /// The same status may come again, as after a restart of the gateway, and then changes nothing.

@@ -18,6 +18,7 @@ use super::answers::Answers;
 use super::item::{Item, Matter};
 use super::record::{FORMAT, Record};
 use crate::audit::SandboxRef;
+use crate::config::Config;
 use crate::model::names::{SandboxId, UserName};
 use crate::runtime::DiskQueue;
 use crate::store::state_dir::{self, StateDir};
@@ -92,12 +93,21 @@ impl Inbox {
         reports.map(|it| it.state).collect()
     }
 
-    /// How many sandboxes are over their `disk`.
-    pub fn full_sandboxes(&self) -> usize {
+    /// Whether the sandbox is over its `disk`, or has no room left.
+    pub fn is_full(&self, sandbox: &SandboxId, config: &Config) -> bool {
         let memory = self.memory.lock();
-        let items = memory.records.values().flat_map(|it| &it.items);
-        items
-            .filter(|it| matches!(it.matter, Matter::Full { .. }))
+        memory
+            .records
+            .get(sandbox)
+            .is_some_and(|it| it.is_full(config))
+    }
+
+    pub fn full_sandboxes(&self, config: &Config) -> usize {
+        let memory = self.memory.lock();
+        memory
+            .records
+            .values()
+            .filter(|it| it.is_full(config))
             .count()
     }
 

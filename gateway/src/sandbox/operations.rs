@@ -314,9 +314,13 @@ impl Operations {
             hook.on_remove(id).await;
         }
         self.checkouts.remove(id).await?;
-        self.markers.clear(id, Marker::BackedUp).await?;
-        self.markers.clear(id, Marker::SetupFailed).await?;
-        self.markers.clear(id, Marker::HasRun).await
+        for marker in Marker::ALL
+            .into_iter()
+            .filter(|it| *it != Marker::Tombstone)
+        {
+            self.markers.clear(id, marker).await?;
+        }
+        Ok(())
     }
 
     /// Logs a step of a sandbox's life, and tells the hooks unless it is a spare.

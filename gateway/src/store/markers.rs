@@ -31,7 +31,7 @@ pub enum Marker {
 }
 
 impl Marker {
-    const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::Tombstone,
         Self::HasRun,
         Self::SetupFailed,

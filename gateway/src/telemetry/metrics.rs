@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::audit::Audit;
 use crate::checkpoint::Checkpoints;
+use crate::config::LiveConfig;
 use crate::engine::Engine;
 use crate::inbox::Inbox;
 use crate::runtime::{SingleFlight, Step};
@@ -33,6 +34,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// The parts of the gateway that keep figures.
 pub struct Sources {
+    pub config: LiveConfig,
     pub server: Arc<Server>,
     pub sandboxes: Arc<Sandboxes>,
     pub audit: Arc<Audit>,
@@ -143,7 +145,9 @@ impl Metrics {
             (
                 "sandboxes_over_disk",
                 "Sandboxes whose files take more than their `disk`.",
-                self.sources.inbox.full_sandboxes(),
+                self.sources
+                    .inbox
+                    .full_sandboxes(&self.sources.config.get()),
             ),
             (
                 "checkpoints_bytes",

@@ -64,6 +64,13 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
     let terminal = &link.guest.terminal;
     let children = &link.guest.children;
     let done = |()| StreamOutcome::With(Reply::Done);
+    let entered = |()| {
+        let guest = link.guest.clone();
+        tokio::task::spawn_local(async move {
+            guest.terminal.notice_unreported_turn(&guest.children).await;
+        });
+        done(())
+    };
     let served = match stream.receiver.message().await {
         Ok(Request::Start(process)) => {
             let process = link.guest.complete(process).await;
@@ -101,8 +108,8 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         }
         Ok(Request::Follow) => Ok(terminal.follow(&mut stream).await),
         Ok(Request::Peek) => terminal.peek(&mut stream.sender).await,
-        Ok(Request::Type { text }) => terminal.type_line(&text).await.map(done),
-        Ok(Request::Prompt { text }) => terminal.prompt(&text).await.map(done),
+        Ok(Request::Type { text }) => terminal.type_line(&text).await.map(entered),
+        Ok(Request::Prompt { text }) => terminal.prompt(&text).await.map(entered),
         Ok(Request::Keys { keys }) => terminal.press_keys(&keys).await.map(done),
         Ok(Request::WatchAgent) => Ok(terminal.watch_agent(&mut stream).await.into()),
         Ok(Request::Answer { is_seen }) => {

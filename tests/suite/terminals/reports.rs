@@ -45,6 +45,19 @@ pub fn expect_inbox(ssh: &Client, expected: &[&str]) -> Value {
 }
 
 #[test(any_engine)]
+fn a_turn_too_quick_for_a_report_is_known_by_its_answer() {
+    let gateway = gateway();
+    let ssh = &gateway.client;
+    ssh.control("run dev -- first").ok();
+    assert_eq!(ssh.control("run dev -- quick It is so.").ok(), "It is so.");
+    expect_inbox(ssh, &[]);
+
+    ssh.control("send dev 'quick So is this.'").ok();
+    expect_inbox(ssh, &["dev done"]);
+    assert_eq!(ssh.control("result dev").ok(), "So is this.");
+}
+
+#[test(any_engine)]
 fn each_end_of_a_turn_has_its_status_and_its_item_and_outlasts_the_gateway() {
     let gateway = gateway();
     let ssh = &gateway.client;

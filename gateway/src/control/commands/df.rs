@@ -42,6 +42,8 @@ struct Row {
     other: Option<Size>,
     checkpoints: Size,
     limit: Option<Size>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    disk_full: bool,
 }
 
 #[derive(Serialize)]
@@ -69,17 +71,15 @@ impl Row {
             .sandboxes
             .disk_use(&context.caller.user, &sandbox)
             .await;
-        let profile = context
-            .permit
-            .config()
-            .profiles
-            .get(&sandbox.meta.name.profile);
+        let config = context.permit.config();
+        let profile = config.profiles.get(&sandbox.meta.name.profile);
         Self {
             workspace: used.map(|it| Size(it.workspace)),
             home: used.and_then(|it| it.home).map(Size),
             other: used.map(|it| Size(it.other)),
             checkpoints: Size(services.checkpoints.size(&sandbox.reference())),
             limit: profile.and_then(|it| it.disk),
+            disk_full: services.inbox.is_full(&sandbox.meta.id, config),
             name: sandbox.meta.name,
             owner: sandbox.owner,
         }
@@ -154,6 +154,12 @@ impl View for Report {
             ]);
         }
         let mut text = table.render();
+        for it in self.sandboxes.iter().filter(|it| it.disk_full) {
+            text += &format!(
+                "The disk of {} is full.\n",
+                caller.name(&it.owner, &it.name)
+            );
+        }
         for Image { name, size } in &self.stale_images {
             text += &format!("The image {name}, of {size}, is no longer used.\n");
         }

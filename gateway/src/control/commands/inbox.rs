@@ -44,16 +44,10 @@ pub fn drop_stopped_questions(own: &[Sandbox], context: &Context<'_>) {
     }
 }
 
-/// A stopped sandbox is not measured, so its item would outlast a `disk` that has been raised.
 fn drop_raised_limits(context: &Context<'_>) {
     let (inbox, config) = (&context.services.inbox, context.permit.config());
     for (sandbox, item) in inbox.items(&context.caller.user) {
-        if let Matter::Full {
-            limit: Some(old), ..
-        } = item.matter
-            && let Some(profile) = config.profiles.get(&sandbox.name.profile)
-            && profile.disk.is_none_or(|now| now.0 > old)
-        {
+        if item.matter.is_outdated(&sandbox, config) {
             inbox.settle(&sandbox, |it| it.matter == item.matter);
         }
     }

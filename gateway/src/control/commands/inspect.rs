@@ -86,7 +86,7 @@ impl Command for Inspect {
         let is_mounted =
             spec.is_some_and(|it| it.mounts.iter().any(|mount| mount.target == WORKSPACE));
         Ok(Reply::Show(Details {
-            summary: Summary::new(&status, context.services),
+            summary: Summary::new(&status, &context),
             problem: problem_of(&sandbox.state).map(String::from),
             container: sandboxes.container_name(&sandbox.meta.id),
             link: link.map(|it| it.route().clone()),

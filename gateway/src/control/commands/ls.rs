@@ -42,7 +42,7 @@ impl List {
         Ok(Listing {
             sandboxes: described
                 .iter()
-                .map(|it| Summary::new(it, context.services))
+                .map(|it| Summary::new(it, context))
                 .collect(),
             shows_owners: self.all,
         })

@@ -102,10 +102,7 @@ pub async fn shown(
     let sandbox = made.reference();
     context.entry.concerns(sandbox.clone());
     let summary = match context.console.format() {
-        Format::Json => Some(Summary::new(
-            &context.describe(made).await?,
-            context.services,
-        )),
+        Format::Json => Some(Summary::new(&context.describe(made).await?, &context)),
         Format::Text => None,
     };
     Ok(Reply::Show(Created {

@@ -165,10 +165,7 @@ async fn summary_of(sandbox: &SandboxRef, context: &Context<'_>) -> Result<Summa
         .pop();
     let found = found
         .ok_or_else(|| Error::conflict("the sandbox was removed as soon as it had started"))?;
-    Ok(Summary::new(
-        &context.describe(found).await?,
-        context.services,
-    ))
+    Ok(Summary::new(&context.describe(found).await?, context))
 }
 
 impl View for Started {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::main_terminal::TerminalView;
-use crate::control::command::ControlServices;
+use crate::control::command::{Context, ControlServices};
 use crate::control::output::{Caller, serialize_time};
 use crate::engine::{ServiceState, State};
 use crate::guest::time_of;
@@ -28,6 +28,8 @@ pub struct Summary {
     pub setting_up: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub setup_failed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub disk_full: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceSummary>,
     #[serde(flatten)]
@@ -74,6 +76,7 @@ impl Summary {
         let mut notes = Vec::from_iter(failed.map(|it| format!("{} failed", it.name)));
         notes.extend(self.setting_up.then(|| "setting up".into()));
         notes.extend(self.setup_failed.then(|| "set-up failed".into()));
+        notes.extend(self.disk_full.then(|| "disk full".into()));
         notes.extend(self.pending.then(|| "changes pending".into()));
         notes.extend(
             self.checkout
@@ -146,8 +149,8 @@ impl AgentView {
 }
 
 impl Summary {
-    pub fn new(status: &SandboxStatus, services: &ControlServices) -> Self {
-        let sandbox = &status.sandbox;
+    pub fn new(status: &SandboxStatus, context: &Context<'_>) -> Self {
+        let (sandbox, services) = (&status.sandbox, context.services);
         let mut watchers = services.team.watchers(&sandbox.meta.id);
         watchers.retain(|it| *it != sandbox.owner);
         Self {
@@ -163,6 +166,9 @@ impl Summary {
             channels: sandbox.channels,
             setting_up: sandbox.is_being_set_up,
             setup_failed: sandbox.has_failed_setup && !sandbox.is_being_set_up,
+            disk_full: services
+                .inbox
+                .is_full(&sandbox.meta.id, context.permit.config()),
             services: ServiceSummary::all_of(sandbox),
             terminal: TerminalView::new(status.terminal.as_ref()),
             agent: AgentView::of(sandbox, services),
@@ -225,6 +231,7 @@ impl Summary {
             channels: 0,
             setting_up: false,
             setup_failed: false,
+            disk_full: false,
             services: Vec::new(),
             terminal: TerminalView::new(None),
             agent: None,

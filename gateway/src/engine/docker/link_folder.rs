@@ -7,7 +7,7 @@
 //!
 //! Nothing here outlives a run of the guest, so none of it is synced or backed up.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -22,6 +22,7 @@ use tokio::net::UnixListener;
 use tokio::time::timeout;
 
 use super::untrusted::Untrusted;
+use crate::store::file_lock::FileLock;
 use crate::store::state_dir::make_private_dir;
 
 pub const SHARED: &str = "shared";
@@ -66,12 +67,7 @@ impl LinkFolder {
 
     /// Whether a guest runs that has this folder.
     pub fn has_guest(&self) -> bool {
-        let presence = File::open(self.0.join(SHARED).join(PRESENCE));
-        // Unlocked by hand, since a child that is being started may have a copy of the descriptor.
-        presence.is_ok_and(|file| match file.try_lock() {
-            Ok(()) => file.unlock().is_err(),
-            Err(error) => matches!(error, TryLockError::WouldBlock),
-        })
+        FileLock::try_exclusive(&self.0.join(SHARED).join(PRESENCE)).is_ok_and(|it| it.is_none())
     }
 
     pub fn listen(&self) -> io::Result<Listening> {

@@ -9,7 +9,7 @@ use arq_wire::{Refusal, Reply, Sender, Stream};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::status::now_ms;
+use super::status::{Status, now_ms};
 use super::{MainTerminal, Run};
 use crate::children::{Children, own_command};
 use crate::outcome::StreamOutcome;
@@ -19,6 +19,8 @@ use crate::transcripts::{Answer, MAX_FILES, Turn};
 /// An agent's last message can reach its file after the turn has ended.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// How often to look for the answer to a prompt that no report has followed.
+const CHECK_EVERY: Duration = Duration::from_secs(2);
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// How many of an answer's last letters are looked for on the screen.
 const END_LENGTH: usize = 24;
@@ -125,9 +127,44 @@ impl MainTerminal {
         }
     }
 
+    /// Claude Code reports as it draws, so it says nothing of a turn that ends between two frames.
+    /// Until a report follows the latest prompt, this looks for its answer in the agent's record.
+    pub async fn notice_unreported_turn(&self, children: &Children) {
+        let awaited = || {
+            let run = self.run.borrow();
+            let run = run.as_ref()?;
+            Some((run.status.awaited_prompt_ms()?, run.transcripts.clone()))
+        };
+        let Some((prompted_ms, folders)) = awaited() else {
+            return;
+        };
+        if self.checked_prompt_ms.replace(prompted_ms) == prompted_ms {
+            return;
+        }
+        let is_awaited = || awaited().is_some_and(|(ms, _)| ms == prompted_ms);
+        loop {
+            sleep(CHECK_EVERY).await;
+            if !is_awaited() {
+                return;
+            }
+            let answers = read_records::<Vec<Answer>>(children, "answers", &folders).await;
+            let is_own = |it: &Answer| it.at_ms > prompted_ms && self.shows_end_of(it);
+            if is_awaited() && answers.iter().flatten().any(is_own) {
+                return self.with_status(Status::note_unreported_turn);
+            }
+        }
+    }
+
     /// Other agents may write to the same home. This one's answer is that which ends on its screen,
     /// or else the newest.
     fn own_among(&self, answers: Vec<Answer>) -> String {
+        let best = answers
+            .into_iter()
+            .max_by_key(|it| (self.shows_end_of(it), it.at_ms));
+        best.map(|it| it.text).unwrap_or_default()
+    }
+
+    fn shows_end_of(&self, answer: &Answer) -> bool {
         let letters =
             |text: &str| -> String { text.chars().filter(|c| c.is_alphanumeric()).collect() };
         let mut run = self.run.borrow_mut();
@@ -136,15 +173,9 @@ impl MainTerminal {
                 .map(|run| run.screen.text())
                 .unwrap_or_default(),
         );
-        let is_shown = |answer: &Answer| {
-            let all = letters(&answer.text);
-            let start = all.char_indices().rev().take(END_LENGTH).last();
-            start.is_some_and(|(start, _)| screen.contains(&all[start..]))
-        };
-        let best = answers
-            .into_iter()
-            .max_by_key(|it| (is_shown(it), it.at_ms));
-        best.map(|it| it.text).unwrap_or_default()
+        let all = letters(&answer.text);
+        let start = all.char_indices().rev().take(END_LENGTH).last();
+        start.is_some_and(|(start, _)| screen.contains(&all[start..]))
     }
 }
 

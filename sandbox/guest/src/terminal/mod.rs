@@ -52,6 +52,8 @@ pub struct MainTerminal {
     changed: Notify,
     /// When the owner last attached, or fetched the answer.
     seen_ms: Cell<i64>,
+    /// When the latest prompt was entered whose answer has been looked for.
+    checked_prompt_ms: Cell<i64>,
     /// Held from a typed line's first key to its Enter.
     keyboard: Mutex<()>,
     /// The number of [`Held`]s.

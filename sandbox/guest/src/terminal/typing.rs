@@ -152,7 +152,7 @@ impl MainTerminal {
         turn.map_err(|_| failed("earlier lines are still being typed, so this one was not"))
     }
 
-    fn with_status<T: Default>(&self, act: impl FnOnce(&mut Status) -> T) -> T {
+    pub(super) fn with_status<T: Default>(&self, act: impl FnOnce(&mut Status) -> T) -> T {
         let done = self
             .run
             .borrow_mut()

@@ -22,6 +22,8 @@ fn a_sandbox_past_its_disk_is_stopped_keeps_its_files_and_can_be_cleared_up() {
     assert!(over.elapsed() < Duration::from_secs(10));
     let inbox = rows(ssh, "inbox");
     assert_eq!((inbox.len(), &inbox[0]["kind"]), (1, &"disk".into()));
+    assert_holds(&ssh.control("ls").ok(), "disk full");
+    assert_holds(&ssh.control("df").ok(), "The disk of dev is full.");
 
     assert_eq!(
         ssh.run("sleep 2; cat small; stat -c %s large").ok(),
@@ -34,6 +36,7 @@ fn a_sandbox_past_its_disk_is_stopped_keeps_its_files_and_can_be_cleared_up() {
     );
     ssh.run("rm large").ok();
     eventually("the item goes", || rows(ssh, "inbox").is_empty());
+    assert_eq!(rows(ssh, "ls")[0]["disk_full"], Value::Null);
 }
 
 /// Has a sandbox write past its `disk` into its home and into `file`.
@@ -77,7 +80,18 @@ fn a_disk_without_a_unit_is_refused_and_a_raised_one_settles_the_inbox() {
     assert_holds(&reload("50").arq_failure(), "disk: must be at least 16MiB");
     assert_eq!(rows(&gateway.client, "inbox").len(), 1);
     reload("'50MiB'").ok();
+    assert_eq!(rows(&gateway.client, "ls")[0]["disk_full"], Value::Null);
     assert!(rows(&gateway.client, "inbox").is_empty());
+}
+
+#[test(docker)]
+fn a_full_sandbox_that_is_removed_leaves_no_marker() {
+    let gateway = overfill(setup(), "second");
+    let markers = gateway.setup.dir.path("state/sandboxes");
+    let count = || std::fs::read_dir(&markers).unwrap().count();
+    assert_eq!(count(), 1);
+    gateway.client.control("rm --force dev").ok();
+    eventually("the marker goes", || count() == 0);
 }
 
 #[test(docker)]

@@ -49,6 +49,8 @@ pub struct Status {
     rested_ms: i64,
     /// Whether the latest turn has finished, whatever the program has said since.
     has_answered: bool,
+    /// When the latest prompt was entered.
+    prompted_ms: i64,
 }
 
 impl Status {
@@ -135,6 +137,10 @@ impl Status {
         if earlier.as_ref().is_some_and(|it| it.since_ms == since_ms) {
             return;
         }
+        // A quick turn may be reported only by its end.
+        if state == Done && self.awaits_turn() {
+            self.rested_ms = self.prompted_ms;
+        }
         let soon = Hold::Reaction(Instant::now() + REACTION_TIME);
         self.hold = match (state, self.hold) {
             (Working | Blocked, _) => None,
@@ -155,6 +161,7 @@ impl Status {
         match self.state() {
             Some(AgentState::Idle | AgentState::Done | AgentState::Error) => {
                 self.has_had_turn = true;
+                self.prompted_ms = now_ms();
                 self.hold = Some(Hold::Prompt(Instant::now() + PROMPT_TIMEOUT));
             }
             _ => self.note_key(),
@@ -173,6 +180,22 @@ impl Status {
     /// Whether a prompt has been entered, and has not started a turn.
     pub fn awaits_turn(&self) -> bool {
         matches!(self.hold, Some(Hold::Prompt(_)))
+    }
+
+    /// When the prompt was entered that is still in time to start a turn, if there is one.
+    pub fn awaited_prompt_ms(&self) -> Option<i64> {
+        (self.awaits_turn() && self.changes_at().is_some()).then_some(self.prompted_ms)
+    }
+
+    /// For a prompt that has been answered with no report at all.
+    pub fn note_unreported_turn(&mut self) {
+        let after_earlier = self.root.as_ref().map_or(0, |it| it.since_ms + 1);
+        self.change(Report {
+            state: AgentState::Done,
+            kind: None,
+            message: None,
+            since_ms: now_ms().max(after_earlier),
+        });
     }
 
     /// When [`Self::snapshot`] next changes by itself.
@@ -259,6 +282,26 @@ mod tests {
             assert!(status.answered_after_ms() >= Some(began), "{reports}");
             status.read("state=working");
             assert_eq!(status.answered_after_ms(), None);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_turn_with_no_report_of_its_start_has_an_answer_newer_than_its_prompt() {
+        for earlier in ["done", "idle", "error"] {
+            let mut status = Status::default();
+            status.read(&format!("state={earlier}"));
+            let before = status.snapshot().report;
+            status.note_prompt();
+            let prompted = status.awaited_prompt_ms();
+            assert!(prompted.is_some());
+            match earlier {
+                "done" => status.note_unreported_turn(),
+                _ => status.read("state=done"),
+            }
+            let it = status.snapshot();
+            assert!(!it.is_prompted && it.report != before, "{earlier}");
+            assert_eq!(status.state(), Some(AgentState::Done));
+            assert_eq!(status.answered_after_ms(), prompted);
         }
     }
 
