@@ -24,7 +24,8 @@ use crate::team::{Departures, Reloader, Team};
 use crate::usage::Ledger;
 
 /// A parsed control command. The pipeline calls its methods in the order in which they stand here.
-#[async_trait]
+///
+/// It is no `#[async_trait]`, under which the compiler proves the whole gateway `Send` anew for each command.
 pub trait Command: Send + Sync + Sized + 'static {
     /// What it acts on, once that is found.
     type Subject: Send;
@@ -47,15 +48,18 @@ pub trait Command: Send + Sync + Sized + 'static {
     }
 
     /// Names its action and finds its subject. Only the gate can make the result.
-    async fn authorize(&self, gate: &mut Gate<'_>) -> Result<Authorized<Self::Subject>, Error>;
+    fn authorize(
+        &self,
+        gate: &mut Gate<'_>,
+    ) -> impl Future<Output = Result<Authorized<Self::Subject>, Error>> + Send;
 
     /// Does the work. It is dropped if the permit is revoked, or if the client leaves outside
     /// [`Context::must_finish`].
-    async fn run(
+    fn run(
         self,
         subject: Self::Subject,
         context: Context<'_>,
-    ) -> Result<Reply<Self::View>, Error>;
+    ) -> impl Future<Output = Result<Reply<Self::View>, Error>> + Send;
 }
 
 pub enum Reply<V> {

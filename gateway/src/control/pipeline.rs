@@ -76,7 +76,7 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
             &services.audit,
             entry,
         );
-        Ok((admission, command.authorize(&mut gate).await?))
+        Ok((admission, Box::pin(command.authorize(&mut gate)).await?))
     });
     let Some(admitted) = closed.run_until_cancelled(admitting).await else {
         return Ok(Exit::Abandoned);
@@ -114,7 +114,7 @@ async fn execute<C: Command>(command: C, invocation: Invocation<'_>) -> Result<E
             entry,
             unfinished: &unfinished,
         };
-        match command.run(subject, context).await? {
+        match Box::pin(command.run(subject, context)).await? {
             Reply::Show(view) => {
                 // Before it is shown, which takes as long as the client likes.
                 entry.succeeded().await;

@@ -2,7 +2,6 @@
 //!
 //! The sandbox chooses those, and can add one at any moment. So only what the user has seen is granted.
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -40,7 +39,6 @@ pub struct Granted {
     listing: String,
 }
 
-#[async_trait]
 impl Command for AllowRefused {
     type Subject = Sandbox;
     type View = Granted;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -95,7 +94,6 @@ impl CheckpointView {
     }
 }
 
-#[async_trait]
 impl Command for Take {
     type Subject = Sandbox;
     type View = CheckpointView;
@@ -138,7 +136,6 @@ impl Command for Take {
     }
 }
 
-#[async_trait]
 impl Command for List {
     type Subject = Sandbox;
     type View = Listed;

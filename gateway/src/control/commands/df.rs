@@ -1,6 +1,5 @@
 //! `df`: shows the disk that each sandbox takes, and what is free.
 
-use async_trait::async_trait;
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -99,7 +98,6 @@ impl Row {
     }
 }
 
-#[async_trait]
 impl Command for DiskFree {
     type Subject = ();
     type View = Report;

@@ -1,6 +1,5 @@
 //! `diff`: prints what changed in a workspace between two checkpoints, or since one.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::checkpoints::CANNOT;
@@ -37,7 +36,6 @@ pub struct Diff {
 #[serde(transparent)]
 pub struct Stat(Summary);
 
-#[async_trait]
 impl Command for Diff {
     type Subject = Sandbox;
     type View = Stat;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -72,7 +71,6 @@ struct HostCount {
     refused: u64,
 }
 
-#[async_trait]
 impl Command for Report {
     type Subject = Scope;
     type View = Traffic;

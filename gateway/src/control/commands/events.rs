@@ -1,7 +1,5 @@
 //! `events`: prints the timelines of all the user's sandboxes as one.
 
-use async_trait::async_trait;
-
 use super::log::print_timeline;
 use crate::audit::Subject;
 use crate::auth::Action;
@@ -19,7 +17,6 @@ pub struct Events {
     follow: bool,
 }
 
-#[async_trait]
 impl Command for Events {
     type Subject = ();
     type View = NoView;

@@ -1,7 +1,5 @@
 //! `export`: writes a sandbox's files to stdout as a tar.
 
-use async_trait::async_trait;
-
 use super::file_jobs::{INEXACT, note_paths, to_stdout};
 use crate::auth::Action;
 use crate::checkpoint::login_files;
@@ -21,7 +19,6 @@ pub struct Export {
     sandbox: MomentArg,
 }
 
-#[async_trait]
 impl Command for Export {
     type Subject = Sandbox;
     type View = NoView;

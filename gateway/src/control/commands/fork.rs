@@ -1,6 +1,5 @@
 //! `fork`: creates a sandbox with a copy of another's files, of now or of a checkpoint.
 
-use async_trait::async_trait;
 use tokio::sync::oneshot;
 
 use super::file_jobs::{INEXACT, NO_PLACE, note_paths, persistent};
@@ -25,7 +24,6 @@ pub struct Fork {
     new: NameArg,
 }
 
-#[async_trait]
 impl Command for Fork {
     type Subject = (Sandbox, Target);
     type View = Created;

@@ -1,6 +1,5 @@
 //! `allow` and `revoke`: give and take back the right to reach a host.
 
-use async_trait::async_trait;
 use futures_util::future::Either;
 use serde::Serialize;
 
@@ -101,7 +100,6 @@ pub struct Allow {
     period: Option<Period>,
 }
 
-#[async_trait]
 impl Command for Allow {
     type Subject = Scope;
     type View = Changed;
@@ -140,7 +138,6 @@ impl Command for Allow {
 
 pub struct Revoke(pub Grant);
 
-#[async_trait]
 impl Command for Revoke {
     type Subject = Scope;
     type View = Changed;

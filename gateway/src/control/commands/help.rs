@@ -1,6 +1,5 @@
 //! `help`, and the greeting of a login with no command.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::ls::{List, Listing};
@@ -19,7 +18,6 @@ pub struct HelpView {
     help: String,
 }
 
-#[async_trait]
 impl Command for Help {
     type Subject = ();
     type View = HelpView;
@@ -59,7 +57,6 @@ pub struct GreetingView {
     help: String,
 }
 
-#[async_trait]
 impl Command for Greeting {
     type Subject = ();
     type View = GreetingView;

@@ -1,6 +1,5 @@
 //! `home`: the caller's own files for every new home.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::summary::Identified;
@@ -71,7 +70,6 @@ fn set_command(caller: &Caller) -> String {
     )
 }
 
-#[async_trait]
 impl Command for Home {
     type Subject = Option<Sandbox>;
     type View = HomeView;

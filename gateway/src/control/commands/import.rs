@@ -1,6 +1,5 @@
 //! `import`: makes a sandbox from a tar on stdin.
 
-use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
 
@@ -29,7 +28,6 @@ pub struct Import {
     image: Option<ImageName>,
 }
 
-#[async_trait]
 impl Command for Import {
     type Subject = Target;
     type View = Created;

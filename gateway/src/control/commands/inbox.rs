@@ -1,6 +1,5 @@
 //! `inbox`: lists all that needs the user.
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -67,7 +66,6 @@ pub fn current(context: &Context<'_>) -> Vec<(SandboxRef, Item)> {
     items
 }
 
-#[async_trait]
 impl Command for List {
     type Subject = Option<Sandbox>;
     type View = Items;

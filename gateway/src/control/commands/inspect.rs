@@ -1,6 +1,5 @@
 //! `inspect`: shows one sandbox in full.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::summary::Summary;
@@ -49,7 +48,6 @@ struct Disk {
     home: Option<Size>,
 }
 
-#[async_trait]
 impl Command for Inspect {
     type Subject = Sandbox;
     type View = Details;

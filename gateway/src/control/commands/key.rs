@@ -1,6 +1,5 @@
 //! `key add`, `key ls` and `key rm`: the keys that a user logs in with.
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -66,7 +65,6 @@ pub struct Added {
     inherited: String,
 }
 
-#[async_trait]
 impl Command for Add {
     type Subject = UserName;
     type View = Added;
@@ -134,7 +132,6 @@ pub struct KeyView {
     current: bool,
 }
 
-#[async_trait]
 impl Command for List {
     type Subject = UserName;
     type View = Vec<KeyView>;
@@ -205,7 +202,6 @@ pub struct Removed {
     removed: bool,
 }
 
-#[async_trait]
 impl Command for Remove {
     type Subject = UserName;
     type View = Removed;

@@ -1,6 +1,5 @@
 //! `log`: prints a sandbox's timeline.
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 
 use crate::audit::{Entry, SandboxRef, Subject};
@@ -25,7 +24,6 @@ pub struct Log {
     follow: bool,
 }
 
-#[async_trait]
 impl Command for Log {
     type Subject = SandboxRef;
     type View = NoView;

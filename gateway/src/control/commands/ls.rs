@@ -1,6 +1,5 @@
 //! `ls`: lists sandboxes.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::summary::Summary;
@@ -49,7 +48,6 @@ impl List {
     }
 }
 
-#[async_trait]
 impl Command for List {
     type Subject = ();
     type View = Listing;

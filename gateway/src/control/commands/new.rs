@@ -1,6 +1,5 @@
 //! `new`: creates a sandbox.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::setup::KeptHosts;
@@ -43,7 +42,6 @@ pub struct Created {
     sandbox: SandboxRef,
 }
 
-#[async_trait]
 impl Command for New {
     type Subject = Target;
     type View = Created;

@@ -1,6 +1,5 @@
 //! `notify set`, `notify test` and `notify rm`: the caller's webhook.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::auth::Action;
@@ -37,7 +36,6 @@ pub struct Webhook {
     done: String,
 }
 
-#[async_trait]
 impl Command for Notify {
     type Subject = ();
     type View = Webhook;

@@ -1,6 +1,5 @@
 //! `peek`: prints a main terminal's screen as text.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::main_terminal::{TerminalView, link_to};
@@ -25,7 +24,6 @@ pub struct Screen {
     screen: String,
 }
 
-#[async_trait]
 impl Command for Peek {
     type Subject = Sandbox;
     type View = Screen;

@@ -1,6 +1,5 @@
 //! `pr`: pushes a sandbox's branch, and opens or finds its pull request.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::audit::Event;
@@ -43,7 +42,6 @@ pub struct Proposed {
     unpushed: Vec<String>,
 }
 
-#[async_trait]
 impl Command for Propose {
     type Subject = Sandbox;
     type View = Proposed;

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU16;
 
-use async_trait::async_trait;
 use clap::builder::TypedValueParser;
 use serde::Serialize;
 
@@ -39,7 +38,6 @@ pub enum PreviewView {
     Closed { port: u16, closed: bool },
 }
 
-#[async_trait]
 impl Command for Preview {
     type Subject = Sandbox;
     type View = PreviewView;

@@ -1,6 +1,5 @@
 //! `profiles`: lists the profiles that the caller may use.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::auth::Action;
@@ -48,7 +47,6 @@ enum Origin {
     },
 }
 
-#[async_trait]
 impl Command for Profiles {
     type Subject = ();
     type View = ProfileList;

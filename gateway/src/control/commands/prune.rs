@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -67,7 +66,6 @@ struct Row {
     reason: Option<String>,
 }
 
-#[async_trait]
 impl Command for Prune {
     type Subject = ();
     type View = Pruned;

@@ -1,6 +1,5 @@
 //! `recordings` and `recording`: list and print the recordings of a sandbox's terminals.
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -31,7 +30,6 @@ struct RecordingView {
     size: Size,
 }
 
-#[async_trait]
 impl Command for List {
     type Subject = SandboxRef;
     type View = RecordingList;
@@ -82,7 +80,6 @@ pub struct Print {
     id: Option<String>,
 }
 
-#[async_trait]
 impl Command for Print {
     type Subject = SandboxRef;
     type View = NoView;

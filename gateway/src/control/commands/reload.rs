@@ -1,7 +1,5 @@
 //! `reload`: reads the config file again, and says what came of it.
 
-use async_trait::async_trait;
-
 use crate::auth::{Action, Resource};
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
@@ -13,7 +11,6 @@ use crate::team::Reloaded;
 #[derive(clap::Args)]
 pub struct Reload;
 
-#[async_trait]
 impl Command for Reload {
     type Subject = ();
     type View = Reloaded;

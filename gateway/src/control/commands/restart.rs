@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use arq_wire::agent::AgentState;
-use async_trait::async_trait;
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -52,7 +51,6 @@ pub struct Restarted {
     resumed: bool,
 }
 
-#[async_trait]
 impl Command for Restart {
     type Subject = Vec<Sandbox>;
     type View = Several<Restarted>;

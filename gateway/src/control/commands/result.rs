@@ -1,7 +1,6 @@
 //! `result`: prints an agent's last answer.
 
 use arq_wire::agent::AgentState;
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::main_terminal::{link_to, require_running};
@@ -164,7 +163,6 @@ pub fn kept(sandbox: &Sandbox, services: &ControlServices) -> Option<Standing> {
     })
 }
 
-#[async_trait]
 impl Command for LastAnswer {
     type Subject = Sandbox;
     type View = Answer;

@@ -1,6 +1,5 @@
 //! `rewind`: puts a sandbox's files and conversation back, and starts its agent again.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::checkpoints::CANNOT;
@@ -52,7 +51,6 @@ pub struct Rewound {
     has_shared_home: bool,
 }
 
-#[async_trait]
 impl Command for Rewind {
     /// With the permit to start its main terminal, if the caller has that.
     type Subject = (Sandbox, Option<Permit>);

@@ -1,6 +1,5 @@
 //! `rm`: removes sandboxes or a shared home, with all their files.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::pr::merged_commit;
@@ -48,7 +47,6 @@ enum What {
     Home { home: ProfileName },
 }
 
-#[async_trait]
 impl Command for Remove {
     type Subject = Removable;
     type View = Several<Removed>;

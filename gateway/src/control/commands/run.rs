@@ -1,7 +1,6 @@
 //! `run`: gives an agent a task and prints its answer, and makes and starts the sandbox if need be.
 
 use arq_wire::agent::AgentState;
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::rest::{INTERRUPTED, Standing, until_rest};
@@ -44,7 +43,6 @@ pub struct Left {
     state: AgentState,
 }
 
-#[async_trait]
 impl Command for Run {
     type Subject = Target;
     type View = Left;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::auth::{Action, Permit};
@@ -30,7 +29,6 @@ pub struct Set {
     _stdin: Vec<String>,
 }
 
-#[async_trait]
 impl Command for Set {
     type Subject = ();
     type View = SecretState;
@@ -84,7 +82,6 @@ pub struct Remove {
     name: CredentialName,
 }
 
-#[async_trait]
 impl Command for Remove {
     type Subject = ();
     type View = SecretState;
@@ -125,7 +122,6 @@ pub struct List;
 #[derive(Serialize)]
 pub struct SecretList(Vec<SecretState>);
 
-#[async_trait]
 impl Command for List {
     type Subject = ();
     type View = SecretList;

@@ -1,7 +1,6 @@
 //! `send`: types a line on a main terminal, presses keys there, or gives it a file.
 
 use arq_wire::Key;
-use async_trait::async_trait;
 
 use super::main_terminal::link_to;
 use crate::auth::Action;
@@ -30,7 +29,6 @@ pub struct SendText {
     file: Option<String>,
 }
 
-#[async_trait]
 impl Command for SendText {
     type Subject = Sandbox;
     type View = NoView;

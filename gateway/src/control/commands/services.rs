@@ -1,6 +1,5 @@
 //! `services`: shows the state and the last output of a sandbox's services.
 
-use async_trait::async_trait;
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -34,7 +33,6 @@ struct ServiceView {
     output: Vec<String>,
 }
 
-#[async_trait]
 impl Command for Services {
     type Subject = Sandbox;
     type View = ServiceList;

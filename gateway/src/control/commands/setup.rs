@@ -1,6 +1,5 @@
 //! `setup`: runs a sandbox's set-up again.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::summary::Identified;
@@ -70,7 +69,6 @@ pub struct SetUp {
     hosts: KeptHosts,
 }
 
-#[async_trait]
 impl Command for Setup {
     type Subject = Sandbox;
     type View = SetUp;

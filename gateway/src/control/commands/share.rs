@@ -1,6 +1,5 @@
 //! `share` and `unshare`: let a teammate see a main terminal, or also type on it.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::auth::Action;
@@ -57,7 +56,6 @@ pub enum Shared {
     All(Vec<ShareView>),
 }
 
-#[async_trait]
 impl Command for Share {
     type Subject = Option<Sandbox>;
     type View = Shared;
@@ -161,7 +159,6 @@ pub struct Unshared {
     user: UserName,
 }
 
-#[async_trait]
 impl Command for Unshare {
     type Subject = Sandbox;
     type View = Unshared;

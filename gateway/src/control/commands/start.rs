@@ -1,6 +1,5 @@
 //! `start`: starts a main terminal's program, and makes the sandbox if need be.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::new::create_with_progress;
@@ -48,7 +47,6 @@ pub struct Started {
     sandbox: SandboxRef,
 }
 
-#[async_trait]
 impl Command for Start {
     type Subject = Target;
     type View = Started;

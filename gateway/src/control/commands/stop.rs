@@ -1,6 +1,5 @@
 //! `stop`: stops sandboxes and keeps their files.
 
-use async_trait::async_trait;
 use serde::Serialize;
 
 use super::several::{MAX_NAMES, Outcomes, Several};
@@ -31,7 +30,6 @@ pub struct Stopped {
     state: &'static str,
 }
 
-#[async_trait]
 impl Command for Stop {
     type Subject = Vec<Sandbox>;
     type View = Several<Stopped>;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -75,7 +74,6 @@ pub struct Report {
     spent_budget: Option<String>,
 }
 
-#[async_trait]
 impl Command for Usage {
     type Subject = Option<SandboxRef>;
     type View = Report;

@@ -1,6 +1,5 @@
 //! `user add`, `user ls` and `user rm`, for admins.
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -55,7 +54,6 @@ pub struct Added {
     is_address_guessed: bool,
 }
 
-#[async_trait]
 impl Command for Add {
     type Subject = ();
     type View = Added;
@@ -153,7 +151,6 @@ pub struct UserView {
     source: &'static str,
 }
 
-#[async_trait]
 impl Command for List {
     type Subject = ();
     type View = Vec<UserView>;
@@ -220,7 +217,6 @@ pub struct Removed {
     removed: bool,
 }
 
-#[async_trait]
 impl Command for Remove {
     type Subject = ();
     type View = Removed;

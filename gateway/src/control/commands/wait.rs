@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use arq_wire::agent::AgentState;
-use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -55,7 +54,6 @@ struct Row {
     standing: Standing,
 }
 
-#[async_trait]
 impl Command for Wait {
     type Subject = Vec<Sandbox>;
     type View = Standings;

@@ -1,7 +1,5 @@
 //! `watch`: shows a main terminal live, without typing.
 
-use async_trait::async_trait;
-
 use super::main_terminal::link_to;
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
@@ -18,7 +16,6 @@ pub struct Watch {
     sandbox: NameArg,
 }
 
-#[async_trait]
 impl Command for Watch {
     type Subject = Sandbox;
     type View = NoView;

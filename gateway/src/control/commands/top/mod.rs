@@ -10,8 +10,6 @@ mod live;
 mod meters;
 mod nested;
 
-use async_trait::async_trait;
-
 use crate::auth::Action;
 use crate::control::command::{Command, Context, Reply};
 use crate::control::gate::{Authorized, Gate};
@@ -24,7 +22,6 @@ use crate::session::Stream;
 #[derive(clap::Args)]
 pub struct Top {}
 
-#[async_trait]
 impl Command for Top {
     type Subject = ();
     type View = NoView;
