@@ -4,6 +4,7 @@ work        works until the file `go` exists, and removes that
 ask TEXT    is blocked until the next line
 fail TEXT   ends its turn with an error
 quick TEXT  answers TEXT in a record like Claude Code's, with no report
+late TEXT   is very slow to begin, while another conversation answers TEXT
 exit N      exits
 flood       reports as fast as it can for two seconds
 (other)     is slow to begin, and then shows the line
@@ -25,22 +26,31 @@ def report(state: str, message: str = "") -> None:
     os.write(1, sequence[9:])
 
 
-def record(answer: str) -> None:
+def record(name: str, prompt: str, answer: str) -> None:
     folder = Path.home() / ".claude/projects"
     folder.mkdir(parents=True, exist_ok=True)
-    message = {"id": answer, "content": [{"text": answer}], "stop_reason": "end_turn"}
+    time.sleep(0.1)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    (folder / "own.jsonl").write_text(json.dumps({"timestamp": now, "message": message}))
+    messages = [
+        {"role": "user", "content": prompt},
+        {"id": answer, "content": [{"text": answer}], "stop_reason": "end_turn"},
+    ]
+    lines = [json.dumps({"timestamp": now, "message": it}) for it in messages]
+    (folder / f"{name}.jsonl").write_text("\n".join(lines))
 
 
 report("idle")
 for line in sys.stdin:
     order, _, rest = line.strip().partition(" ")
     if order == "quick":
-        time.sleep(0.1)
-        record(rest)
+        record("own", line, rest)
         print(rest, flush=True)
         continue
+    if order == "late":
+        record("other", "something else", rest)
+        time.sleep(5)
+        record("own", line, "Its own.")
+        print("Its own.", flush=True)
     if order not in ("work", "ask", "fail", "exit", "flood"):
         time.sleep(0.5)
     report("working", order)

@@ -7,7 +7,7 @@ use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::extends;
+use super::inherited;
 use crate::model::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -114,7 +114,7 @@ impl ValidationError {
             let written = source.lines().nth(line - 1).unwrap_or_default();
             (String::new(), pasting_hint(written))
         } else {
-            let origin = document.and_then(|it| extends::origin(it, &self.key));
+            let origin = document.and_then(|it| inherited::origin(it, &self.key));
             let origin = origin.map_or(String::new(), |it| format!(", inherited from `{it}`"));
             (format!("{}{origin}: ", self.key.join(".")), "")
         };

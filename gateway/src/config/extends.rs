@@ -4,8 +4,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::ValidationError;
+use super::inherited::EXTENDS;
 
-const EXTENDS: &str = "extends";
 /// A profile has only one of these, so its own takes the place of any that it inherits.
 const SOURCES: [&str; 3] = ["container", "image", "dockerfile"];
 
@@ -59,28 +59,6 @@ fn parent_of<'a, 'i>(
         let others = others.into_iter().filter(|other| *other != child);
         invalid(format!("there is no profile `{name}`")).suggesting(name, others)
     })
-}
-
-/// The profile in which `key` is written, if the one that `key` begins with only inherits it.
-pub(super) fn origin<'a>(document: &'a DeTable<'_>, key: &[String]) -> Option<&'a str> {
-    let [first, heir, rest @ ..] = key else {
-        return None;
-    };
-    let profiles = document.get("profiles").filter(|_| first == "profiles")?;
-    let profiles = profiles.get_ref().as_table()?;
-    let value_of = |profile: &str, key: &[String]| {
-        let profile = profiles.get(profile)?.get_ref();
-        key.iter()
-            .try_fold(profile, |it, part| Some(it.get(part.as_str())?.get_ref()))
-    };
-    if value_of(heir, rest).is_some() {
-        return None;
-    }
-    let parent = |profile: &str| value_of(profile, &[EXTENDS.into()])?.as_str();
-    // The bound is for a lineage that goes in a circle.
-    std::iter::successors(parent(heir), |it| parent(it))
-        .take(profiles.len())
-        .find(|it| value_of(it, rest).is_some())
 }
 
 /// Tables merge. Any other value of the child's replaces the parent's.
@@ -162,6 +140,10 @@ mod tests {
             (
                 "a.extends = 'b'\nb.extends = 'c'\nc = { extends = 'base', memory = 'much' }",
                 "g.toml:4: profiles.a.memory, inherited from `c`: ",
+            ),
+            (
+                "a.extends = 'c'\nc = { extends = 'base', mounts = [{ target = 1 }] }",
+                "g.toml:3: profiles.a.mounts.target, inherited from `c`: ",
             ),
             (
                 "a = { extends = 'c', memory = 'much' }\nc = { extends = 'base', memory = '1GiB' }",

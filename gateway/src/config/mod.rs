@@ -9,6 +9,7 @@ mod error;
 mod extends;
 mod forge;
 mod git;
+mod inherited;
 mod limits;
 mod mounts;
 mod network;

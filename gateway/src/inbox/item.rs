@@ -42,9 +42,9 @@ pub enum Matter {
     /// The sandbox's files take more than its `disk`, or it has no room left.
     Full {
         message: String,
-        /// That `disk`, in bytes.
+        /// What its files took when last measured, in bytes, if that was over its `disk`.
         #[serde(default)]
-        limit: Option<u64>,
+        used: Option<u64>,
     },
     Push {
         message: String,
@@ -90,17 +90,17 @@ impl Matter {
         matches!(self, Self::Done { .. } | Self::Error { .. })
     }
 
-    /// Whether it is about a `disk` that `config` has raised. A stopped sandbox is not measured, so
-    /// nothing else would settle it.
+    /// Whether it is about a `disk` that `config` has raised far enough. A stopped sandbox is not
+    /// measured, so nothing else would settle it.
     pub fn is_outdated(&self, sandbox: &SandboxRef, config: &Config) -> bool {
         let Self::Full {
-            limit: Some(old), ..
+            used: Some(used), ..
         } = self
         else {
             return false;
         };
         let profile = config.profiles.get(&sandbox.name.profile);
-        profile.is_some_and(|it| it.disk.is_none_or(|now| now.0 > *old))
+        profile.is_some_and(|it| it.disk.is_none_or(|now| now.0 >= *used))
     }
 
     pub fn is_push(&self) -> bool {

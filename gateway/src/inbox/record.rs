@@ -103,13 +103,23 @@ impl Record {
             .retain(|it| !matches!(it.matter, Matter::Blocked { .. }));
     }
 
-    /// For a host, a budget or a push. One that is there already keeps its age. Of pushes, the
+    /// For a host, a budget, a full disk or a push. One that is there already keeps its age. Of pushes, the
     /// latest that was accepted stays, and the latest that was not.
     pub fn add(&mut self, matter: Matter) {
         if let Matter::Push { is_accepted, .. } = matter {
             let is_outdated = |it: &Matter| matches!(it, Matter::Push { is_accepted: same, .. } if *same == is_accepted);
             self.items
                 .retain(|it| it.matter == matter || !is_outdated(&it.matter));
+        }
+        if let Matter::Full { message, .. } = &matter {
+            let is_same =
+                |it: &Matter| matches!(it, Matter::Full { message: same, .. } if same == message);
+            if let Some(item) = self.items.iter_mut().find(|it| is_same(&it.matter)) {
+                item.matter = matter;
+                return;
+            }
+            self.items
+                .retain(|it| !matches!(it.matter, Matter::Full { .. }));
         }
         let alike =
             (self.items.iter()).filter(|it| discriminant(&it.matter) == discriminant(&matter));

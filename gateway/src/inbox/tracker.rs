@@ -124,12 +124,11 @@ impl LifecycleHook for Tracker {
 
     fn on_measured(&self, sandbox: &SandboxMeta, owner: &UserName, shortage: Option<Shortage>) {
         let sandbox = SandboxRef::new(sandbox, owner);
-        let matter = shortage.map(matter_of);
-        self.inbox.settle(&sandbox, |it| {
-            matches!(it.matter, Matter::Full { .. }) && Some(&it.matter) != matter.as_ref()
-        });
-        if let Some(matter) = matter {
-            self.inbox.add(&sandbox, matter);
+        match shortage {
+            Some(shortage) => self.inbox.add(&sandbox, matter_of(shortage)),
+            None => self
+                .inbox
+                .settle(&sandbox, |it| matches!(it.matter, Matter::Full { .. })),
         }
     }
 
@@ -142,13 +141,14 @@ impl LifecycleHook for Tracker {
 fn matter_of(shortage: Shortage) -> Matter {
     let Shortage::Over {
         limit,
+        used,
         is_mostly_outside,
     } = shortage
     else {
         let message = "it has no room left, so writes fail; remove some files".into();
         return Matter::Full {
             message,
-            limit: None,
+            used: None,
         };
     };
     let remedy = match is_mostly_outside {
@@ -161,6 +161,6 @@ fn matter_of(shortage: Shortage) -> Matter {
         message: format!(
             "its files take more than its disk of {limit}, and it is stopped if they grow. {remedy}"
         ),
-        limit: Some(limit.0),
+        used: Some(used.0),
     }
 }

@@ -123,6 +123,7 @@ pub async fn until_full(
                     was_exhausted = is_exhausted;
                     let over = Shortage::Over {
                         limit,
+                        used: Size(measured),
                         is_mostly_outside: outside.is_some_and(|it| it > measured / 2),
                     };
                     let (shortage, pause) = match measured > limit.0 {

@@ -37,6 +37,7 @@ pub enum Shortage {
     /// They take more than its `disk`.
     Over {
         limit: Size,
+        used: Size,
         /// Whether most of them are in a writable root or in services' data.
         is_mostly_outside: bool,
     },

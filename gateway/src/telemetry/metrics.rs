@@ -144,7 +144,7 @@ impl Metrics {
             ),
             (
                 "sandboxes_over_disk",
-                "Sandboxes whose files take more than their `disk`.",
+                "Sandboxes whose files take more than their `disk`, or have no room left.",
                 self.sources
                     .inbox
                     .full_sandboxes(&self.sources.config.get()),

@@ -94,6 +94,7 @@ pub fn run() -> ExitCode {
         ["mirror-caches"] => machine::mirror_caches(),
         ["sweep", folder] => machine::sweep_tmp(folder),
         ["answers", ref folders @ ..] => transcripts::print_answers(folders),
+        ["answers-to", end, ref folders @ ..] => transcripts::print_answers_to(end, folders),
         ["last-turn", ref folders @ ..] => transcripts::print_last_turn(folders),
         ["files"] => files::serve(),
         ["copy", ref folders @ ..] => copy::pairs(folders),

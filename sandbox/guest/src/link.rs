@@ -12,7 +12,7 @@ use crate::listen::{self, Waiting};
 use crate::outcome::StreamOutcome;
 use crate::session::{self, Processes};
 use crate::state::Guest;
-use crate::{dial, disk, files, handover, hold, pipe, setup, usage};
+use crate::{dial, disk, files, handover, hold, pipe, setup, transcripts, usage};
 
 /// What the streams of one link share.
 struct Link {
@@ -64,10 +64,13 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
     let terminal = &link.guest.terminal;
     let children = &link.guest.children;
     let done = |()| StreamOutcome::With(Reply::Done);
-    let entered = |()| {
-        let guest = link.guest.clone();
+    let entered = |text: &str| {
+        let (guest, end) = (link.guest.clone(), transcripts::end_of(text));
         tokio::task::spawn_local(async move {
-            guest.terminal.notice_unreported_turn(&guest.children).await;
+            guest
+                .terminal
+                .notice_unreported_turn(&end, &guest.children)
+                .await;
         });
         done(())
     };
@@ -108,8 +111,8 @@ async fn answer(link: Rc<Link>, mut stream: Stream) {
         }
         Ok(Request::Follow) => Ok(terminal.follow(&mut stream).await),
         Ok(Request::Peek) => terminal.peek(&mut stream.sender).await,
-        Ok(Request::Type { text }) => terminal.type_line(&text).await.map(entered),
-        Ok(Request::Prompt { text }) => terminal.prompt(&text).await.map(entered),
+        Ok(Request::Type { text }) => terminal.type_line(&text).await.map(|()| entered(&text)),
+        Ok(Request::Prompt { text }) => terminal.prompt(&text).await.map(|()| entered(&text)),
         Ok(Request::Keys { keys }) => terminal.press_keys(&keys).await.map(done),
         Ok(Request::WatchAgent) => Ok(terminal.watch_agent(&mut stream).await.into()),
         Ok(Request::Answer { is_seen }) => {

@@ -82,12 +82,58 @@ pub fn folders(variables: &BTreeMap<String, String>) -> [String; 2] {
 
 /// `arq-guest answers FOLDER...`: prints the last answer of each of the newest conversations, as JSON.
 pub fn print_answers(folders: &[&str]) -> io::Result<()> {
-    let answers =
-        Vec::from_iter(newest(folders).filter_map(|path| last_answer(tail_of(&path).ok()?)));
+    print_last_answers(newest(folders))
+}
+
+/// `arq-guest answers-to END FOLDER...`: as `answers`, but only of the conversations that have had a
+/// prompt with this [`end_of`].
+pub fn print_answers_to(end: &str, folders: &[&str]) -> io::Result<()> {
+    let own = newest(folders).filter(|path| tail_of(path).is_ok_and(|it| has_prompt(it, end)));
+    print_last_answers(own)
+}
+
+fn print_last_answers(paths: impl Iterator<Item = PathBuf>) -> io::Result<()> {
+    let answers = Vec::from_iter(paths.filter_map(|path| last_answer(tail_of(&path).ok()?)));
     Ok(serde_json::to_writer(
         io::BufWriter::new(io::stdout().lock()),
         &answers,
     )?)
+}
+
+/// What a prompt is known by in a record. Agents change its white space.
+pub fn end_of(prompt: &str) -> String {
+    let visible = without_space(prompt);
+    let start = visible.char_indices().rev().take(PROMPT_CHARS).last();
+    visible[start.map_or(0, |(at, _)| at)..].into()
+}
+
+fn without_space(text: &str) -> String {
+    text.split_whitespace().collect()
+}
+
+fn has_prompt(record: impl BufRead, end: &str) -> bool {
+    own_lines(record)
+        .any(|line| user_texts(message_in(&line)).any(|it| without_space(it).contains(end)))
+}
+
+/// Without those of an agent's helpers, and of the program itself.
+fn own_lines(record: impl BufRead) -> impl Iterator<Item = Value> {
+    let lines = record.split(b'\n').map_while(Result::ok);
+    let lines = lines.filter_map(|line| serde_json::from_slice::<Value>(&line).ok());
+    lines.filter(|it| it["isSidechain"] != true && it["isMeta"] != true)
+}
+
+fn message_in(line: &Value) -> &Value {
+    line.get("message").unwrap_or(&line["payload"])
+}
+
+fn user_texts(message: &Value) -> impl DoubleEndedIterator<Item = &str> {
+    let content = &message["content"];
+    let blocks = content.as_array().into_iter().flatten();
+    let texts = blocks.map(|it| &it["text"]).chain([content]);
+    texts
+        .filter_map(Value::as_str)
+        .filter(|_| message["role"] == "user")
 }
 
 /// `arq-guest last-turn FOLDER...`: prints the last [`Turn`] of the newest conversation, or `null`.
@@ -116,20 +162,11 @@ fn newest(folders: &[&str]) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn last_turn(record: impl BufRead) -> Option<Turn> {
-    let lines = record.split(b'\n').map_while(Result::ok);
-    let lines = lines.filter_map(|line| serde_json::from_slice::<Value>(&line).ok());
     let mut last: Option<Turn> = None;
-    for line in lines.filter(|it| it["isSidechain"] != true && it["isMeta"] != true) {
-        let message = line.get("message").unwrap_or(&line["payload"]);
-        let content = &message["content"];
-        let texts = content
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|it| &it["text"]);
+    for line in own_lines(record) {
+        let message = message_in(&line);
         // Both agents also speak as the user, in tags.
-        let typed = (texts.chain([content]).filter_map(Value::as_str))
-            .rfind(|it| message["role"] == "user" && !it.starts_with('<'));
+        let typed = user_texts(message).rfind(|it| !it.starts_with('<'));
         if let Some(text) = typed {
             last = Some(Turn {
                 prompt: text.chars().take(PROMPT_CHARS).collect(),

@@ -55,6 +55,9 @@ fn a_turn_too_quick_for_a_report_is_known_by_its_answer() {
     ssh.control("send dev 'quick So is this.'").ok();
     expect_inbox(ssh, &["dev done"]);
     assert_eq!(ssh.control("result dev").ok(), "So is this.");
+    assert_eq!(ssh.control("run dev -- quick ✅").ok(), "✅");
+
+    assert_eq!(ssh.control("run dev -- late Done").ok(), "Its own.");
 }
 
 #[test(any_engine)]

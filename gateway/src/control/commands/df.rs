@@ -154,7 +154,7 @@ impl View for Report {
         let mut text = table.render();
         for it in self.sandboxes.iter().filter(|it| it.disk_full) {
             text += &format!(
-                "The disk of {} is full.\n",
+                "{} was full when last measured, which happens only while it runs.\n",
                 caller.name(&it.owner, &it.name)
             );
         }

@@ -89,7 +89,7 @@ impl MainTerminal {
         }
         let deadline = Instant::now() + WRITE_TIMEOUT;
         let answer = loop {
-            let mut answers: Vec<Answer> = read_records(children, "answers", &folders).await?;
+            let mut answers: Vec<Answer> = read_records(children, &["answers"], &folders).await?;
             answers.retain(|it| after_ms.is_none_or(|after| it.at_ms > after));
             if !answers.is_empty() || after_ms.is_none() || Instant::now() >= deadline {
                 break self.own_among(answers);
@@ -116,7 +116,7 @@ impl MainTerminal {
         };
         let deadline = Instant::now() + WRITE_TIMEOUT;
         loop {
-            let reading = read_records::<Option<Turn>>(children, "last-turn", &folders);
+            let reading = read_records::<Option<Turn>>(children, &["last-turn"], &folders);
             let Ok(Some(turn)) = reading.await else {
                 return String::new();
             };
@@ -129,7 +129,7 @@ impl MainTerminal {
 
     /// Claude Code reports as it draws, so it says nothing of a turn that ends between two frames.
     /// Until a report follows the latest prompt, this looks for its answer in the agent's record.
-    pub async fn notice_unreported_turn(&self, children: &Children) {
+    pub async fn notice_unreported_turn(&self, prompt_end: &str, children: &Children) {
         let awaited = || {
             let run = self.run.borrow();
             let run = run.as_ref()?;
@@ -147,8 +147,11 @@ impl MainTerminal {
             if !is_awaited() {
                 return;
             }
-            let answers = read_records::<Vec<Answer>>(children, "answers", &folders).await;
-            let is_own = |it: &Answer| it.at_ms > prompted_ms && self.shows_end_of(it);
+            let answers =
+                read_records::<Vec<Answer>>(children, &["answers-to", prompt_end], &folders).await;
+            // Another agent with the same home may have had the same prompt.
+            let is_own =
+                |it: &Answer| it.at_ms > prompted_ms && self.shows_end_of(it) != Some(false);
             if is_awaited() && answers.iter().flatten().any(is_own) {
                 return self.with_status(Status::note_unreported_turn);
             }
@@ -160,11 +163,12 @@ impl MainTerminal {
     fn own_among(&self, answers: Vec<Answer>) -> String {
         let best = answers
             .into_iter()
-            .max_by_key(|it| (self.shows_end_of(it), it.at_ms));
+            .max_by_key(|it| (self.shows_end_of(it) == Some(true), it.at_ms));
         best.map(|it| it.text).unwrap_or_default()
     }
 
-    fn shows_end_of(&self, answer: &Answer) -> bool {
+    /// `None` if it has no letters to look for.
+    fn shows_end_of(&self, answer: &Answer) -> Option<bool> {
         let letters =
             |text: &str| -> String { text.chars().filter(|c| c.is_alphanumeric()).collect() };
         let mut run = self.run.borrow_mut();
@@ -175,17 +179,17 @@ impl MainTerminal {
         );
         let all = letters(&answer.text);
         let start = all.char_indices().rev().take(END_LENGTH).last();
-        start.is_some_and(|(start, _)| screen.contains(&all[start..]))
+        start.map(|(start, _)| screen.contains(&all[start..]))
     }
 }
 
 /// Runs one of the guest's commands on the agents' records, and parses what it prints.
 async fn read_records<T: DeserializeOwned>(
     children: &Children,
-    verb: &str,
+    words: &[&str],
     folders: &[String; 2],
 ) -> io::Result<T> {
-    let command = own_command(&[verb, &folders[0], &folders[1]]);
+    let command = own_command(&[words, &[&folders[0], &folders[1]]].concat());
     let (_child, output) = children.spawn_reading(command)?;
     let mut json = Vec::new();
     // JSON can take six bytes for one.

@@ -23,7 +23,7 @@ fn a_sandbox_past_its_disk_is_stopped_keeps_its_files_and_can_be_cleared_up() {
     let inbox = rows(ssh, "inbox");
     assert_eq!((inbox.len(), &inbox[0]["kind"]), (1, &"disk".into()));
     assert_holds(&ssh.control("ls").ok(), "disk full");
-    assert_holds(&ssh.control("df").ok(), "The disk of dev is full.");
+    assert_holds(&ssh.control("df").ok(), "dev was full when last measured");
 
     assert_eq!(
         ssh.run("sleep 2; cat small; stat -c %s large").ok(),
@@ -78,6 +78,8 @@ fn a_disk_without_a_unit_is_refused_and_a_raised_one_settles_the_inbox() {
         gateway.client.control("reload")
     };
     assert_holds(&reload("50").arq_failure(), "disk: must be at least 16MiB");
+    reload("'31MiB'").ok();
+    assert_eq!(rows(&gateway.client, "ls")[0]["disk_full"], true);
     assert_eq!(rows(&gateway.client, "inbox").len(), 1);
     reload("'50MiB'").ok();
     assert_eq!(rows(&gateway.client, "ls")[0]["disk_full"], Value::Null);
