@@ -90,7 +90,9 @@ with_summary() {
     local log status=0
     log=$(mktemp)
     "$@" | tee "$log" || status=$?
-    if ((status)); then grep -a -A8 '^thread .* panicked at' "$log" | cut -c -300 >&2 || true; fi
+    if ((status)); then
+        grep -av '^ *$' "$log" | grep -a -A25 '^thread .* panicked at' | cut -c -300 >&2 || true
+    fi
     rm -f "$log"
     return "$status"
 }

@@ -5,15 +5,20 @@ ask TEXT    is blocked until the next line
 fail TEXT   ends its turn with an error
 quick TEXT  answers TEXT in a record like Claude Code's, with no report
 late TEXT   is very slow to begin, while another conversation answers TEXT
+stall N     waits as if for the disk for N seconds before it begins
 exit N      exits
 flood       reports as fast as it can for two seconds
 (other)     is slow to begin, and then shows the line
+
+With a number as its argument, it stalls that long as it starts, and drops what was typed meanwhile.
 """
 
 import base64
 import json
 import os
+import subprocess
 import sys
+import termios
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,6 +44,18 @@ def record(name: str, prompt: str, answer: str) -> None:
     (folder / f"{name}.jsonl").write_text("\n".join(lines))
 
 
+def stall(seconds: str) -> None:
+    """A parent is in uninterruptible sleep until its child has opened these files and started."""
+    os.mkfifo("gate")
+    with subprocess.Popen(["sh", "-c", f"sleep {seconds}; : >gate"], start_new_session=True):
+        opening = (os.POSIX_SPAWN_OPEN, 0, "gate", os.O_RDONLY, 0)
+        os.waitpid(os.posix_spawnp("true", ["true"], {}, file_actions=[opening]), 0)
+    os.unlink("gate")
+
+
+if sys.argv[1:]:
+    stall(sys.argv[1])
+    termios.tcflush(0, termios.TCIFLUSH)
 report("idle")
 for line in sys.stdin:
     order, _, rest = line.strip().partition(" ")
@@ -51,6 +68,8 @@ for line in sys.stdin:
         time.sleep(5)
         record("own", line, "Its own.")
         print("Its own.", flush=True)
+    if order == "stall":
+        stall(rest)
     if order not in ("work", "ask", "fail", "exit", "flood"):
         time.sleep(0.5)
     report("working", order)

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use arq_wire::agent::MAX_STALL;
 use arq_wire::{Connection, Opener, Refusal, Reply, Request, Stream, TerminalUpdate};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
@@ -249,7 +250,7 @@ impl Link {
         let answered = tokio::select! {
             answered = asking => answered,
             // A walk of the files takes as long as there are files, so its caller sets the deadline.
-            error = self.give_up_waiting(), if !matches!(request, Request::Disk { skipping: Some(_) }) => return Err(CallError::Failed(error)),
+            error = self.give_up_waiting(request), if !matches!(request, Request::Disk { skipping: Some(_) }) => return Err(CallError::Failed(error)),
         };
         let error = match answered {
             Ok((Reply::Refused(refusal), _)) => return Err(CallError::Refused(refusal)),
@@ -263,13 +264,16 @@ impl Link {
     }
 
     /// Returns once a reply is not worth waiting for any longer.
-    async fn give_up_waiting(&self) -> Error {
+    async fn give_up_waiting(&self, request: &Request) -> Error {
         sleep(LIVENESS_DELAY).await;
         if let Err(error) = self.check_running().await {
             return error;
         }
         // Pings find a silent guest sooner. This is for one that answers nothing but pings.
         sleep(2 * self.silence_timeout).await;
+        if let Request::Type { .. } | Request::Prompt { .. } | Request::Keys { .. } = request {
+            sleep(MAX_STALL).await;
+        }
         Error::unavailable(format!("the guest in {} did not answer", self.host))
             .with_hint("try again")
     }

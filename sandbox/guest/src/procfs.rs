@@ -36,8 +36,11 @@ fn mount_points_in(table: &str) -> Vec<PathBuf> {
 /// The parts of proc_pid_stat(5) that the guest uses.
 #[derive(Debug, PartialEq)]
 pub struct Stat {
+    /// Whether it is in uninterruptible sleep, state D, which is nearly always a wait for the disk.
+    pub waits_for_disk: bool,
     /// 0 if the parent is outside the container, as for PID 1 and the engine's execs.
     pub parent: i32,
+    pub group: i32,
     pub session: i32,
     /// Its processor time with that of the children that it has reaped, in clock ticks.
     pub ticks: u64,
@@ -49,16 +52,27 @@ impl Stat {
         Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
+    /// One for each thread of the process.
+    pub fn of_threads(pid: i32) -> impl Iterator<Item = Self> {
+        let threads = fs::read_dir(format!("/proc/{pid}/task"));
+        let threads = threads.into_iter().flatten().flatten();
+        threads.filter_map(|it| Self::parse(&fs::read(it.path().join("stat")).ok()?))
+    }
+
     fn parse(stat: &[u8]) -> Option<Self> {
-        // The name, which is field 2, may hold anything. Fields 4, 6 and 14 to 17 are wanted.
+        // The name, which is field 2, may hold anything. Fields 3 to 6 and 14 to 17 are wanted.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-        let parent = fields.nth(1)?.parse().ok()?;
-        let session = fields.nth(1)?.parse().ok()?;
+        let waits_for_disk = fields.next()? == "D";
+        let parent = fields.next()?.parse().ok()?;
+        let group = fields.next()?.parse().ok()?;
+        let session = fields.next()?.parse().ok()?;
         let times = fields.skip(7).take(4).map(|it| it.parse::<u64>().ok());
         let ticks = times.sum::<Option<u64>>()?;
         Some(Self {
+            waits_for_disk,
             parent,
+            group,
             session,
             ticks,
         })
@@ -80,7 +94,8 @@ mod tests {
 
     #[test]
     fn a_name_cannot_shift_the_fields() {
-        let stat = Stat::parse(b"7 (a) 9 \xff) S 5 7 7 0 -1 0 0 0 0 0 1 20 300 4000 20 0").unwrap();
+        let stat = Stat::parse(b"7 (a) 9 \xff) D 5 6 7 0 -1 0 0 0 0 0 1 20 300 4000 20 0").unwrap();
         assert_eq!((stat.parent, stat.session, stat.ticks), (5, 7, 4321));
+        assert_eq!((stat.waits_for_disk, stat.group), (true, 6));
     }
 }

@@ -110,6 +110,18 @@ impl Pty {
             .is_ok_and(|settings| settings.local_modes.contains(LocalModes::ICANON))
     }
 
+    /// Whether any thread of the foreground job does.
+    pub fn waits_for_disk(&self) -> bool {
+        let group = termios::tcgetpgrp(&self.reader).ok();
+        let Some(group) = group.or(self.unsignalled.get()) else {
+            return false;
+        };
+        procfs::pids()
+            .filter(|&pid| Stat::of(pid).is_some_and(|it| it.group == group.as_raw_pid()))
+            .flat_map(Stat::of_threads)
+            .any(|thread| thread.waits_for_disk)
+    }
+
     pub fn has_unread_input(&self) -> bool {
         rustix::io::ioctl_fionread(&self.device).is_ok_and(|count| count > 0)
     }

@@ -1,5 +1,7 @@
 //! What the program on the main terminal says of itself, and what the guest knows beside that.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Exit;
@@ -8,6 +10,8 @@ use crate::Exit;
 pub const MAX_MESSAGE: usize = 2048;
 /// The most bytes of an agent's answer.
 pub const MAX_ANSWER: usize = 1 << 20;
+/// The most that the guest adds to a program's deadlines because it waits for the disk.
+pub const MAX_STALL: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -118,7 +118,7 @@ fn works_unattended(Agent { profile, ready, .. }: Agent) {
             let found = match ssh.run(&format!("test -e {name}")).code {
                 Some(0) => name.into(),
                 _ => format!(
-                    "no such file, and the screen shows:\n{}",
+                    "no file {name}, and the screen shows:\n{}",
                     control("peek", "")
                 ),
             };
@@ -143,9 +143,11 @@ fn works_unattended(Agent { profile, ready, .. }: Agent) {
     expect_peek(&ssh, profile, "touch started");
 
     // Held up while the text comes, it must not take the Enter for a part of it.
-    let all = format!("$(grep -slx {profile} /proc/[0-9]*/comm | cut -d/ -f3)");
-    let hold_up =
-        format!("kill -STOP {all} && {{ (sleep 1; kill -CONT {all}) >/dev/null 2>&1 & }}");
+    // The list is made once, as a child that has just been forked has the agent's name only briefly.
+    let hold_up = format!(
+        "all=$(grep -slx {profile} /proc/[0-9]*/comm | cut -d/ -f3)
+        kill -STOP $all && {{ (sleep 1; kill -CONT $all) >/dev/null 2>&1 & }}"
+    );
     ssh.run(&hold_up).ok();
     control("send", "'<run>touch late</run>'");
     expect_file("late");

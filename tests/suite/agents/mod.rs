@@ -18,7 +18,7 @@ mod tools;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use arq_tests::{Cmd, Gateway, Setup, arq_gateway, assert_holds};
+use arq_tests::{Cmd, Gateway, Setup, arq_gateway, assert_holds, docker};
 
 use mocks::{KEY, Mock};
 
@@ -27,7 +27,14 @@ const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/suite/agents/build.sh");
     let build = Cmd::new(script).deadline(Duration::from_secs(1200));
-    build.run().ok()
+    let image = build.run().ok();
+    // An agent that starts from a cold page cache reads its program in scattered pages, which takes
+    // a minute on a busy disk. Read in order, it takes seconds.
+    docker(["run", "--rm", "--network=none", &image])
+        .args(["sh", "-c", "cat /opt/agents/bin/* >/dev/null"])
+        .run()
+        .ok();
+    image
 });
 
 /// A gateway with the shipped profiles, and the model that their credentials lead to.

@@ -60,6 +60,19 @@ fn a_turn_too_quick_for_a_report_is_known_by_its_answer() {
     assert_eq!(ssh.control("run dev -- late Done").ok(), "Its own.");
 }
 
+#[test(docker)]
+fn an_agent_that_waits_for_the_disk_loses_no_prompt_and_is_not_taken_to_be_at_rest() {
+    let gateway = gateway();
+    let ssh = &gateway.client;
+    ssh.control("start dev -- 8").ok();
+    assert_holds(&ssh.control("run dev -- first").ok(), "did 'first'");
+
+    ssh.control("run dev -- ask which?").exits(2);
+    ssh.control("send dev 'stall 4'").ok();
+    ssh.control("wait dev").ok();
+    assert_holds(&ssh.control("peek dev").ok(), "did 'stall 4'");
+}
+
 #[test(any_engine)]
 fn each_end_of_a_turn_has_its_status_and_its_item_and_outlasts_the_gateway() {
     let gateway = gateway();

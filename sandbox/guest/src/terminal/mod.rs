@@ -3,6 +3,7 @@
 //! Output goes untouched to each viewer, and into a model of the screen for those who come later.
 
 mod agent;
+mod clock;
 pub mod screen;
 mod status;
 mod streams;
@@ -222,6 +223,7 @@ impl MainTerminal {
             exit = self.copy_output(&pty, child) => exit,
             never = ranking => match never {},
             never = noticing => never,
+            never = self.discount_stalls(&pty) => match never {},
         };
         self.check_memory();
         self.end(exit);

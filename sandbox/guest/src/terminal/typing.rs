@@ -1,6 +1,9 @@
 //! Typing a line, or pressing keys, on the main terminal for someone who is not attached.
+//!
+//! The program's deadlines are on [its own clock](super::clock).
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::time::Duration;
 
 use arq_wire::agent::AgentState;
@@ -8,8 +11,8 @@ use arq_wire::{Key, Refusal};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::MainTerminal;
 use super::status::Status;
+use super::{MainTerminal, Run};
 use crate::pty::Pty;
 use crate::{pipe, usage};
 
@@ -45,6 +48,14 @@ enum Line {
     Prompt,
 }
 
+impl Run {
+    /// Whether it is new, and still in time to make its first report.
+    pub(super) fn may_yet_report(&self) -> bool {
+        let is_new = |since| self.status.clock.now() < since + START_TIMEOUT;
+        self.status.state().is_none() && self.starting.is_some_and(is_new)
+    }
+}
+
 impl MainTerminal {
     pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
         self.give(text, Line::Typed).await
@@ -74,7 +85,7 @@ impl MainTerminal {
                 self.paste_prompt(&pty, text).await?;
             } else if !text.is_empty() {
                 let echoes = self.echoes_of(text);
-                press(&pty, &self.keys_for(text, line)).await?;
+                self.press(&pty, &self.keys_for(text, line)).await?;
                 pressed.set(true);
                 self.taken(&pty).await?;
                 if let Some(before) = echoes {
@@ -100,7 +111,7 @@ impl MainTerminal {
     /// Puts `text`, and nothing else, into an agent's input line.
     async fn paste_prompt(&self, pty: &Pty, text: &str) -> Result<(), Refusal> {
         for key in CLEAR_LINE {
-            press(pty, key).await?;
+            self.press(pty, key).await?;
             sleep(BETWEEN_KEYS).await;
         }
         let screen = || self.run.borrow_mut().as_mut().map(|run| run.screen.text());
@@ -113,11 +124,12 @@ impl MainTerminal {
         } else {
             ""
         };
-        press(pty, &self.keys_for(&format!("{text}{space}"), Line::Prompt)).await?;
+        self.press(pty, &self.keys_for(&format!("{text}{space}"), Line::Prompt))
+            .await?;
         self.taken(pty).await?;
-        let deadline = Instant::now() + READ_TIMEOUT;
+        let deadline = self.now() + READ_TIMEOUT;
         while screen() == before {
-            if Instant::now() > deadline {
+            if self.now() > deadline {
                 return Err(failed(
                     "the agent did not take the prompt, and may have a menu open; see `peek`, and close it with `send --key Escape`",
                 ));
@@ -135,9 +147,9 @@ impl MainTerminal {
         for key in keys {
             self.with_status(Status::note_key);
             match key {
-                Key::Press(bytes) => press(&pty, &self.in_current_mode(bytes)).await?,
+                Key::Press(bytes) => self.press(&pty, &self.in_current_mode(bytes)).await?,
                 Key::Paste(text) => {
-                    press(&pty, &self.keys_for(text, Line::Prompt)).await?;
+                    self.press(&pty, &self.keys_for(text, Line::Prompt)).await?;
                     self.taken(&pty).await?;
                     sleep(SETTLED).await;
                 }
@@ -188,38 +200,31 @@ impl MainTerminal {
         } else {
             Status::note_key
         });
-        press(pty, "\r").await?;
+        self.press(pty, "\r").await?;
         let awaits_turn =
             || (self.run.borrow().as_ref()).is_some_and(|run| run.status.awaits_turn());
         for _ in (0..MORE_ENTERS).filter(|_| starts_turn && self.takes_pastes()) {
-            let deadline = Instant::now() + ENTER_TIMEOUT;
-            while awaits_turn() && Instant::now() < deadline {
+            let deadline = self.now() + ENTER_TIMEOUT;
+            while awaits_turn() && self.now() < deadline {
                 sleep(LOOK_EVERY).await;
             }
             if !awaits_turn() || pty.has_unread_input() {
                 break;
             }
-            press(pty, "\r").await?;
+            self.press(pty, "\r").await?;
         }
         Ok(())
     }
 
     /// Waits for a new program to report. One that has gone quiet without a report is no agent.
     async fn reported(&self) {
-        let is_awaited = || {
-            let run = self.run.borrow();
-            let since = run
-                .as_ref()
-                .filter(|it| it.status.state().is_none())
-                .and_then(|it| it.starting);
-            since.is_some_and(|since| since.elapsed() < START_TIMEOUT)
-        };
-        let (mut used, mut busy_at) = (usage::cpu_ms(), Instant::now());
-        while is_awaited() && busy_at.elapsed() < ENTER_TIMEOUT {
+        let is_awaited = || self.run.borrow().as_ref().is_some_and(Run::may_yet_report);
+        let (mut used, mut busy_at) = (usage::cpu_ms(), self.now());
+        while is_awaited() && self.now() < busy_at + ENTER_TIMEOUT {
             sleep(BETWEEN_KEYS).await;
             // This looking costs a clock tick now and then.
             if usage::cpu_ms() > used + 20 {
-                (used, busy_at) = (usage::cpu_ms(), Instant::now());
+                (used, busy_at) = (usage::cpu_ms(), self.now());
             }
         }
     }
@@ -236,24 +241,24 @@ impl MainTerminal {
 
     /// Waits for a new program's prompt. Keys that come before it are read in one burst, or dropped.
     async fn started(&self, pty: &Pty) {
-        let mut last_whole_lines = Instant::now();
+        let mut last_unready = Instant::now();
         let mut is_starting = || {
             let mut run = self.run.borrow_mut();
             let Some(run) = &mut *run else { return false };
-            if pty.reads_whole_lines() {
-                last_whole_lines = Instant::now();
+            let (now, is_stalled) = (run.status.clock.now(), run.status.clock.is_paused());
+            if pty.reads_whole_lines() || is_stalled {
+                last_unready = Instant::now();
             }
             let quiet = run.last_output.and_then(|time| time.elapsed().ok());
-            let prompts =
-                quiet.is_some_and(|quiet| quiet.min(last_whole_lines.elapsed()) > SETTLED);
+            let prompts = quiet.is_some_and(|quiet| quiet.min(last_unready.elapsed()) > SETTLED);
             // A program that reports says itself when it is ready, though Codex does so twice.
             match run.status.age() {
-                Some(age) => run
-                    .starting
-                    .take_if(|since| age > SETTLED || since.elapsed() > START_TIMEOUT),
+                Some(age) => run.starting.take_if(|since| {
+                    (age > SETTLED && !is_stalled) || now > *since + START_TIMEOUT
+                }),
                 None => run
                     .starting
-                    .take_if(|since| prompts || since.elapsed() > SIGN_TIMEOUT),
+                    .take_if(|since| prompts || now > *since + SIGN_TIMEOUT),
             };
             run.starting.is_some()
         };
@@ -266,20 +271,20 @@ impl MainTerminal {
     /// proves little, as agents read on one thread and handle keys on another.
     async fn taken(&self, pty: &Pty) -> Result<(), Refusal> {
         let last_output = || self.run.borrow().as_ref().and_then(|run| run.last_output);
-        let began = Instant::now();
+        let began = self.now();
         let mut last_unread = began;
         let mut output_then = last_output();
         while !pty.reads_whole_lines() {
             sleep(LOOK_EVERY).await;
             if pty.has_unread_input() {
-                if began.elapsed() > READ_TIMEOUT {
+                if self.now() > began + READ_TIMEOUT {
                     return Err(failed(
                         "the program is not reading its input; the text is typed, but not Enter",
                     ));
                 }
-                last_unread = Instant::now();
+                last_unread = self.now();
                 output_then = last_output();
-            } else if last_output() != output_then || last_unread.elapsed() > SIGN_TIMEOUT {
+            } else if last_output() != output_then || self.now() > last_unread + SIGN_TIMEOUT {
                 break;
             }
         }
@@ -289,8 +294,8 @@ impl MainTerminal {
     /// Waits for the screen to show `text` once more than `before`. What a busy agent prints first
     /// may be a spinner or a redraw, with the keys still in its queue.
     async fn echoed(&self, text: &str, before: usize) {
-        let deadline = Instant::now() + ECHO_TIMEOUT;
-        while self.echoes_of(text) == Some(before) && Instant::now() < deadline {
+        let deadline = self.now() + ECHO_TIMEOUT;
+        while self.echoes_of(text) == Some(before) && self.now() < deadline {
             sleep(LOOK_EVERY).await;
         }
     }
@@ -308,11 +313,17 @@ impl MainTerminal {
         let (start, _) = text.char_indices().rev().take(ECHO_LENGTH).last()?;
         Some(visible(&screen.text()).matches(&text[start..]).count())
     }
-}
 
-async fn press(pty: &Pty, keys: &str) -> Result<(), Refusal> {
-    let written = timeout(READ_TIMEOUT, pipe::write(&pty.writer, keys.as_bytes())).await;
-    Ok(written.map_err(|_| failed("the program is not reading its input"))??)
+    async fn press(&self, pty: &Pty, keys: &str) -> Result<(), Refusal> {
+        let deadline = self.now() + READ_TIMEOUT;
+        let mut writing = pin!(pipe::write(&pty.writer, keys.as_bytes()));
+        while self.now() < deadline {
+            if let Ok(written) = timeout(BETWEEN_KEYS, &mut writing).await {
+                return Ok(written?);
+            }
+        }
+        Err(failed("the program is not reading its input"))
+    }
 }
 
 fn failed(why: &str) -> Refusal {

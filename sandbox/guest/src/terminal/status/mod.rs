@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use arq_wire::agent::{AgentState, AgentStatus, Report};
 use tokio::time::Instant;
 
+use super::clock::Clock;
 pub use scanner::{Found, Scanner};
 
 /// What the guest answers to the query for reports.
@@ -40,10 +41,12 @@ enum Hold {
 
 #[derive(Default)]
 pub struct Status {
+    /// The times in a [`Hold`] are on this.
+    pub clock: Clock,
     root: Option<Report>,
     tasks: BTreeMap<String, Report>,
     hold: Option<Hold>,
-    /// Until then, being idle may be only a step towards a prompt in the program's arguments.
+    /// Until then, being idle may be only a step of starting, with a prompt still to be taken up.
     has_had_turn: bool,
     /// When the latest turn's predecessor ended, or else the program began.
     rested_ms: i64,
@@ -141,7 +144,7 @@ impl Status {
         if state == Done && self.awaits_turn() {
             self.rested_ms = self.prompted_ms;
         }
-        let soon = Hold::Reaction(Instant::now() + REACTION_TIME);
+        let soon = Hold::Reaction(self.clock.now() + REACTION_TIME);
         self.hold = match (state, self.hold) {
             (Working | Blocked, _) => None,
             (_, Some(Hold::Queued)) => Some(soon),
@@ -160,9 +163,8 @@ impl Status {
     pub fn note_prompt(&mut self) {
         match self.state() {
             Some(AgentState::Idle | AgentState::Done | AgentState::Error) => {
-                self.has_had_turn = true;
                 self.prompted_ms = now_ms();
-                self.hold = Some(Hold::Prompt(Instant::now() + PROMPT_TIMEOUT));
+                self.hold = Some(Hold::Prompt(self.clock.now() + PROMPT_TIMEOUT));
             }
             _ => self.note_key(),
         }
@@ -172,8 +174,8 @@ impl Status {
         self.hold = match (self.state(), self.hold) {
             (None, _) => None,
             (Some(AgentState::Working), _) => Some(Hold::Queued),
-            (_, Some(Hold::Prompt(due))) if due > Instant::now() => self.hold,
-            _ => Some(Hold::Reaction(Instant::now() + REACTION_TIME)),
+            (_, Some(Hold::Prompt(due))) if due > self.clock.now() => self.hold,
+            _ => Some(Hold::Reaction(self.clock.now() + REACTION_TIME)),
         };
     }
 
@@ -184,7 +186,7 @@ impl Status {
 
     /// When the prompt was entered that is still in time to start a turn, if there is one.
     pub fn awaited_prompt_ms(&self) -> Option<i64> {
-        (self.awaits_turn() && self.changes_at().is_some()).then_some(self.prompted_ms)
+        (self.awaits_turn() && self.is_stale()).then_some(self.prompted_ms)
     }
 
     /// For a prompt that has been answered with no report at all.
@@ -198,10 +200,17 @@ impl Status {
         });
     }
 
-    /// When [`Self::snapshot`] next changes by itself.
+    /// Whether the program is still in time to act on its latest input.
+    pub fn is_stale(&self) -> bool {
+        self.changes_at().is_some()
+    }
+
+    /// When [`Self::snapshot`] may next change by itself.
     pub fn changes_at(&self) -> Option<Instant> {
         match self.hold? {
-            Hold::Prompt(due) | Hold::Reaction(due) => (due > Instant::now()).then_some(due),
+            Hold::Prompt(due) | Hold::Reaction(due) => {
+                (due > self.clock.now()).then(|| self.clock.wake_time(due))
+            }
             Hold::Queued => None,
         }
     }
@@ -210,7 +219,7 @@ impl Status {
     pub fn snapshot(&self) -> AgentStatus {
         let all = || self.root.iter().chain(self.tasks.values());
         let blocked = all().find(|it| it.state == AgentState::Blocked);
-        let is_prompted = self.changes_at().is_some();
+        let is_prompted = self.is_stale();
         AgentStatus {
             report: blocked.or(self.root.as_ref()).cloned(),
             is_busy: all().any(|it| it.state == AgentState::Working),
@@ -225,13 +234,16 @@ impl Status {
 mod tests {
     use super::*;
 
-    /// Each step is a report's state, `prompt`, `key` or `+SECONDS`, and then what a waiter sees.
+    /// Each step is a report's state, `prompt`, `key`, `stall`, `resume` or `+SECONDS`, and then what
+    /// a waiter sees.
     async fn play(script: &[(&str, &str)]) {
         let mut status = Status::default();
         for (index, (step, expected)) in script.iter().enumerate() {
             match (*step, step.strip_prefix('+')) {
                 ("prompt", _) => status.note_prompt(),
                 ("key", _) => status.note_key(),
+                ("stall", _) => status.clock.set_paused(true),
+                ("resume", _) => status.clock.set_paused(false),
                 (_, Some(seconds)) => {
                     tokio::time::advance(Duration::from_secs(seconds.parse().unwrap())).await
                 }
@@ -262,6 +274,42 @@ mod tests {
             ("done", "done"),
             ("prompt", "stale"),
             ("+31", "ignored"),
+        ])
+        .await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_for_the_disk_is_not_counted_against_the_program() {
+        play(&[
+            ("blocked", "blocked"),
+            ("key", "stale"),
+            ("stall", "stale"),
+            ("+60", "stale"),
+            ("resume", "stale"),
+            ("+1", "stale"),
+            ("+2", "blocked"),
+            ("done", "done"),
+            ("prompt", "stale"),
+            ("+20", "stale"),
+            ("stall", "stale"),
+            ("+60", "stale"),
+            ("resume", "stale"),
+            ("+9", "stale"),
+            ("+2", "ignored"),
+            ("stall", "ignored"),
+        ])
+        .await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_moment_of_work_while_starting_is_not_the_turn_that_was_prompted() {
+        play(&[
+            ("idle", "stale"),
+            ("prompt", "stale"),
+            ("working", "working"),
+            ("idle", "stale"),
+            ("working", "working"),
+            ("done", "done"),
         ])
         .await;
     }
