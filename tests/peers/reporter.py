@@ -10,7 +10,7 @@ exit N      exits
 flood       reports as fast as it can for two seconds
 (other)     is slow to begin, and then shows the line
 
-With a number as its argument, it stalls that long as it starts, and drops what was typed meanwhile.
+With the arguments `stall N` or `sleep N` it is held up as it starts, and drops what was typed.
 """
 
 import base64
@@ -44,7 +44,7 @@ def record(name: str, prompt: str, answer: str) -> None:
     (folder / f"{name}.jsonl").write_text("\n".join(lines))
 
 
-def stall(seconds: str) -> None:
+def stall(seconds: int) -> None:
     """A parent is in uninterruptible sleep until its child has opened these files and started."""
     os.mkfifo("gate")
     with subprocess.Popen(["sh", "-c", f"sleep {seconds}; : >gate"], start_new_session=True):
@@ -54,7 +54,7 @@ def stall(seconds: str) -> None:
 
 
 if sys.argv[1:]:
-    stall(sys.argv[1])
+    {"stall": stall, "sleep": time.sleep}[sys.argv[1]](int(sys.argv[2]))
     termios.tcflush(0, termios.TCIFLUSH)
 report("idle")
 for line in sys.stdin:
@@ -69,7 +69,7 @@ for line in sys.stdin:
         record("own", line, "Its own.")
         print("Its own.", flush=True)
     if order == "stall":
-        stall(rest)
+        stall(int(rest))
     if order not in ("work", "ask", "fail", "exit", "flood"):
         time.sleep(0.5)
     report("working", order)

@@ -15,6 +15,17 @@ pub fn last_pid() -> Option<i32> {
     load.split_whitespace().last()?.parse().ok()
 }
 
+/// Whether any thread of the process does. A wait for FUSE, through which rootless engines serve
+/// images, is an ordinary sleep and is known by the kernel function that it is in.
+pub fn waits_for_disk(pid: i32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    threads.into_iter().flatten().flatten().any(|thread| {
+        let read = |name| fs::read(thread.path().join(name)).unwrap_or_default();
+        Stat::parse(&read("stat")).is_some_and(|it| it.is_uninterruptible)
+            || read("wchan") == b"request_wait_answer"
+    })
+}
+
 pub fn mount_points() -> io::Result<Vec<PathBuf>> {
     let table = fs::read("/proc/self/mountinfo")?;
     Ok(mount_points_in(&String::from_utf8_lossy(&table)))
@@ -36,8 +47,8 @@ fn mount_points_in(table: &str) -> Vec<PathBuf> {
 /// The parts of proc_pid_stat(5) that the guest uses.
 #[derive(Debug, PartialEq)]
 pub struct Stat {
-    /// Whether it is in uninterruptible sleep, state D, which is nearly always a wait for the disk.
-    pub waits_for_disk: bool,
+    /// State D, which is nearly always a wait for the disk.
+    pub is_uninterruptible: bool,
     /// 0 if the parent is outside the container, as for PID 1 and the engine's execs.
     pub parent: i32,
     pub group: i32,
@@ -52,25 +63,18 @@ impl Stat {
         Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
-    /// One for each thread of the process.
-    pub fn of_threads(pid: i32) -> impl Iterator<Item = Self> {
-        let threads = fs::read_dir(format!("/proc/{pid}/task"));
-        let threads = threads.into_iter().flatten().flatten();
-        threads.filter_map(|it| Self::parse(&fs::read(it.path().join("stat")).ok()?))
-    }
-
     fn parse(stat: &[u8]) -> Option<Self> {
         // The name, which is field 2, may hold anything. Fields 3 to 6 and 14 to 17 are wanted.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-        let waits_for_disk = fields.next()? == "D";
+        let is_uninterruptible = fields.next()? == "D";
         let parent = fields.next()?.parse().ok()?;
         let group = fields.next()?.parse().ok()?;
         let session = fields.next()?.parse().ok()?;
         let times = fields.skip(7).take(4).map(|it| it.parse::<u64>().ok());
         let ticks = times.sum::<Option<u64>>()?;
         Some(Self {
-            waits_for_disk,
+            is_uninterruptible,
             parent,
             group,
             session,
@@ -96,6 +100,6 @@ mod tests {
     fn a_name_cannot_shift_the_fields() {
         let stat = Stat::parse(b"7 (a) 9 \xff) D 5 6 7 0 -1 0 0 0 0 0 1 20 300 4000 20 0").unwrap();
         assert_eq!((stat.parent, stat.session, stat.ticks), (5, 7, 4321));
-        assert_eq!((stat.waits_for_disk, stat.group), (true, 6));
+        assert_eq!((stat.is_uninterruptible, stat.group), (true, 6));
     }
 }

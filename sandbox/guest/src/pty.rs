@@ -110,7 +110,7 @@ impl Pty {
             .is_ok_and(|settings| settings.local_modes.contains(LocalModes::ICANON))
     }
 
-    /// Whether any thread of the foreground job does.
+    /// Whether any process of the foreground job does.
     pub fn waits_for_disk(&self) -> bool {
         let group = termios::tcgetpgrp(&self.reader).ok();
         let Some(group) = group.or(self.unsignalled.get()) else {
@@ -118,8 +118,7 @@ impl Pty {
         };
         procfs::pids()
             .filter(|&pid| Stat::of(pid).is_some_and(|it| it.group == group.as_raw_pid()))
-            .flat_map(Stat::of_threads)
-            .any(|thread| thread.waits_for_disk)
+            .any(procfs::waits_for_disk)
     }
 
     pub fn has_unread_input(&self) -> bool {

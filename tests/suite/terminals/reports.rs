@@ -64,13 +64,32 @@ fn a_turn_too_quick_for_a_report_is_known_by_its_answer() {
 fn an_agent_that_waits_for_the_disk_loses_no_prompt_and_is_not_taken_to_be_at_rest() {
     let gateway = gateway();
     let ssh = &gateway.client;
-    ssh.control("start dev -- 8").ok();
+    ssh.control("start dev -- stall 8").ok();
     assert_holds(&ssh.control("run dev -- first").ok(), "did 'first'");
 
     ssh.control("run dev -- ask which?").exits(2);
     ssh.control("send dev 'stall 4'").ok();
     ssh.control("wait dev").ok();
     assert_holds(&ssh.control("peek dev").ok(), "did 'stall 4'");
+}
+
+#[test(docker)]
+fn a_known_agent_that_is_silent_as_it_starts_is_waited_for() {
+    let gateway = gateway();
+    let ssh = &gateway.client;
+    ssh.control("start dev -- sleep 8 /opt/bin/claude").ok();
+    ssh.control("send dev first").ok();
+    ssh.control("wait dev").ok();
+    assert_holds(&ssh.control("peek dev").ok(), "did 'first'");
+}
+
+#[test(docker)]
+fn a_prompt_that_a_starting_program_drops_is_a_failure() {
+    let gateway = gateway();
+    let ssh = &gateway.client;
+    ssh.control("start dev -- sleep 10").ok();
+    ssh.control("run dev --detach -- first").ok();
+    assert_holds(&ssh.control("wait dev").exits(3).text(), "did not begin");
 }
 
 #[test(any_engine)]

@@ -5,6 +5,7 @@
 mod agent;
 mod clock;
 pub mod screen;
+mod startup;
 mod status;
 mod streams;
 mod typing;

@@ -9,29 +9,27 @@ use std::time::Duration;
 use arq_wire::agent::AgentState;
 use arq_wire::{Key, Refusal};
 use tokio::sync::MutexGuard;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
+use super::MainTerminal;
 use super::status::Status;
-use super::{MainTerminal, Run};
+use crate::pipe;
 use crate::pty::Pty;
-use crate::{pipe, usage};
 
 /// Agents take an Enter that they see in the same burst as the text for part of a paste. So it
 /// comes this long after the program has taken the text, which a busy one does late.
 const BEFORE_ENTER: Duration = Duration::from_millis(200);
 /// A program that takes single keys has finished starting once its screen stands for this long.
-const SETTLED: Duration = Duration::from_millis(500);
+pub(super) const SETTLED: Duration = Duration::from_millis(500);
 /// How long to look for a sign that a healthy program need not give.
-const SIGN_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const SIGN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to look for the text on the screen of a program that may show it otherwise, or not at all.
 const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many of the text's last characters are looked for there.
 const ECHO_LENGTH: usize = 16;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel announces neither that a terminal's input has been read nor that its mode changed.
-const LOOK_EVERY: Duration = Duration::from_millis(10);
-/// How long a new agent may take to report, for as long as it keeps the processor busy.
-const START_TIMEOUT: Duration = Duration::from_secs(45);
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// An agent that has not begun this long after Enter has taken that for part of the text.
 const ENTER_TIMEOUT: Duration = Duration::from_secs(2);
 const MORE_ENTERS: usize = 2;
@@ -48,14 +46,6 @@ enum Line {
     Prompt,
 }
 
-impl Run {
-    /// Whether it is new, and still in time to make its first report.
-    pub(super) fn may_yet_report(&self) -> bool {
-        let is_new = |since| self.status.clock.now() < since + START_TIMEOUT;
-        self.status.state().is_none() && self.starting.is_some_and(is_new)
-    }
-}
-
 impl MainTerminal {
     pub async fn type_line(&self, text: &str) -> Result<(), Refusal> {
         self.give(text, Line::Typed).await
@@ -70,6 +60,7 @@ impl MainTerminal {
         let pty = self.pty().ok_or(Refusal::NotRunning)?;
         let pressed = Cell::new(false);
         let typing = async {
+            let is_first = line == Line::Prompt && self.is_new_command();
             if line == Line::Prompt {
                 self.reported().await;
             }
@@ -93,7 +84,7 @@ impl MainTerminal {
                 }
                 sleep(BEFORE_ENTER).await;
             }
-            self.enter(&pty, text).await
+            self.enter(&pty, text, is_first).await
         };
         tokio::select! {
             biased;
@@ -193,12 +184,12 @@ impl MainTerminal {
 
     /// Presses Enter, and again if an agent's state shows that it has not taken the line. An agent's own
     /// command starts no turn, and may open a menu in which Enter would choose.
-    async fn enter(&self, pty: &Pty, text: &str) -> Result<(), Refusal> {
+    async fn enter(&self, pty: &Pty, text: &str, is_first: bool) -> Result<(), Refusal> {
         let starts_turn = !text.trim().is_empty() && !text.starts_with(['/', '!']);
-        self.with_status(if starts_turn {
-            Status::note_prompt
-        } else {
-            Status::note_key
+        self.with_status(match (starts_turn, is_first) {
+            (true, true) => Status::note_first_prompt,
+            (true, false) => Status::note_prompt,
+            (false, _) => Status::note_key,
         });
         self.press(pty, "\r").await?;
         let awaits_turn =
@@ -216,19 +207,6 @@ impl MainTerminal {
         Ok(())
     }
 
-    /// Waits for a new program to report. One that has gone quiet without a report is no agent.
-    async fn reported(&self) {
-        let is_awaited = || self.run.borrow().as_ref().is_some_and(Run::may_yet_report);
-        let (mut used, mut busy_at) = (usage::cpu_ms(), self.now());
-        while is_awaited() && self.now() < busy_at + ENTER_TIMEOUT {
-            sleep(BETWEEN_KEYS).await;
-            // This looking costs a clock tick now and then.
-            if usage::cpu_ms() > used + 20 {
-                (used, busy_at) = (usage::cpu_ms(), self.now());
-            }
-        }
-    }
-
     /// Several lines go as one paste, if the program takes those, so that only the last Enter counts.
     fn keys_for(&self, text: &str, line: Line) -> String {
         let keys = text.replace('\n', "\r");
@@ -236,34 +214,6 @@ impl MainTerminal {
             format!("\x1b[200~{}\x1b[201~", keys.replace('\x1b', ""))
         } else {
             keys
-        }
-    }
-
-    /// Waits for a new program's prompt. Keys that come before it are read in one burst, or dropped.
-    async fn started(&self, pty: &Pty) {
-        let mut last_unready = Instant::now();
-        let mut is_starting = || {
-            let mut run = self.run.borrow_mut();
-            let Some(run) = &mut *run else { return false };
-            let (now, is_stalled) = (run.status.clock.now(), run.status.clock.is_paused());
-            if pty.reads_whole_lines() || is_stalled {
-                last_unready = Instant::now();
-            }
-            let quiet = run.last_output.and_then(|time| time.elapsed().ok());
-            let prompts = quiet.is_some_and(|quiet| quiet.min(last_unready.elapsed()) > SETTLED);
-            // A program that reports says itself when it is ready, though Codex does so twice.
-            match run.status.age() {
-                Some(age) => run.starting.take_if(|since| {
-                    (age > SETTLED && !is_stalled) || now > *since + START_TIMEOUT
-                }),
-                None => run
-                    .starting
-                    .take_if(|since| prompts || now > *since + SIGN_TIMEOUT),
-            };
-            run.starting.is_some()
-        };
-        while is_starting() {
-            sleep(LOOK_EVERY).await;
         }
     }
 

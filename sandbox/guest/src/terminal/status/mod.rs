@@ -37,6 +37,8 @@ enum Hold {
     Reaction(Instant),
     /// Input came during a turn, so another may follow that.
     Queued,
+    /// A prompt came before any report. It must start a turn if the program turns out to report.
+    Early,
 }
 
 #[derive(Default)]
@@ -148,6 +150,7 @@ impl Status {
         self.hold = match (state, self.hold) {
             (Working | Blocked, _) => None,
             (_, Some(Hold::Queued)) => Some(soon),
+            (Idle, Some(Hold::Early)) => Some(Hold::Prompt(self.clock.now() + PROMPT_TIMEOUT)),
             (Idle, None | Some(Hold::Reaction(_))) if !self.has_had_turn => Some(soon),
             (Idle, hold) => hold,
             (Done | Error, _) => None,
@@ -167,6 +170,15 @@ impl Status {
                 self.hold = Some(Hold::Prompt(self.clock.now() + PROMPT_TIMEOUT));
             }
             _ => self.note_key(),
+        }
+    }
+
+    /// For a task that is about to be entered for a program that has just started.
+    pub fn note_first_prompt(&mut self) {
+        self.note_prompt();
+        if self.state().is_none() {
+            self.prompted_ms = now_ms();
+            self.hold = Some(Hold::Early);
         }
     }
 
@@ -211,7 +223,7 @@ impl Status {
             Hold::Prompt(due) | Hold::Reaction(due) => {
                 (due > self.clock.now()).then(|| self.clock.wake_time(due))
             }
-            Hold::Queued => None,
+            Hold::Queued | Hold::Early => None,
         }
     }
 
@@ -234,13 +246,14 @@ impl Status {
 mod tests {
     use super::*;
 
-    /// Each step is a report's state, `prompt`, `key`, `stall`, `resume` or `+SECONDS`, and then what
+    /// Each step is a report's state, `prompt`, `first`, `key`, `stall`, `resume` or `+SECONDS`, and then what
     /// a waiter sees.
     async fn play(script: &[(&str, &str)]) {
         let mut status = Status::default();
         for (index, (step, expected)) in script.iter().enumerate() {
             match (*step, step.strip_prefix('+')) {
                 ("prompt", _) => status.note_prompt(),
+                ("first", _) => status.note_first_prompt(),
                 ("key", _) => status.note_key(),
                 ("stall", _) => status.clock.set_paused(true),
                 ("resume", _) => status.clock.set_paused(false),
@@ -310,6 +323,19 @@ mod tests {
             ("idle", "stale"),
             ("working", "working"),
             ("done", "done"),
+        ])
+        .await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_prompt_that_comes_before_the_first_report_must_still_start_a_turn() {
+        play(&[
+            ("first", "none"),
+            ("+60", "none"),
+            ("idle", "stale"),
+            ("+29", "stale"),
+            ("+2", "ignored"),
+            ("working", "working"),
         ])
         .await;
     }
