@@ -10,7 +10,8 @@ exit N      exits
 flood       reports as fast as it can for two seconds
 (other)     is slow to begin, and then shows the line
 
-With the arguments `stall N` or `sleep N` it is held up as it starts, and drops what was typed.
+With `stall N` or `sleep N` as its last arguments it is held up as it starts, and drops what was
+typed meanwhile. With `linger N` it keeps that.
 """
 
 import base64
@@ -54,8 +55,10 @@ def stall(seconds: int) -> None:
 
 
 if sys.argv[1:]:
-    {"stall": stall, "sleep": time.sleep}[sys.argv[1]](int(sys.argv[2]))
-    termios.tcflush(0, termios.TCIFLUSH)
+    how, seconds = sys.argv[-2:]
+    (stall if how == "stall" else time.sleep)(int(seconds))
+    if how != "linger":
+        termios.tcflush(0, termios.TCIFLUSH)
 report("idle")
 for line in sys.stdin:
     order, _, rest = line.strip().partition(" ")

@@ -51,7 +51,6 @@ pub struct Stat {
     pub is_uninterruptible: bool,
     /// 0 if the parent is outside the container, as for PID 1 and the engine's execs.
     pub parent: i32,
-    pub group: i32,
     pub session: i32,
     /// Its processor time with that of the children that it has reaped, in clock ticks.
     pub ticks: u64,
@@ -64,19 +63,17 @@ impl Stat {
     }
 
     fn parse(stat: &[u8]) -> Option<Self> {
-        // The name, which is field 2, may hold anything. Fields 3 to 6 and 14 to 17 are wanted.
+        // The name, which is field 2, may hold anything. Fields 3, 4, 6 and 14 to 17 are wanted.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
         let is_uninterruptible = fields.next()? == "D";
         let parent = fields.next()?.parse().ok()?;
-        let group = fields.next()?.parse().ok()?;
-        let session = fields.next()?.parse().ok()?;
+        let session = fields.nth(1)?.parse().ok()?;
         let times = fields.skip(7).take(4).map(|it| it.parse::<u64>().ok());
         let ticks = times.sum::<Option<u64>>()?;
         Some(Self {
             is_uninterruptible,
             parent,
-            group,
             session,
             ticks,
         })
@@ -100,6 +97,6 @@ mod tests {
     fn a_name_cannot_shift_the_fields() {
         let stat = Stat::parse(b"7 (a) 9 \xff) D 5 6 7 0 -1 0 0 0 0 0 1 20 300 4000 20 0").unwrap();
         assert_eq!((stat.parent, stat.session, stat.ticks), (5, 7, 4321));
-        assert_eq!((stat.is_uninterruptible, stat.group), (true, 6));
+        assert!(stat.is_uninterruptible);
     }
 }

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use arq_wire::{Terminal, WindowSize};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{
     self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex,
@@ -117,7 +117,7 @@ impl Pty {
             return false;
         };
         procfs::pids()
-            .filter(|&pid| Stat::of(pid).is_some_and(|it| it.group == group.as_raw_pid()))
+            .filter(|&pid| getpgid(Pid::from_raw(pid)) == Ok(group))
             .any(procfs::waits_for_disk)
     }
 

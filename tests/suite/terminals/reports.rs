@@ -77,7 +77,7 @@ fn an_agent_that_waits_for_the_disk_loses_no_prompt_and_is_not_taken_to_be_at_re
 fn a_known_agent_that_is_silent_as_it_starts_is_waited_for() {
     let gateway = gateway();
     let ssh = &gateway.client;
-    ssh.control("start dev -- sleep 8 /opt/bin/claude").ok();
+    ssh.control("start dev -- /opt/bin/claude sleep 8").ok();
     ssh.control("send dev first").ok();
     ssh.control("wait dev").ok();
     assert_holds(&ssh.control("peek dev").ok(), "did 'first'");
@@ -90,6 +90,14 @@ fn a_prompt_that_a_starting_program_drops_is_a_failure() {
     ssh.control("start dev -- sleep 10").ok();
     ssh.control("run dev --detach -- first").ok();
     assert_holds(&ssh.control("wait dev").exits(3).text(), "did not begin");
+}
+
+#[test(docker)]
+fn a_quick_answer_to_a_prompt_that_came_before_the_first_report_is_found() {
+    let gateway = gateway();
+    let ssh = &gateway.client;
+    ssh.control("start dev -- linger 8").ok();
+    assert_eq!(ssh.control("run dev -- quick It is so.").ok(), "It is so.");
 }
 
 #[test(any_engine)]

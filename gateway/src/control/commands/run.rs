@@ -106,7 +106,7 @@ impl Command for Run {
         if status.is_ok_and(|it| it.report.is_none() && it.ending.is_none()) {
             context
                 .console
-                .note("the program does not report its state, so this waits for its exit")
+                .note("the program has not reported its state, so this waits for that or its exit")
                 .await;
         }
         let standing = tokio::select! {

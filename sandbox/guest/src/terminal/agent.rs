@@ -133,13 +133,18 @@ impl MainTerminal {
         let awaited = || {
             let run = self.run.borrow();
             let run = run.as_ref()?;
-            Some((run.status.awaited_prompt_ms()?, run.transcripts.clone()))
+            let prompted_ms = (run.status.awaited_prompt_ms()).or(run.status.early_prompt_ms())?;
+            Some((prompted_ms, run.transcripts.clone()))
         };
         let Some((prompted_ms, folders)) = awaited() else {
             return;
         };
         if self.checked_prompt_ms.replace(prompted_ms) == prompted_ms {
             return;
+        }
+        let early = || self.run.borrow().as_ref()?.status.early_prompt_ms();
+        while early() == Some(prompted_ms) {
+            self.changed.notified().await;
         }
         let is_awaited = || awaited().is_some_and(|(ms, _)| ms == prompted_ms);
         loop {

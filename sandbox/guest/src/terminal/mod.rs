@@ -3,8 +3,8 @@
 //! Output goes untouched to each viewer, and into a model of the screen for those who come later.
 
 mod agent;
-mod clock;
 pub mod screen;
+mod stalls;
 mod startup;
 mod status;
 mod streams;

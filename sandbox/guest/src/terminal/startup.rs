@@ -18,6 +18,10 @@ const AGENTS: [&str; 2] = ["claude", "codex"];
 const QUIET: Duration = Duration::from_secs(2);
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
+fn is_agent(program: &str) -> bool {
+    AGENTS.iter().any(|it| Path::new(program).ends_with(it))
+}
+
 impl Run {
     /// Whether it is new, and still in time to make its first report.
     pub(super) fn may_yet_report(&self) -> bool {
@@ -26,10 +30,13 @@ impl Run {
     }
 
     fn is_agent_yet_to_draw(&mut self) -> bool {
-        let is_agent = |word: &String| AGENTS.iter().any(|it| Path::new(word).ends_with(it));
-        self.may_yet_report()
-            && self.words.iter().any(is_agent)
-            && self.screen.text().trim().is_empty()
+        let name = match &self.words[..] {
+            // A wrapper such as `sh -c SCRIPT NAME`.
+            [_, flag, _, name, ..] if flag == "-c" && !is_agent(&self.words[0]) => name,
+            [name, ..] => name,
+            [] => return false,
+        };
+        self.may_yet_report() && is_agent(name) && self.screen.text().trim().is_empty()
     }
 }
 
@@ -52,12 +59,12 @@ impl MainTerminal {
     pub(super) async fn reported(&self) {
         self.drawn().await;
         let is_awaited = || self.run.borrow().as_ref().is_some_and(Run::may_yet_report);
-        let (mut used, mut busy_at) = (usage::cpu_ms(), self.now());
+        let (mut used, mut busy_at) = (usage::others_cpu_ms(), self.now());
         while is_awaited() && self.now() < busy_at + QUIET {
             sleep(SAMPLE_EVERY).await;
-            // This looking costs a clock tick now and then.
-            if usage::cpu_ms() > used + 20 {
-                (used, busy_at) = (usage::cpu_ms(), self.now());
+            // An idle program uses a clock tick now and then.
+            if usage::others_cpu_ms() > used + 20 {
+                (used, busy_at) = (usage::others_cpu_ms(), self.now());
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Typing a line, or pressing keys, on the main terminal for someone who is not attached.
 //!
-//! The program's deadlines are on [its own clock](super::clock).
+//! The program's deadlines are on its own clock, which stands still while it waits for the disk.
 
 use std::cell::Cell;
 use std::pin::pin;

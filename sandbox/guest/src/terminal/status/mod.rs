@@ -3,6 +3,7 @@
 //! A report lags behind input. So after input the state counts as stale for a while, and whoever waits
 //! for the agent does not take the turn before for this one.
 
+mod clock;
 mod report;
 mod scanner;
 
@@ -12,7 +13,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use arq_wire::agent::{AgentState, AgentStatus, Report};
 use tokio::time::Instant;
 
-use super::clock::Clock;
+use clock::Clock;
 pub use scanner::{Found, Scanner};
 
 /// What the guest answers to the query for reports.
@@ -21,6 +22,10 @@ pub const SUPPORTED: &str = "\x1b]7501;?\x1b\\";
 const PROMPT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long it has to act on input that need not start a turn, such as a key or a queued prompt.
 const REACTION_TIME: Duration = Duration::from_secs(2);
+/// A first report that comes later than this after a prompt is another program's, such as a shell's job.
+const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(120);
+/// Codex says that it works for less than this as it starts, which is no turn.
+const BLIP_MS: i64 = 1000;
 const MAX_TASKS: usize = 64;
 
 pub fn now_ms() -> i64 {
@@ -37,8 +42,8 @@ enum Hold {
     Reaction(Instant),
     /// Input came during a turn, so another may follow that.
     Queued,
-    /// A prompt came before any report. It must start a turn if the program turns out to report.
-    Early,
+    /// A prompt came before any report. It must start a turn if the program reports by this time.
+    Early(Instant),
 }
 
 #[derive(Default)]
@@ -147,10 +152,16 @@ impl Status {
             self.rested_ms = self.prompted_ms;
         }
         let soon = Hold::Reaction(self.clock.now() + REACTION_TIME);
+        let prompt = Hold::Prompt(self.clock.now() + PROMPT_TIMEOUT);
+        let is_blip = |it: &Report| it.state == Working && since_ms - it.since_ms < BLIP_MS;
+        let is_still_to_begin =
+            !self.has_had_turn && self.prompted_ms > 0 && earlier.as_ref().is_some_and(is_blip);
         self.hold = match (state, self.hold) {
             (Working | Blocked, _) => None,
             (_, Some(Hold::Queued)) => Some(soon),
-            (Idle, Some(Hold::Early)) => Some(Hold::Prompt(self.clock.now() + PROMPT_TIMEOUT)),
+            (Idle, Some(Hold::Early(due))) if due > self.clock.now() => Some(prompt),
+            (Idle, Some(Hold::Early(_))) => Some(soon),
+            (Idle, None) if is_still_to_begin => Some(prompt),
             (Idle, None | Some(Hold::Reaction(_))) if !self.has_had_turn => Some(soon),
             (Idle, hold) => hold,
             (Done | Error, _) => None,
@@ -178,13 +189,13 @@ impl Status {
         self.note_prompt();
         if self.state().is_none() {
             self.prompted_ms = now_ms();
-            self.hold = Some(Hold::Early);
+            self.hold = Some(Hold::Early(self.clock.now() + FIRST_REPORT_TIMEOUT));
         }
     }
 
     pub fn note_key(&mut self) {
         self.hold = match (self.state(), self.hold) {
-            (None, _) => None,
+            (None, hold) => hold.filter(|it| matches!(it, Hold::Early(_))),
             (Some(AgentState::Working), _) => Some(Hold::Queued),
             (_, Some(Hold::Prompt(due))) if due > self.clock.now() => self.hold,
             _ => Some(Hold::Reaction(self.clock.now() + REACTION_TIME)),
@@ -194,6 +205,11 @@ impl Status {
     /// Whether a prompt has been entered, and has not started a turn.
     pub fn awaits_turn(&self) -> bool {
         matches!(self.hold, Some(Hold::Prompt(_)))
+    }
+
+    /// When a prompt was entered, if the program has yet to show that it reports.
+    pub fn early_prompt_ms(&self) -> Option<i64> {
+        matches!(self.hold, Some(Hold::Early(_))).then_some(self.prompted_ms)
     }
 
     /// When the prompt was entered that is still in time to start a turn, if there is one.
@@ -223,7 +239,7 @@ impl Status {
             Hold::Prompt(due) | Hold::Reaction(due) => {
                 (due > self.clock.now()).then(|| self.clock.wake_time(due))
             }
-            Hold::Queued | Hold::Early => None,
+            Hold::Queued | Hold::Early(_) => None,
         }
     }
 
@@ -321,6 +337,8 @@ mod tests {
             ("prompt", "stale"),
             ("working", "working"),
             ("idle", "stale"),
+            ("+29", "stale"),
+            ("+2", "ignored"),
             ("working", "working"),
             ("done", "done"),
         ])
@@ -328,16 +346,37 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_first_turn_that_is_interrupted_was_not_ignored() {
+        let mut status = Status::default();
+        status.read("state=idle");
+        status.note_prompt();
+        status.read("state=working");
+        status.root.as_mut().unwrap().since_ms -= BLIP_MS + 10;
+        status.read("state=idle");
+        tokio::time::advance(2 * PROMPT_TIMEOUT).await;
+        let it = status.snapshot();
+        assert!(!it.ignored_prompt && !it.is_prompted);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_prompt_that_comes_before_the_first_report_must_still_start_a_turn() {
         play(&[
             ("first", "none"),
             ("+60", "none"),
+            ("key", "none"),
             ("idle", "stale"),
             ("+29", "stale"),
             ("+2", "ignored"),
             ("working", "working"),
         ])
         .await;
+        let much_later = [
+            ("first", "none"),
+            ("+121", "none"),
+            ("idle", "stale"),
+            ("+3", "idle"),
+        ];
+        play(&much_later).await;
     }
 
     #[test]
