@@ -17,9 +17,9 @@ typed meanwhile. With `linger N` it keeps that.
 import base64
 import json
 import os
+import select
 import subprocess
 import sys
-import termios
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -57,8 +57,8 @@ def stall(seconds: int) -> None:
 if sys.argv[1:]:
     how, seconds = sys.argv[-2:]
     (stall if how == "stall" else time.sleep)(int(seconds))
-    if how != "linger":
-        termios.tcflush(0, termios.TCIFLUSH)
+    while how != "linger" and select.select([0], [], [], 0)[0]:
+        os.read(0, 4096)
 report("idle")
 for line in sys.stdin:
     order, _, rest = line.strip().partition(" ")
